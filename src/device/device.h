@@ -1,0 +1,105 @@
+/*
+ * The device: its limits, its contexts and their asynchronous events.
+ *
+ * Throughout device/, objects begin with their libibverbs structure, which the device fills in.
+ * A constructor returns NULL with errno; another call returns 0 or an errno. Both have reported the
+ * cause by then. Locks are taken in this order: av_device_lock, QP, CQ, receive queue.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <pthread.h>
+
+#include "insight/report.h"
+#include "os/fork.h"
+#include "os/list.h"
+
+enum av_limits {
+	AV_MAX_QPS = 1 << 20,
+	AV_MAX_CQS = 1 << 20,
+	AV_MAX_SRQS = 1 << 20,
+	AV_MAX_KEYS = (1 << 20) - 1,
+	AV_MAX_PDS = 1 << 23,
+	AV_MAX_AHS = INT32_MAX,
+	AV_MAX_WR = 1 << 15,
+	AV_MAX_SRQ_WR = (1 << 15) - 1,
+	AV_MAX_CQE = (1 << 22) - 1,
+	AV_MAX_SGE = 32,
+	AV_MAX_INLINE = 512,
+	AV_MAX_RD_ATOMIC = 16,
+	AV_MAX_MESSAGE = 1 << 30,
+	AV_MAX_MULTICAST_GROUPS = 4096,
+	AV_MAX_MULTICAST_QPS = 256, /* in one group */
+	AV_MAX_DEVICE_MEMORY = 1 << 20,
+	AV_COMP_VECTORS = 4,
+	AV_GRH_BYTES = 40,
+};
+
+struct av_context {
+	uint32_t generation;
+	struct av_list node;
+	struct av_event_queue *events;
+	void *provider;         /* the API's own state */
+	uint64_t newer_ops[32]; /* verbs_context grows downwards in later headers */
+	struct verbs_context verbs;
+};
+
+enum av_object_kind {
+	AV_PD,
+	AV_MR,
+	AV_MW,
+	AV_CQ,
+	AV_SRQ,
+	AV_QP,
+	AV_AH,
+	AV_CHANNEL,
+	AV_XRCD,
+	AV_OBJECT_KINDS
+};
+
+/* What every object has. */
+struct av_object {
+	enum av_object_kind kind;
+	uint32_t generation; /* av_fork_generation at its birth */
+	struct av_context *context;
+	struct av_list node;             /* in av_objects[kind] */
+	unsigned users;                  /* objects that depend on it; under av_device_lock */
+	_Atomic unsigned unacknowledged; /* asynchronous events that the program holds */
+	const void *site;                /* where the program made it */
+	void *provider;                  /* the API's own state */
+	void *watch;                     /* device/watch/'s own state */
+};
+
+/* Guards the lists, and the relations between objects. */
+extern pthread_mutex_t av_device_lock;
+extern struct av_list av_objects[AV_OBJECT_KINDS];
+
+static inline struct av_context *av_context(struct ibv_context *context)
+{
+	return av_container(context, struct av_context, verbs.context);
+}
+
+static inline bool av_inherited(const struct av_object *object)
+{
+	return object->generation != av_fork_generation;
+}
+
+/* Joins the fabric and starts the links. Constructors call it, so that it also happens after fork.
+ */
+int av_device_start(void);
+
+/* Sets async_fd and num_comp_vectors; the API fills in the rest of verbs. See also link/links.h. */
+struct av_context *av_context_open(void);
+/* Destroys what is left in the context, as the kernel does. */
+void av_context_close(struct av_context *context);
+
+/* As ibv_get_async_event and ibv_ack_async_event. */
+int av_async_event_get(struct av_context *context, struct ibv_async_event *event);
+void av_async_event_ack(const struct ibv_async_event *event);
+void av_raise_event(struct av_object *object, enum ibv_event_type type);
+
+/* Injected trouble, as this process sees it. Each raises hardware's events. */
+bool av_port_is_up(unsigned port);
+void av_port_set_up(unsigned port, bool up);
+void av_device_fail(void);
+bool av_device_failed(void);

@@ -1,0 +1,85 @@
+/* The published table of keys, and the one check that decides what a key allows. */
+#pragma once
+
+#include "device/device.h"
+#include "memory/hazard.h"
+
+/*
+ * A key is a tag (bits 0-7) and a secret permutation of its slot (bits 8-29). An rkey also has bit
+ * 30 set, except under --as mlx5. Either form works in either role, as on a ConnectX; the bit only
+ * lets us warn.
+ */
+#define AV_KEY_REMOTE_BIT (1U << 30)
+#define AV_KEY_TAG_MASK 0xffU
+
+enum av_key_kind {
+	AV_KEY_REGION,
+	AV_KEY_WINDOW_1,
+	AV_KEY_WINDOW_2,
+	AV_KEY_DMA_REGION,  /* reaches the DMA mappings of the moment */
+	AV_KEY_DMA_MAPPING, /* never used as a key */
+};
+
+/* When a key dies its other fields stay, as evidence, until the slot is reused. */
+struct av_key_entry {
+	AV_OWN_LINE _Atomic uint32_t live_key; /* without the remote bit; 0 unless it is usable */
+	uint32_t last_key;
+	uint32_t pd;
+	uint32_t access;
+	av_pin_id pin;
+	uint32_t bound_qp;        /* for a type 2 window */
+	_Atomic uint32_t version; /* rises each time that the key dies */
+	uint8_t kind;
+	uint64_t start, length; /* as requests address it */
+	uint64_t address;       /* of start, in the owner */
+	uint64_t died;          /* av_now() */
+};
+
+struct av_key_table {
+	uint32_t secret[3];
+	bool distinct_rkeys;
+	_Atomic uint32_t slots_used;
+	struct av_key_entry entries[AV_MAX_KEYS + 1];
+};
+
+enum av_key_role {
+	AV_KEY_LOCAL,
+	AV_KEY_REMOTE,
+	AV_KEY_RECEIVE
+};
+
+struct av_key_use {
+	enum av_key_role role;
+	uint32_t key, pd, qp_number;
+	uint32_t access; /* the flags that it needs */
+	uint64_t start, length;
+};
+
+/* All that the key allows to such a use. It holds while the owner's epoch does. */
+struct av_grant {
+	uint64_t start, length;
+	uint64_t to_address; /* add it to a request's address */
+	av_pin_id pin;
+	uint32_t access;
+	uint32_t guard_offset, guard_value;
+};
+
+struct av_key_table *av_key_table(char *arena);
+/* The slot that a key names, whether or not it is live; NULL if there is none. */
+struct av_key_entry *av_key_entry(char *arena, uint32_t key);
+
+bool av_key_check(char *arena, const struct av_key_use *use, struct av_grant *grant,
+		  struct av_cause *cause);
+/* For a use that passed the check, but met an on-demand address with nothing behind it. */
+bool av_key_unmapped(const struct av_key_use *use, struct av_cause *cause);
+
+/* Whether a QP may invalidate the key, and the invalidation itself. role is local or remote. */
+bool av_key_check_invalidate(char *arena, enum av_key_role role, uint32_t key, uint32_t qp_number,
+			     struct av_cause *cause);
+void av_key_kill(struct av_key_entry *entry);
+
+/* Our own table, under av_device_lock. A new key is not live; 0 means that the table is full. */
+int av_keys_start(void);
+uint32_t av_key_allocate(void);
+void av_key_free(uint32_t key);
+uint32_t av_key_as_rkey(uint32_t key);

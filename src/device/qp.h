@@ -1,0 +1,123 @@
+/* Queue pairs: their life, their states, and posting. */
+#pragma once
+
+#include "device/record.h"
+#include "device/region.h"
+#include "device/rq.h"
+#include "memory/copy.h"
+#include "os/engine.h"
+
+/* Opcodes beyond libibverbs', for APIs that build their own requests. */
+#define AV_WR_NOP ((enum ibv_wr_opcode)28)
+#define AV_WR_FAIL ((enum ibv_wr_opcode)29) /* fails in its turn, with av_extended_wr.cause */
+#define AV_WR_MASKED_ATOMIC ((enum ibv_wr_opcode)30) /* wr.atomic gives the address and the key */
+
+struct av_extended_wr {
+	struct ibv_send_wr wr;
+	union {
+		struct av_atomic atomic;
+		struct av_cause cause;
+	};
+};
+
+/* A request that could not finish at once. It owns copies of all that wr points to. */
+struct av_wqe {
+	union {
+		struct ibv_send_wr wr;
+		struct av_extended_wr extended;
+	};
+	uint32_t length;
+	uint64_t not_before; /* an injected delay */
+	const void *site;
+	uint64_t link_data[2]; /* zero when posted */
+	struct av_cause doom;  /* set if it is bound to fail */
+};
+
+struct av_sq {
+	uint32_t posted, completed; /* counts of requests; those between them are in the ring */
+	_Atomic uint32_t retired;   /* slots given back by polling */
+	uint32_t signalled;         /* the count just after the last completion entry */
+	uint32_t capacity, stride;
+	uint32_t drain_at; /* in SQD: the first request that must wait */
+	bool draining;
+	char *ring;
+};
+
+/* The last local key that passed its check. */
+struct av_local_cache {
+	uint32_t key, epoch, access;
+	uint64_t start, length, to_address;
+};
+
+struct av_qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+		char room[sizeof(struct ibv_qp_ex) + 64];
+	};
+	AV_OWN_LINE struct av_lock lock; /* the send side, the state and the link's state */
+	_Atomic enum ibv_qp_state state;
+	bool signal_all;
+	bool self_retiring; /* slots return on completion, not on polling */
+	uint32_t pd_number;
+	uint32_t opcodes;           /* a bit for each that its transport allows */
+	const struct av_link *link; /* from RTR on; NULL for UD */
+	void *link_state;
+	struct av_sq sq;
+	struct av_local_cache local;
+	struct av_record *record;
+	struct ibv_qp_attr attr; /* cap is as granted; a link may advance sq_psn */
+	struct av_route route;
+
+	struct av_timer timer;
+	struct av_list stalled_node;
+	struct av_list groups; /* multicast */
+	struct av_xrcd *xrcd;
+	bool opened;            /* a handle from av_qp_open, with no queue behind it */
+	struct av_rq *receives; /* own_rq, the SRQ's, or NULL */
+	struct av_object object;
+	AV_OWN_LINE struct av_rq own_rq;
+};
+
+#define av_qp(pointer) ((struct av_qp *)(pointer))
+
+struct av_qp_attr {
+	/* Only PD and XRCD are read from comp_mask. The granted sizes are written back. */
+	struct ibv_qp_init_attr_ex init;
+	bool self_retiring;
+	void (*refill)(struct av_object *owner);
+	void *provider;
+};
+
+struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr);
+struct av_qp *av_qp_open(struct av_context *context, const struct ibv_qp_open_attr *attr);
+int av_qp_modify(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask);
+int av_qp_query(struct av_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init);
+int av_qp_destroy(struct av_qp *qp);
+
+int av_qp_attach(struct av_qp *qp, const union ibv_gid *group, uint16_t lid);
+int av_qp_detach(struct av_qp *qp, const union ibv_gid *group, uint16_t lid);
+
+/* These fit ibv_context_ops, and note their caller as the site. */
+int av_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int av_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+/* With all_or_none, a chain with one bad request posts nothing, as ibv_wr_complete demands. */
+int av_qp_post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+	       const void *site, bool all_or_none);
+
+/* A QP of ours by number, kept alive until av_qp_put. */
+static inline struct av_qp *av_qp_get(uint32_t number)
+{
+	struct av_object *object = av_record_get(number, AV_QP);
+
+	return object ? av_container(object, struct av_qp, object) : NULL;
+}
+
+static inline void av_qp_put(struct av_qp *qp)
+{
+	av_record_put(qp->ibv.qp_num);
+}
+
+/* Moves to ERR and flushes, with the QP's lock held. */
+void av_qp_enter_error(struct av_qp *qp);

@@ -1,0 +1,74 @@
+/* Receive queues, a QP's own or shared. Their entries are published, so that senders can check
+ * them. */
+#pragma once
+
+#include "device/cq.h"
+#include "device/domain.h"
+#include "fabric/fabric.h"
+
+/* One posted receive, in a pool of equal strides. */
+struct av_receive {
+	_Atomic uint32_t posted; /* in a QP's own queue: its position plus 1, stored last */
+	uint32_t sge_count;
+	uint64_t wr_id;
+	struct ibv_sge sges[];
+};
+
+/* The published part. A shared queue has a ring of tickets after it; then comes the pool. */
+struct av_rq_record {
+	AV_OWN_LINE uint32_t slots; /* a power of two */
+	uint32_t stride;
+	uint32_t pd;
+	bool shared;
+	bool lazy; /* the owner learns of new receives only when it looks: see av_rq.refill */
+	_Atomic uint32_t limit;            /* of a shared queue; 0 when not armed */
+	AV_OWN_LINE _Atomic uint32_t tail; /* written by the owner */
+	AV_OWN_LINE _Atomic uint32_t head; /* written by whoever claims */
+};
+
+/* A receive queue of any process, with its geometry checked. */
+struct av_rq_view {
+	struct av_rq_record *record;
+	_Atomic uint64_t *tickets; /* NULL unless shared */
+	char *pool;
+	uint32_t mask, stride, max_sge, pd;
+};
+
+struct av_rq {
+	struct av_lock lock;
+	uint32_t tail, capacity;
+	_Atomic uint32_t retired; /* own queue: receives whose completions were polled */
+	uint32_t completed;       /* own queue; under the CQ's lock */
+	struct av_rq_view view;
+	struct av_srq_slot *slots; /* shared queue */
+	uint32_t first_free, in_use;
+	/* Optional. Posts what the program has announced through memory alone. No CQ lock is held.
+	 */
+	void (*refill)(struct av_object *owner);
+	struct av_object *owner;
+};
+
+struct av_srq {
+	struct ibv_srq ibv; /* handle is the SRQ number */
+	struct av_rq rq;
+	struct av_record *record;
+	struct av_xrcd *xrcd; /* with cq, only for XRC */
+	struct av_cq *cq;
+	struct av_object object;
+};
+
+#define av_srq(pointer) ((struct av_srq *)(pointer))
+
+struct av_srq_attr {
+	struct ibv_srq_init_attr_ex init; /* the granted sizes are written back */
+	void (*refill)(struct av_object *owner);
+	void *provider;
+};
+
+struct av_srq *av_srq_create(struct av_context *context, struct av_srq_attr *attr);
+int av_srq_modify(struct av_srq *srq, const struct ibv_srq_attr *attr, int mask);
+int av_srq_query(struct av_srq *srq, struct ibv_srq_attr *attr);
+int av_srq_destroy(struct av_srq *srq);
+
+/* Fits ibv_context_ops.post_srq_recv. */
+int av_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

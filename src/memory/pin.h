@@ -1,0 +1,44 @@
+/* Pins: ranges of this process's memory that peers may reach. The owner's side of memory/. */
+#pragma once
+
+#include "os/util.h"
+
+#define AV_MAX_PINS (1U << 20)
+
+/* Below AV_MAX_PINS. 0 is no pin. */
+typedef uint32_t av_pin_id;
+
+enum av_pin_flags {
+	AV_PIN_WRITABLE = 1 << 0,
+	AV_PIN_ON_DEMAND = 1 << 1,  /* follows whatever is mapped there; may cover all addresses */
+	AV_PIN_PRIVATE = 1 << 2,    /* no peer will reach it, so adoption gains nothing */
+	AV_PIN_MUST_SHARE = 1 << 3, /* a peer may map it for good (av_reach_map) */
+	AV_PIN_VOID = 1 << 4,       /* no memory: writes vanish and reads give zeros */
+};
+
+/* Sets up memory/, after av_fabric_join. Idempotent. Returns 0 or an errno. */
+int av_memory_start(void);
+
+/*
+ * Adopts what it can. Returns 0, EFAULT (not mapped), EACCES (mapped without the needed
+ * permission) or ENOMEM; for the first two, *bad_address is the first such address.
+ */
+int av_pin(uint64_t address, uint64_t length, unsigned flags, av_pin_id *pin,
+	   uint64_t *bad_address);
+/* The caller has withdrawn whatever led to the pin. Includes av_revoke(0, pin). */
+void av_unpin(av_pin_id pin);
+
+/* How many of a pin's bytes are adopted, and how many the program has unmapped since. */
+void av_pin_describe(av_pin_id pin, uint64_t *adopted, uint64_t *detached);
+
+/*
+ * Access to our own pinned memory, inside a hazard section. Plain memory may simply be
+ * dereferenced, for as long as our epoch stays the same. The others cope with on-demand, void and
+ * detached ranges, and return false for an on-demand address that is not mapped.
+ */
+bool av_own_is_plain(av_pin_id pin, uint64_t address, uint64_t length);
+bool av_own_read(av_pin_id pin, uint64_t address, void *to, size_t length);
+bool av_own_write(av_pin_id pin, uint64_t address, const void *from, size_t length);
+
+/* Called, with no lock of memory/ held, before the program unmaps a range that overlaps a pin. */
+void av_on_unmap(void (*unmapping)(uint64_t address, uint64_t length));

@@ -1,0 +1,44 @@
+/*
+ * The engine: our one background thread. It sleeps until a descriptor or a timer needs it, blocks
+ * all signals, and starts on first use. Callbacks run on it one at a time, with no lock held.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Zero it, then set fd and ready. */
+struct av_watcher {
+	int fd;
+	void (*ready)(struct av_watcher *watcher, uint32_t epoll_events);
+};
+
+/* Zero it, then set expired. */
+struct av_timer {
+	void (*expired)(struct av_timer *timer);
+	_Atomic uint64_t deadline; /* 0 while not armed */
+	uint32_t heap_index;
+};
+
+/* Returns 0 or an errno. */
+int av_engine_start(void);
+bool av_on_engine_thread(void);
+
+/* Level-triggered. A second call changes the events. Returns 0 or an errno. */
+int av_engine_watch(struct av_watcher *watcher, uint32_t epoll_events);
+/* On return the callback is not running on another thread, and never will. Hold none of its locks.
+ */
+void av_engine_unwatch(struct av_watcher *watcher);
+
+/*
+ * Makes the timer expire at the deadline (av_now's clock) or earlier: a timer that is already armed
+ * for an earlier time stays as it is, at the cost of one load. Any lock may be held.
+ */
+void av_timer_arm(struct av_timer *timer, uint64_t deadline);
+/* As av_engine_unwatch. */
+void av_timer_cancel(struct av_timer *timer);
+
+/* How many threads of this process are ours, and a way for a layer to start one more like the
+ * engine. */
+unsigned av_own_threads(void);
+int av_start_own_thread(const char *name, void (*body)(void *argument), void *argument);

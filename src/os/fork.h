@@ -1,0 +1,35 @@
+/* What each layer does around fork(), in a fixed order. */
+#pragma once
+
+#include <stdint.h>
+
+/* Top to bottom. prepare runs in this order; parent and child run in the reverse order. */
+enum av_fork_layer {
+	AV_FORK_SCIF,
+	AV_FORK_KVERBS,
+	AV_FORK_MLX5,
+	AV_FORK_RDMACM,
+	AV_FORK_CM,
+	AV_FORK_DEVICE,
+	AV_FORK_ROCE,
+	AV_FORK_LOCAL_LINK,
+	AV_FORK_WATCH,
+	AV_FORK_MEMORY,
+	AV_FORK_INSIGHT,
+	AV_FORK_FABRIC,
+	AV_FORK_ENGINE,
+	AV_FORK_LAYERS
+};
+
+/* Any may be NULL. child forgets the layer's state and closes its descriptors. */
+struct av_fork_handlers {
+	void (*prepare)(void);
+	void (*parent)(void);
+	void (*child)(void);
+};
+
+/* Idempotent; the handlers stay installed in the child. */
+void av_on_fork(enum av_fork_layer layer, const struct av_fork_handlers *handlers);
+
+/* Rises in each forked child. An object that recorded another value was inherited. */
+extern uint32_t av_fork_generation;
