@@ -1,0 +1,29 @@
+/* How we stand in for a function of libc. */
+#pragma once
+
+#include <dlfcn.h>
+
+#include "os/util.h"
+
+/*
+ * Opens the definition of the symbol `name`. The C name differs, because libc's headers redirect
+ * some of these names and promise the compiler that paths are never NULL. In the body,
+ * AV_NEXT(name) is the definition that ours hides, or NULL if this libc has none.
+ */
+#define AV_INTERPOSE(type, name, ...)                                                        \
+	__attribute__((visibility("default"))) type shim_##name(__VA_ARGS__) __asm__(#name); \
+	static void *_Atomic next_##name;                                                    \
+	type shim_##name(__VA_ARGS__)
+
+#define AV_NEXT(name) ((__typeof__(&shim_##name))av_next_symbol(&next_##name, #name))
+
+static inline void *av_next_symbol(void *_Atomic *cache, const char *name)
+{
+	void *symbol = av_load(cache);
+
+	if (unlikely(!symbol)) {
+		symbol = dlsym(RTLD_NEXT, name);
+		av_store(cache, symbol);
+	}
+	return symbol;
+}

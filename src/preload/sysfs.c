@@ -1,0 +1,261 @@
+/* The files that Linux shows for an RDMA adapter, in the kernel's formats. */
+#include "preload/sysfs.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <net/if.h>
+#include <rdma/rdma_user_cm.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fabric/ports.h"
+#include "os/settings.h"
+#include "os/util.h"
+
+#define DEVICE "sys/class/infiniband/" AV_DEVICE_NAME
+#define VERBS "sys/class/infiniband_verbs"
+#define PATH_BYTES 128
+
+struct walk {
+	const char *prefix;
+	bool current;
+	void (*visit)(const struct av_sysfs_file *file, void *argument);
+	void *argument;
+	char directory[PATH_BYTES];
+};
+
+__attribute__((format(printf, 2, 3))) static void enter(struct walk *walk, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(walk->directory, sizeof(walk->directory), format, arguments);
+	va_end(arguments);
+}
+
+static void offer(struct walk *walk, const char *name, const char *text, bool live)
+{
+	char path[2 * PATH_BYTES];
+
+	snprintf(path, sizeof(path), "%s/%s", walk->directory, name);
+	if (!strncmp(path, walk->prefix, strlen(walk->prefix)))
+		walk->visit(&(struct av_sysfs_file){path, text, live}, walk->argument);
+}
+
+__attribute__((format(printf, 3, 4))) static void show(struct walk *walk, const char *name,
+						       const char *format, ...)
+{
+	char text[128];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	offer(walk, name, text, false);
+}
+
+/* GUIDs and GIDs print as groups of four digits. */
+static void show_groups(struct walk *walk, const char *name, const void *value, size_t size)
+{
+	const uint8_t *bytes = value;
+	char text[48];
+	size_t length = 0;
+
+	for (size_t i = 0; i < size; i += 2)
+		length += (size_t)snprintf(text + length, sizeof(text) - length, "%s%02x%02x",
+					   i ? ":" : "", bytes[i], bytes[i + 1]);
+	offer(walk, name, text, false);
+}
+
+static void show_gid(struct walk *walk, const struct av_port *port, unsigned index)
+{
+	static const struct av_gid unused;
+	const struct av_gid *gid = index < port->gid_count ? &port->gids[index] : &unused;
+	char name[32], interface[IF_NAMESIZE];
+
+	snprintf(name, sizeof(name), "gids/%u", index);
+	show_groups(walk, name, &gid->gid, sizeof(gid->gid));
+	if (gid == &unused)
+		return;
+	snprintf(name, sizeof(name), "gid_attrs/types/%u", index);
+	show(walk, name, gid->type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+	snprintf(name, sizeof(name), "gid_attrs/ndevs/%u", index);
+	if (gid->ifindex && if_indextoname(gid->ifindex, interface))
+		offer(walk, name, interface, false);
+}
+
+static void show_port(struct walk *walk, const struct av_port *port)
+{
+	enter(walk, DEVICE "/ports/%u", port->number);
+	show(walk, "state", "4: ACTIVE");
+	show(walk, "phys_state", "5: LinkUp");
+	show(walk, "link_layer", port->ethernet ? "Ethernet" : "InfiniBand");
+	show(walk, "rate", "100 Gb/sec (4X EDR)");
+	show(walk, "lid", "0x%x", port->lid);
+	show(walk, "lid_mask_count", "0");
+	show(walk, "sm_lid", "0x%x", port->ethernet ? 0 : av_port(1)->lid);
+	show(walk, "sm_sl", "0");
+	show(walk, "cap_mask", "0x%08x",
+	     IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0));
+	show(walk, "pkeys/0", "0x%04x", AV_DEFAULT_PKEY);
+	for (unsigned i = 0; i < AV_MAX_GIDS; i++)
+		show_gid(walk, port, i);
+}
+
+/* A port with no interface of its own serves every local address, of which loopback always exists.
+ */
+static void show_interface(struct walk *walk, const struct av_port *port)
+{
+	const char *name = port->netdev[0] ? port->netdev : "lo";
+
+	enter(walk, DEVICE "/device/net/%s", name);
+	show(walk, "ifindex", "%u", if_nametoindex(name));
+	show(walk, "dev_id", "0x0");
+	show(walk, "dev_port", "0");
+}
+
+static void show_device(struct walk *walk)
+{
+	bool mlx5 = av_settings()->as_mlx5;
+	__be64 guid = av_node_guid();
+
+	enter(walk, DEVICE);
+	show(walk, "node_type", "1: CA");
+	show(walk, "node_desc", "anyverbs software RDMA adapter");
+	show_groups(walk, "node_guid", &guid, sizeof(guid));
+	show_groups(walk, "sys_image_guid", &guid, sizeof(guid));
+	show(walk, "fw_ver", mlx5 ? "16.35.2000" : "1.0.0");
+	show(walk, "hca_type", mlx5 ? "MT4119" : "anyverbs");
+	show(walk, "hw_rev", "0x0");
+	show(walk, "board_id", "anyverbs");
+	enter(walk, DEVICE "/device");
+	show(walk, "vendor", "0x%04x", mlx5 ? 0x15b3 : 0);
+	show(walk, "device", "0x%04x", mlx5 ? 0x1017 : 0);
+	show(walk, "numa_node", "-1");
+	show(walk, "infiniband_verbs/uverbs0/ibdev", AV_DEVICE_NAME);
+}
+
+int av_sysfs_each(const char *prefix, bool current,
+		  void (*visit)(const struct av_sysfs_file *file, void *argument), void *argument)
+{
+	struct walk walk = {prefix, current, visit, argument, ""};
+	int error = av_ports_init();
+
+	if (error)
+		return error;
+	enter(&walk, "dev/infiniband");
+	offer(&walk, "uverbs0", NULL, false);
+	offer(&walk, "rdma_cm", NULL, false);
+	enter(&walk, "sys/class/misc/rdma_cm");
+	show(&walk, "abi_version", "%d", RDMA_USER_CM_ABI_VERSION);
+	enter(&walk, VERBS);
+	show(&walk, "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
+	show(&walk, "uverbs0/abi_version", "1");
+	show(&walk, "uverbs0/ibdev", AV_DEVICE_NAME);
+	show_device(&walk);
+	for (unsigned number = 1; number <= av_port_count(); number++) {
+		show_port(&walk, av_port(number));
+		show_interface(&walk, av_port(number));
+	}
+	return 0;
+}
+
+static bool starts_with_directory(const char *path, const char *directory)
+{
+	for (; *directory; directory++) {
+		if (*path++ != *directory)
+			return false;
+		while (*directory == '/' && *path == '/')
+			path++;
+	}
+	return *path == '/' || !*path;
+}
+
+bool av_is_device_path(const char *path)
+{
+	return path && path[0] == '/' &&
+	       (starts_with_directory(path, "/dev/infiniband") ||
+		starts_with_directory(path, "/sys/class/infiniband") ||
+		starts_with_directory(path, "/" VERBS) ||
+		starts_with_directory(path, "/sys/class/misc/rdma_cm"));
+}
+
+bool av_tidy_device_path(const char *path, char *tidy, size_t size)
+{
+	size_t length = 0;
+
+	for (; *path; path++) {
+		if (*path == '/' && (!length || path[1] == '/' || !path[1]))
+			continue;
+		if (length + 1 >= size)
+			return false;
+		tidy[length++] = *path;
+	}
+	tidy[length] = '\0';
+	return true;
+}
+
+struct reading {
+	const char *path;
+	char *buffer;
+	size_t size;
+	ssize_t length;
+};
+
+static void copy_text(const struct av_sysfs_file *file, void *argument)
+{
+	struct reading *reading = argument;
+
+	if (file->text && !strcmp(file->path, reading->path))
+		reading->length = snprintf(reading->buffer, reading->size, "%s", file->text);
+}
+
+static ssize_t read_ours(const char *path, char *buffer, size_t size)
+{
+	char tidy[PATH_MAX];
+	struct reading reading = {tidy, buffer, size, -1};
+
+	if (av_tidy_device_path(path, tidy, sizeof(tidy)))
+		av_sysfs_each(tidy, true, copy_text, &reading);
+	if (reading.length < 0)
+		errno = ENOENT;
+	return reading.length;
+}
+
+static ssize_t read_other(const char *path, char *buffer, size_t size)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return -1;
+	ssize_t length = read(fd, buffer, size);
+
+	close(fd);
+	return length > 0 && buffer[length - 1] == '\n' ? length - 1 : length;
+}
+
+int av_sysfs_read(const char *directory, const char *file, char *buffer, size_t size)
+{
+	char path[PATH_MAX];
+
+	if (snprintf(path, sizeof(path), "%s/%s", directory, file) >= (int)sizeof(path)) {
+		errno = ENAMETOOLONG;
+		return -1;
+	}
+	ssize_t length = av_is_device_path(path) ? read_ours(path, buffer, size)
+						 : read_other(path, buffer, size);
+
+	if (length < 0)
+		return -1;
+	if ((size_t)length >= size) {
+		errno = EOVERFLOW;
+		return -1;
+	}
+	buffer[length] = '\0';
+	return (int)length;
+}

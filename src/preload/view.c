@@ -1,0 +1,186 @@
+/*
+ * A real tree lets directory descriptors, relative paths and tools like find work with no help from
+ * us. Each view is named by a hash of its contents, so processes with different options never
+ * disturb each other, and it appears by one rename, so nobody sees half of it.
+ */
+#include "preload/view.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "fabric/fabric.h"
+#include "os/say.h"
+#include "preload/sysfs.h"
+
+#define VIEW_PREFIX "sysfs-"
+#define UNUSED_SECONDS 600
+#define NOWHERE ""
+/* Programs only check that a device node is a character device that they may read and write. */
+#define DEVICE_NODE "/dev/null"
+
+static char root[PATH_MAX / 2];
+
+static void hash_text(uint64_t *hash, const char *text)
+{
+	do
+		*hash = (*hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
+	while (*text++);
+}
+
+static void hash_file(const struct av_sysfs_file *file, void *hash)
+{
+	hash_text(hash, file->path);
+	hash_text(hash, file->text ? file->text : "");
+}
+
+static int remove_entry(const char *path, AV_UNUSED const struct stat *status, AV_UNUSED int type,
+			AV_UNUSED struct FTW *place)
+{
+	remove(path);
+	return 0;
+}
+
+static void remove_tree(const char *path)
+{
+	nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+/* Views outlive the members of the fabric, since a shell can use one. Each use renews its date. */
+static void remove_unused_views(void)
+{
+	DIR *directory = opendir(av_fabric_directory());
+	char path[PATH_MAX];
+	struct stat status;
+
+	if (!directory)
+		return;
+	for (const struct dirent *entry; (entry = readdir(directory));) {
+		snprintf(path, sizeof(path), "%s/%s", av_fabric_directory(), entry->d_name);
+		if (!strncmp(entry->d_name, VIEW_PREFIX, strlen(VIEW_PREFIX)) &&
+		    strcmp(path, root) != 0 && !lstat(path, &status) &&
+		    status.st_mtime < time(NULL) - UNUSED_SECONDS)
+			remove_tree(path);
+	}
+	closedir(directory);
+}
+
+static void name_view(void)
+{
+	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+
+	if (av_sysfs_each("", false, hash_file, &hash) ||
+	    av_fabric_check_directory(av_fabric_directory()))
+		return;
+	if (snprintf(root, sizeof(root), "%s/" VIEW_PREFIX "%016" PRIx64, av_fabric_directory(),
+		     hash) >= (int)sizeof(root))
+		root[0] = '\0';
+	else
+		remove_unused_views();
+}
+
+struct writing {
+	const char *root;
+	int error;
+};
+
+static bool write_text(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0444);
+
+	if (fd < 0)
+		return false;
+	bool written = dprintf(fd, "%s\n", text) > 0;
+
+	close(fd);
+	return written;
+}
+
+static void create_file(const struct av_sysfs_file *file, void *argument)
+{
+	struct writing *writing = argument;
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", writing->root, file->path);
+	for (char *slash = path + strlen(writing->root); (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		mkdir(path, 0755);
+		*slash = '/';
+	}
+	/* Two ports may share an interface, whose files then come twice. */
+	if (!access(path, F_OK))
+		return;
+	if (file->text ? !write_text(path, file->text) : symlink(DEVICE_NODE, path) != 0)
+		writing->error = errno;
+}
+
+static bool build_view(void)
+{
+	char draft[sizeof(root) + 8];
+	struct writing writing = {draft, 0};
+
+	snprintf(draft, sizeof(draft), "%s.XXXXXX", root);
+	mkdir(av_fabric_directory(), 0700);
+	if (av_fabric_check_directory(av_fabric_directory()))
+		return false;
+	if (!mkdtemp(draft)) {
+		writing.error = errno;
+	} else {
+		av_sysfs_each("", false, create_file, &writing);
+		/* The rename fails if another process was quicker, whose view is as good. */
+		if (writing.error || rename(draft, root))
+			remove_tree(draft);
+	}
+	if (writing.error)
+		av_say(AV_ERROR, "cannot write the device's sysfs files to %s: %s", root,
+		       strerror(writing.error));
+	return !writing.error;
+}
+
+static void refresh_file(const struct av_sysfs_file *file, AV_UNUSED void *argument)
+{
+	char path[PATH_MAX], draft[PATH_MAX];
+
+	if (!file->live)
+		return;
+	snprintf(path, sizeof(path), "%s/%s", root, file->path);
+	snprintf(draft, sizeof(draft), "%s/draft-%d-%d", root, getpid(), gettid());
+	if (!write_text(draft, file->text) || rename(draft, path))
+		unlink(draft);
+}
+
+static const char *locate(const char *path, char buffer[PATH_MAX])
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	char tidy[PATH_MAX / 2 - 1];
+
+	if (!av_tidy_device_path(path, tidy, sizeof(tidy)))
+		return NOWHERE;
+	if (!strcmp(tidy, "dev/infiniband/uverbs0") || !strcmp(tidy, "dev/infiniband/rdma_cm"))
+		return DEVICE_NODE;
+	pthread_once(&once, name_view);
+	if (!root[0] || (utimensat(AT_FDCWD, root, NULL, 0) && !build_view()))
+		return NOWHERE;
+	if (strstr(tidy, "counters"))
+		av_sysfs_each(tidy, true, refresh_file, NULL);
+	snprintf(buffer, PATH_MAX, "%s/%s", root, tidy);
+	return buffer;
+}
+
+const char *av_view_path(const char *path, char buffer[PATH_MAX])
+{
+	int saved_errno = errno;
+	const char *place = locate(path, buffer);
+
+	errno = saved_errno;
+	return place;
+}
