@@ -1,23 +1,50 @@
-cmake_minimum_required(VERSION 3.18)
-project(anyverbs VERSION 0.1.0 LANGUAGES C)
+cmake_minimum_required(VERSION 3.20)
+project(anyverbs VERSION 0.1.0 LANGUAGES C
+  DESCRIPTION "An RDMA adapter made of software")
 
-set(CMAKE_C_STANDARD 11)
-set(CMAKE_C_EXTENSIONS ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE RelWithDebInfo)
-endif()
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/anyverbs)
+option(ANYVERBS_TESTS "Build the tests, examples and benchmarks" ON)
+option(ANYVERBS_WERROR "Treat compiler warnings as errors" ON)
+set(ANYVERBS_INSTRUMENT "" CACHE STRING "address (with UBSan), thread, fuzz (clang) or coverage")
 
-add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Werror -fno-plt -fno-semantic-interposition)
-include_directories(src include)
+include(cmake/Flags.cmake)
+include(cmake/Libraries.cmake)
+include(cmake/Testing.cmake)
+
 find_package(Threads REQUIRED)
+find_library(DEFLATE_LIBRARY deflate REQUIRED)
+find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  src/os/*.c src/fabric/*.c src/memory/*.c src/insight/*.c src/device/*.c src/link/*.c src/cm/*.c)
+  src/os/*.c src/fabric/*.c src/memory/*.c src/insight/*.c src/device/*.c src/link/*.c src/cm/*.c
+  src/api/rdmacm/*.c)
+file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS src/preload/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+set(core_libraries Threads::Threads ${DEFLATE_LIBRARY} ${CMAKE_DL_LIBS})
+
 add_library(anyverbs_objects OBJECT ${core_sources})
+
+# All state of a process lives here. It is never unloaded, since it may own a thread.
+add_library(anyverbs SHARED $<TARGET_OBJECTS:anyverbs_objects> ${preload_sources})
+target_link_libraries(anyverbs PRIVATE ${core_libraries})
+target_link_options(anyverbs PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+av_use_version_script(anyverbs cmake/libanyverbs.map)
+
+# The same without the libc interposers, for the command and the unit tests.
 add_library(anyverbs_static STATIC $<TARGET_OBJECTS:anyverbs_objects>)
-target_link_libraries(anyverbs_static PUBLIC Threads::Threads)
+target_link_libraries(anyverbs_static PUBLIC ${core_libraries})
+
+add_executable(anyverbs_cli ${cli_sources})
+target_link_libraries(anyverbs_cli PRIVATE anyverbs_static)
+target_compile_definitions(anyverbs_cli PRIVATE
+  AV_VERSION="${PROJECT_VERSION}" AV_SANITIZER_RUNTIME="${AV_SANITIZER_RUNTIME}")
+set_target_properties(anyverbs_cli PROPERTIES
+  OUTPUT_NAME anyverbs RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+
+# What `anyverbs run` needs. Each API library adds itself.
+add_custom_target(product DEPENDS anyverbs anyverbs_cli)
+
+av_add_subdirectories(src/api)
+if(ANYVERBS_TESTS)
+  enable_testing()
+  av_add_subdirectories(examples tests bench)
+endif()
