@@ -11,15 +11,16 @@ include(cmake/Libraries.cmake)
 include(cmake/Testing.cmake)
 
 find_package(Threads REQUIRED)
-find_library(DEFLATE_LIBRARY deflate REQUIRED)
+find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   src/os/*.c src/fabric/*.c src/memory/*.c src/insight/*.c src/device/*.c src/link/*.c src/cm/*.c
   src/api/rdmacm/*.c)
+list(FILTER core_sources EXCLUDE REGEX "/src/link/roce/keeper/")
 file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS src/preload/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
-set(core_libraries Threads::Threads ${DEFLATE_LIBRARY} ${CMAKE_DL_LIBS})
+set(core_libraries Threads::Threads ${ISAL_LIBRARY} ${CMAKE_DL_LIBS})
 
 add_library(anyverbs_objects OBJECT ${core_sources})
 
@@ -43,7 +44,7 @@ set_target_properties(anyverbs_cli PROPERTIES
 # What `anyverbs run` needs. Each API library adds itself.
 add_custom_target(product DEPENDS anyverbs anyverbs_cli)
 
-av_add_subdirectories(src/api)
+av_add_subdirectories(src/api src/link/roce)
 if(ANYVERBS_TESTS)
   enable_testing()
   av_add_subdirectories(examples tests bench)

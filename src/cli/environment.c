@@ -8,6 +8,7 @@
 
 #include "cli/command.h"
 #include "cli/libraries.h"
+#include "fabric/ports.h"
 #include "os/say.h"
 #include "os/settings.h"
 #include "os/util.h"
@@ -91,6 +92,8 @@ static bool check_settings(const struct av_settings *settings)
 		av_say(AV_ERROR, "--allow means nothing without --net");
 		return false;
 	}
+	if (settings->net && av_ports_init() != 0)
+		return false;
 	return check_output("--pcap", settings->pcap) && check_output("--report", settings->report);
 }
 
