@@ -1,10 +1,11 @@
 # Declaring tests, examples and fuzzers. A program lands in the build directory that mirrors its
 # source directory. Every test goes through tools/isolate.
 
-# Builds the programs of the tests labelled `sanitize`, and of those labelled `unit`.
+# Parts of the tree: the programs of the tests with one label, the fuzzers, and all under bench/.
 add_custom_target(sanitize_programs)
 add_custom_target(unit_programs)
 add_custom_target(fuzzers)
+add_custom_target(benchmarks)
 
 # av_add_program(TARGET SOURCES file... [LIBRARIES library...])
 # A helper of a test, or a benchmark. It may include "support/..." from tests/.
@@ -13,6 +14,10 @@ function(av_add_program target)
   add_executable(${target} ${arg_SOURCES})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${target} PRIVATE ${arg_LIBRARIES} Threads::Threads)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH parent)
+  if(parent STREQUAL "${PROJECT_SOURCE_DIR}/bench")
+    add_dependencies(benchmarks ${target})
+  endif()
 endfunction()
 
 # av_add_example(TARGET SOURCES file... [LIBRARIES library...])
