@@ -19,7 +19,8 @@ typedef uint32_t av_member_id;
  */
 int av_fabric_join(void);
 
-/* These two work without joining. The check returns 0, or an errno after one line on stderr. */
+/* These two work without joining. The check makes the directory if it is missing, and returns 0, or
+ * an errno after one line on stderr. */
 const char *av_fabric_directory(void);
 int av_fabric_check_directory(const char *path);
 

@@ -35,8 +35,9 @@ struct av_peer {
 struct av_service_ops {
 	/* fd is -1, or a descriptor that the callee now owns. data is 8-byte aligned. */
 	void (*message)(struct av_peer *from, const void *data, size_t length, int fd);
-	void (*up)(struct av_peer *peer);
-	/* After the last message of a peer that has exited, been killed or called exec. */
+	void (*up)(struct av_peer *peer); /* not for av_self */
+	/* After the last message of a peer that has exited, been killed or called exec, even if it
+	 * never came up. */
 	void (*gone)(struct av_peer *peer);
 	/* The last reference is going: free peer->data. Takes no lock of a caller of av_peer_put.
 	 */
@@ -67,5 +68,9 @@ bool av_peer_await(struct av_peer *peer, uint64_t deadline);
 int av_peer_send(struct av_peer *peer, enum av_service service, const void *data, size_t length,
 		 int fd);
 
-/* Visits each peer that is up, av_self included. visit must not call av_peer_get. */
+/*
+ * Visits av_self and each peer that can touch our memory: those that are up, and those whose
+ * handshake is about to end, whose arena is valid too. Holds no lock meanwhile, and allocates
+ * nothing.
+ */
 void av_peer_each(void (*visit)(struct av_peer *peer, void *argument), void *argument);

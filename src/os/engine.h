@@ -16,15 +16,16 @@ struct av_watcher {
 /* Zero it, then set expired. */
 struct av_timer {
 	void (*expired)(struct av_timer *timer);
-	_Atomic uint64_t deadline; /* 0 while not armed */
-	uint32_t heap_index;
+	_Atomic uint64_t deadline;                 /* 0 while not armed */
+	struct av_timer *child, *sibling, *before; /* its place in the heap */
 };
 
 /* Returns 0 or an errno. */
 int av_engine_start(void);
 bool av_on_engine_thread(void);
 
-/* Level-triggered. A second call changes the events. Returns 0 or an errno. */
+/* Level-triggered. Unwatch before closing. A second call changes the events. Returns 0 or an errno.
+ */
 int av_engine_watch(struct av_watcher *watcher, uint32_t epoll_events);
 /* On return the callback is not running on another thread, and never will. Hold none of its locks.
  */
@@ -32,7 +33,8 @@ void av_engine_unwatch(struct av_watcher *watcher);
 
 /*
  * Makes the timer expire at the deadline (av_now's clock) or earlier: a timer that is already armed
- * for an earlier time stays as it is, at the cost of one load. Any lock may be held.
+ * for an earlier time stays as it is, at the cost of one load. Any lock may be held. Hand work
+ * to the callback under a lock that it takes, or put a full fence before this call.
  */
 void av_timer_arm(struct av_timer *timer, uint64_t deadline);
 /* As av_engine_unwatch. */

@@ -1,0 +1,85 @@
+/* Marked descriptors and shared mappings. The calls are raw, because UCX and our shim hook libc. */
+#include "os/descriptor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "os/util.h"
+
+/* The mark is the F_SETSIG number: every open file has one, and without O_ASYNC it does nothing. */
+enum {
+	FIRST_MARK = 41
+};
+
+void av_close(int fd)
+{
+	int saved = errno;
+
+	if (fd >= 0)
+		syscall(SYS_close, fd);
+	errno = saved;
+}
+
+int av_descriptor_claim(int fd, enum av_descriptor_kind kind)
+{
+	if (fd >= 0 && fd <= STDERR_FILENO) {
+		int low = fd;
+
+		fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+		av_close(low);
+	}
+	if (fd >= 0)
+		syscall(SYS_fcntl, fd, F_SETSIG, FIRST_MARK + kind);
+	return fd;
+}
+
+bool av_descriptor_is_ours(int fd, enum av_descriptor_kind kind)
+{
+	int saved = errno;
+	long mark = fd < 0 ? 0 : syscall(SYS_fcntl, fd, F_GETSIG, 0);
+	bool ours = mark < 0 ? errno != EBADF : mark == FIRST_MARK + kind;
+
+	errno = saved;
+	return ours;
+}
+
+void av_descriptor_drop(int *fd, enum av_descriptor_kind kind)
+{
+	if (av_descriptor_is_ours(*fd, kind))
+		av_close(*fd);
+	*fd = -1;
+}
+
+void *av_map_shared(int fd, size_t size)
+{
+	/* Under mlockall(MCL_FUTURE) a new mapping is populated whole. One that grows is not. */
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	long seed = syscall(SYS_mmap, NULL, page, PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_NORESERVE, fd, 0L);
+
+	if (seed == -1)
+		return NULL;
+	syscall(SYS_munlock, seed, page);
+
+	long address = syscall(SYS_mremap, seed, page, size, MREMAP_MAYMOVE, NULL);
+
+	if (address == -1) {
+		av_unmap_shared(av_pointer((uint64_t)seed), page);
+		return NULL;
+	}
+	syscall(SYS_madvise, address, size, MADV_DONTFORK);
+	syscall(SYS_madvise, address, size, MADV_DONTDUMP);
+	return av_pointer((uint64_t)address);
+}
+
+void av_unmap_shared(void *memory, size_t size)
+{
+	int saved = errno;
+
+	if (memory)
+		syscall(SYS_munmap, memory, size);
+	errno = saved;
+}

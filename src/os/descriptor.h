@@ -1,0 +1,32 @@
+/*
+ * Descriptors that we keep inside another's program, which may close them all and reuse their
+ * numbers. Each is marked, and checked before use. Nothing here is a cancellation point.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum av_descriptor_kind {
+	AV_FD_POLL,
+	AV_FD_TIMER,
+	AV_FD_EVENTS,
+	AV_FD_SOCKET,
+	AV_FD_ROSTER,
+	AV_FD_MEMORY, /* an arena or a pages file */
+};
+
+/* Marks a new descriptor and moves it above stderr. Returns its number, or -1 with errno if given
+ * -1. */
+int av_descriptor_claim(int fd, enum av_descriptor_kind kind);
+/* Costs a system call. */
+bool av_descriptor_is_ours(int fd, enum av_descriptor_kind kind);
+/* Closes it if it is still ours, and sets *fd to -1. */
+void av_descriptor_drop(int *fd, enum av_descriptor_kind kind);
+/* close() that keeps errno, and ignores -1. */
+void av_close(int fd);
+
+/* Maps a file shared and writable, but not into children, core dumps or mlockall. NULL with errno.
+ */
+void *av_map_shared(int fd, size_t size);
+void av_unmap_shared(void *memory, size_t size);
