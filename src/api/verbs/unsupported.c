@@ -1,0 +1,27 @@
+/* What libibverbs has and this device has not: imports, dma-buf, and completion counters. */
+#include "api/verbs/arguments.h"
+
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_import_device)
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_import_pd)
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_import_mr)
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_import_dm)
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_reg_dmabuf_mr)
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_alloc_dmah)
+AV_UNSUPPORTED_CONSTRUCTOR(ibv_create_comp_cntr)
+
+AV_UNSUPPORTED_CALL(ibv_unimport_pd)
+AV_UNSUPPORTED_CALL(ibv_unimport_mr)
+AV_UNSUPPORTED_CALL(ibv_unimport_dm)
+AV_UNSUPPORTED_CALL(ibv_dealloc_dmah)
+AV_UNSUPPORTED_CALL(_ibv_query_comp_cntr_caps)
+AV_UNSUPPORTED_CALL(ibv_destroy_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_set_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_set_err_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_inc_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_inc_err_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_read_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_read_err_comp_cntr)
+AV_UNSUPPORTED_CALL(ibv_qp_attach_comp_cntr)
+
+AV_UNSUPPORTED_DESCRIPTOR(ibv_dm_export_dmabuf_fd)
+AV_UNSUPPORTED_DESCRIPTOR(ibv_export_buf_dmabuf_fd)

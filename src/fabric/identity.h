@@ -1,0 +1,26 @@
+/* Who the device says that it is, in its attributes and in sysfs. */
+#pragma once
+
+#include <stdint.h>
+
+#include "os/settings.h"
+
+struct av_identity {
+	uint32_t vendor_id; /* an IEEE OUI */
+	uint32_t part_id;   /* also the PCI device */
+	uint16_t pci_vendor;
+	const char *firmware, *board_id, *hca_type;
+};
+
+static inline const struct av_identity *av_identity(void)
+{
+	/* A locally administered OUI belongs to no vendor, so clients take their generic paths. */
+	static const struct av_identity neutral = {
+		0x02a17e, 0xa17e, 0xfffe, "1.0.0", "ANYVERBS", "anyverbs",
+	};
+	static const struct av_identity connectx5 = {
+		0x0002c9, 4119, 0x15b3, "16.35.2000", "ANYVERBS", "MT4119",
+	};
+
+	return av_settings()->as_mlx5 ? &connectx5 : &neutral;
+}
