@@ -118,14 +118,14 @@ def run_pair(server: Command, client: Command, port: int) -> str:
 
 
 def program(path: str, *arguments: str, options: Optional[Sequence[str]] = (),
-            timeout: float = TIMEOUT) -> Probe:
+            env: Optional[dict[str, str]] = None, timeout: float = TIMEOUT) -> Probe:
     """A program of the build tree that pins itself and prints lines of `name value [unit]`.
 
     It runs under `anyverbs run OPTIONS`, or by itself if options is None.
     """
     def probe() -> dict[str, float]:
         prefix = [] if options is None else device(*options)
-        output = run(Command([*prefix, str(BUILD / path), *arguments]), timeout)
+        output = run(Command([*prefix, str(BUILD / path), *arguments], env=env or {}), timeout)
         lines = re.findall(r"^(\w+) (-?[\d.]+(?:e[-+]?\d+)?)(?: .*)?$", output, re.MULTILINE)
         return {name: float(value) for name, value in lines}
     return probe
