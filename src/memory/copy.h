@@ -23,8 +23,55 @@ struct av_atomic {
 /* Returns the old value. */
 uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic);
 
+#define AV_COPY_ENDS(size)                                                    \
+	do {                                                                  \
+		__builtin_memcpy(to, from, size);                             \
+		__builtin_memcpy((char *)to + length - (size),                \
+				 (const char *)from + length - (size), size); \
+	} while (0)
+
+/* The halves of av_copy and av_copy_ordered that are too long to inline. */
+void av_copy_long(void *to, const void *from, size_t length);
+void av_copy_then_word(void *to, const void *from, size_t length);
+
 /* memcpy, tuned for memory that the other side will read. */
-void av_copy(void *to, const void *from, size_t length);
+AV_INLINE void av_copy(void *to, const void *from, size_t length)
+{
+	if (length > 32) {
+		av_copy_long(to, from, length);
+	} else if (length >= 16) {
+		AV_COPY_ENDS(16);
+	} else if (length >= 8) {
+		AV_COPY_ENDS(8);
+	} else if (length >= 4) {
+		AV_COPY_ENDS(4);
+	} else if (length >= 2) {
+		AV_COPY_ENDS(2);
+	} else if (length) {
+		*(char *)to = *(const char *)from;
+	}
+}
+
+/* The size of the final aligned word of a write: 8, 4, 2 or 1. length is not 0. */
+AV_INLINE size_t av_final_word(uint64_t address, size_t length)
+{
+	uint64_t end = (address + length) | 8;
+	size_t size = end & -end;
+
+	while (size > length)
+		size /= 2;
+	return size;
+}
 
 /* As av_copy, but the final aligned word (up to 8 bytes) is stored last, once and whole. */
-void av_copy_ordered(void *to, const void *from, size_t length);
+AV_INLINE void av_copy_ordered(void *to, const void *from, size_t length)
+{
+	if (likely(length == 8 && (uintptr_t)to % 8 == 0)) {
+		uint64_t word;
+
+		__builtin_memcpy(&word, from, 8);
+		__atomic_store_n((uint64_t *)to, word, __ATOMIC_RELEASE);
+	} else {
+		av_copy_then_word(to, from, length);
+	}
+}

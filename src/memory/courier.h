@@ -35,6 +35,9 @@ enum av_parcel_state {
 
 struct av_parcel;
 
+/* Part of av_memory_start. */
+void av_serve_memory(void);
+
 /* One of a few buffers for each peer. NULL while all are in use. */
 struct av_parcel *av_parcel_get(struct av_peer *target);
 void *av_parcel_bytes(struct av_parcel *parcel);

@@ -7,8 +7,14 @@
  *
  * Sections are short (at most AV_SECTION_BYTES are copied), do not nest, and take no lock that a
  * revoker may hold.
+ *
+ * Ordering: the user publishes its section and then reads the epoch; the revoker raises the epoch
+ * and then reads the sections. All four are sequentially consistent, so one sees the other.
+ * tests/models/revocation.pml checks the protocol.
  */
 #pragma once
+
+#include <sys/uio.h>
 
 #include "fabric/arena.h"
 #include "fabric/peer.h"
@@ -16,11 +22,26 @@
 
 #define AV_SECTION_BYTES (1U << 20)
 
-/* One thread's published slot. */
-struct av_hazard;
+/* One thread's published slot, in its own process's arena. */
+struct av_hazard {
+	/* The target's member id (0 outside a section) above a count of the thread's sections. */
+	AV_OWN_LINE _Atomic uint64_t section;
+	_Atomic uint64_t names;   /* the channel above the pin */
+	_Atomic uint64_t cut;     /* the last section that a revoker gave up waiting for */
+	_Atomic uint64_t settled; /* the last cut section whose pages have moved away */
+	_Atomic uint32_t taken;
+	_Atomic int32_t thread;
+	struct iovec remote[3]; /* of an attach call; a revoker zeroes the lengths */
+};
+
+extern AV_THREAD_LOCAL struct av_hazard *av_thread_hazard;
+struct av_hazard *av_hazard_claim(void);
 
 /* The calling thread's slot. Never NULL. */
-struct av_hazard *av_hazard_slot(void);
+AV_INLINE struct av_hazard *av_hazard_slot(void)
+{
+	return likely(av_thread_hazard) ? av_thread_hazard : av_hazard_claim();
+}
 
 /* Rises with each revocation in that process. What was checked under one value holds while it
  * stays. */
@@ -29,14 +50,44 @@ static inline uint32_t av_epoch(const struct av_peer *peer)
 	return av_acquire(&av_arena_header(peer->arena)->epoch);
 }
 
-/* False, and outside the section, if the target's epoch has moved on. */
-bool av_hazard_enter(struct av_hazard *slot, const struct av_peer *target, uint32_t epoch,
-		     uint32_t channel, av_pin_id pin);
-/* A section that touches only our own memory. Check after entering. */
-void av_hazard_enter_own(struct av_hazard *slot);
+AV_INLINE void av_hazard_publish(struct av_hazard *slot, av_member_id target)
+{
+	atomic_exchange(&slot->section,
+			(uint64_t)target << 32 | (uint32_t)(av_load(&slot->section) + 1));
+}
+
 /* False if a revoker gave up waiting for us: what we wrote may be lost, what we read may be wrong.
  */
-bool av_hazard_leave(struct av_hazard *slot);
+AV_INLINE bool av_hazard_leave(struct av_hazard *slot)
+{
+	uint64_t section = av_load(&slot->section);
+
+	av_release(&slot->section, (uint32_t)section);
+	/* The processor's half of this fence is the revoker's membarrier call. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return likely(av_load(&slot->cut) != section);
+}
+
+/* False, and outside the section, if the target's epoch has moved on. */
+AV_INLINE bool av_hazard_enter(struct av_hazard *slot, const struct av_peer *target, uint32_t epoch,
+			       uint32_t channel, av_pin_id pin)
+{
+	_Atomic uint32_t *current = &av_arena_header(target->arena)->epoch;
+
+	av_release(&slot->names, (uint64_t)channel << 32 | pin);
+	av_hazard_publish(slot, target->id);
+	if (likely(atomic_load(current) == epoch))
+		return true;
+	av_hazard_leave(slot);
+	return false;
+}
+
+/* A section that touches only our own memory. Check after entering. */
+AV_INLINE void av_hazard_enter_own(struct av_hazard *slot)
+{
+	av_hazard_publish(slot, av_self->id);
+	(void)atomic_load(&av_arena_header(av_arena)->epoch);
+}
 
 /*
  * Raises our epoch. Then waits for every earlier section of our own threads, and, for a bounded

@@ -1,0 +1,366 @@
+/* Decides which pages may move, keeps peers off them meanwhile, and publishes the outcome. */
+#include "memory/adopt.h"
+
+#include "memory/budget.h"
+#include "memory/registry.h"
+#include "memory/sections.h"
+
+/* A thread's stack is known by the small inaccessible mapping just below it. */
+#define LARGEST_STACK_GUARD (UINT64_C(64) << 10)
+#define SMALLEST_STACK (UINT64_C(64) << 10)
+#define OUR_FRAMES (UINT64_C(16) << 10)
+
+static bool file_works, ever_adopted;
+static uint64_t plots_used;
+
+void av_adoption_start(void)
+{
+	file_works = av_pages_file_start(av_self->pages_fd);
+	plots_used = 0;
+	av_budget_start();
+}
+
+/* A peer's copy, by either way, could go to the old pages after we have read them. */
+static void hold_peers_off(struct av_range pages)
+{
+	struct av_section_filter filter = {.range = pages};
+
+	av_set_moving(pages);
+	av_raise_epoch(av_self);
+	av_await_own_sections();
+	av_await_peer_sections(&filter);
+}
+
+static void let_peers_in(void)
+{
+	av_set_moving((struct av_range){0, 0});
+	av_raise_epoch(av_self);
+}
+
+static bool find_mapping(uint64_t address, struct av_mapping *mapping)
+{
+	struct av_maps maps;
+
+	if (!av_maps_open(&maps))
+		return false;
+
+	bool found = av_maps_find(&maps, address, mapping);
+
+	av_maps_close(&maps);
+	return found;
+}
+
+static bool contains(struct av_range range, const void *pointer)
+{
+	return range.start <= (uintptr_t)pointer && (uintptr_t)pointer < range.end;
+}
+
+static bool is_stack(const struct av_mapping *mapping)
+{
+	struct av_mapping below;
+
+	if (mapping->special || contains(mapping->range, __builtin_frame_address(0)))
+		return true;
+	return av_range_length(mapping->range) >= SMALLEST_STACK &&
+	       find_mapping(mapping->range.start - 1, &below) &&
+	       below.range.end == mapping->range.start && below.protection == PROT_NONE &&
+	       av_range_length(below.range) <= LARGEST_STACK_GUARD;
+}
+
+/* The adopting thread, and the kernel on its behalf, write to its frames and its TLS. */
+static bool holds_this_thread(struct av_range pages)
+{
+	uint64_t frame = (uintptr_t)__builtin_frame_address(0);
+	uint64_t tls = (uintptr_t)__builtin_thread_pointer();
+
+	return av_ranges_overlap(pages, (struct av_range){frame - OUR_FRAMES, frame + 1}) ||
+	       av_ranges_overlap(pages, (struct av_range){tls - 2048, tls + 2560}) ||
+	       contains(pages, &av_thread_hazard) || contains(pages, &av_guard_count);
+}
+
+static bool may_adopt(const struct av_mapping *mapping, struct av_range pages,
+		      enum av_adoption kind)
+{
+	if (mapping->shared || holds_this_thread(pages))
+		return false;
+	if (kind == AV_ADOPT_LENDABLE)
+		return mapping->protection & PROT_READ;
+	return mapping->protection == AV_READ_WRITE &&
+	       (!mapping->inode || av_in_pages_file(mapping)) && !is_stack(mapping);
+}
+
+static void adopt_run(struct av_range pages, int protection, enum av_adoption kind,
+		      struct av_process_facts facts)
+{
+	struct av_extent extent = {pages, (plots_used + 1) * AV_PLOT_BYTES};
+
+	if (extent.offset >= AV_OFFSET_LENDABLE - AV_PLOT_BYTES)
+		return;
+	plots_used++;
+	ever_adopted = true;
+	if (kind == AV_ADOPT_LENDABLE)
+		extent.offset |= AV_OFFSET_LENDABLE;
+	extent.range.end = pages.start + av_move_in(extent, protection, facts);
+	if (!av_range_empty(extent.range))
+		av_add_extent(extent);
+}
+
+/* The lowest run within *pages that is not adopted; *pages is left with what follows it. */
+static bool next_unadopted(struct av_range *pages, struct av_range *run)
+{
+	struct av_extent extent;
+
+	while (av_first_extent(*pages, &extent)) {
+		*run = (struct av_range){pages->start, extent.range.start};
+		pages->start = extent.range.end;
+		if (!av_range_empty(*run))
+			return true;
+	}
+	*run = *pages;
+	pages->start = pages->end;
+	return !av_range_empty(*run);
+}
+
+void av_adopt(struct av_range pages, enum av_adoption kind, bool in_use)
+{
+	struct av_range rest = pages, gap;
+	struct av_mapping mapping;
+	bool holding = false;
+
+	if (!file_works || !next_unadopted(&rest, &gap) || !av_budget_allows_extent())
+		return;
+
+	struct av_process_facts facts = av_process_facts();
+
+	if ((facts.foreign_pins && kind != AV_ADOPT_LENDABLE) ||
+	    (kind == AV_ADOPT_IF_ALONE && !facts.alone))
+		return;
+	do {
+		while (!av_range_empty(gap) && av_budget_allows_extent() &&
+		       find_mapping(gap.start, &mapping)) {
+			struct av_range run = av_range_common(gap, mapping.range);
+
+			run.end = AV_MIN(run.end, run.start + AV_PLOT_BYTES / 2);
+			gap.start = run.end;
+			if (av_range_empty(run) || !may_adopt(&mapping, run, kind))
+				continue;
+			if (!holding && (in_use || av_registry_has_on_demand())) {
+				hold_peers_off(pages);
+				holding = true;
+			}
+			adopt_run(run, mapping.protection, kind, facts);
+		}
+	} while (next_unadopted(&rest, &gap));
+	if (holding)
+		let_peers_in();
+}
+
+static struct av_extent extent_of(const struct av_mapping *mapping)
+{
+	return (struct av_extent){mapping->range, mapping->offset};
+}
+
+static bool shows(const struct av_mapping *mapping, struct av_extent extent)
+{
+	return mapping->shared && av_in_pages_file(mapping) &&
+	       mapping->offset - mapping->range.start == extent.offset - extent.range.start;
+}
+
+/*
+ * Shortens an extent to its first run that is either all still mapped, by *mapping, or all gone.
+ * glibc's own calls to munmap, mremap and brk pass us by, so this comes before any change.
+ */
+static bool still_mapped(struct av_extent *extent, struct av_mapping *mapping)
+{
+	struct av_maps maps;
+
+	if (!av_maps_open(&maps)) {
+		*mapping = (struct av_mapping){.range = extent->range, .protection = AV_READ_WRITE};
+		/* Only a shared mapping refuses this advice, and the next call takes it back. */
+		if (!av_kernel_advise(extent->range, MADV_WIPEONFORK))
+			return av_can_touch(extent->range, true);
+		av_kernel_advise(extent->range, MADV_KEEPONFORK);
+		return false;
+	}
+
+	bool found = av_maps_find(&maps, extent->range.start, mapping);
+
+	av_maps_close(&maps);
+	if (!found)
+		return false;
+	if (mapping->range.start > extent->range.start) {
+		extent->range.end = AV_MIN(extent->range.end, mapping->range.start);
+		return false;
+	}
+	extent->range.end = AV_MIN(extent->range.end, mapping->range.end);
+	return shows(mapping, *extent);
+}
+
+static void move_out(struct av_extent extent, int protection, struct av_process_facts facts)
+{
+	if (av_move_out(extent, protection, facts) == AV_MOVED_TO_REMNANT)
+		av_budget_count_remnant();
+}
+
+static void release_strays_in(const struct av_mapping *mapping)
+{
+	struct av_range rest = mapping->range;
+	struct av_extent known;
+
+	while (!av_range_empty(rest)) {
+		bool found = av_first_extent(rest, &known);
+		struct av_range stray = rest;
+
+		if (found)
+			stray.end = shows(mapping, known) ? known.range.start : known.range.end;
+		if (!av_range_empty(stray))
+			move_out(av_extent_part(extent_of(mapping), stray), mapping->protection,
+				 (struct av_process_facts){0});
+		rest.start = found ? known.range.end : rest.end;
+	}
+}
+
+void av_release_strays(void)
+{
+	struct av_mapping mapping;
+	struct av_maps maps;
+
+	if (!plots_used || !av_maps_open(&maps))
+		return;
+	/* A lendable plot may be mapped a second time on purpose, by av_reach_map. */
+	for (uint64_t at = 0; av_maps_find(&maps, at, &mapping); at = mapping.range.end)
+		if (mapping.shared && av_in_pages_file(&mapping) &&
+		    !(mapping.offset & AV_OFFSET_LENDABLE))
+			release_strays_in(&mapping);
+	av_maps_close(&maps);
+}
+
+/* With the table full, an extent goes whole rather than be split. */
+static struct av_extent removable(struct av_extent part)
+{
+	if (av_load(&av_own_table->extent_count) == AV_MAX_EXTENTS)
+		av_first_extent((struct av_range){part.range.start, UINT64_MAX}, &part);
+	return part;
+}
+
+static void release_extent(struct av_extent extent, unsigned flags, struct av_process_facts facts)
+{
+	struct av_range rest = extent.range;
+	struct av_extent next;
+
+	av_remove_extent(extent.range);
+	while (!av_range_empty(rest)) {
+		struct av_extent part = av_extent_part(extent, rest);
+		struct av_mapping mapping = {0};
+
+		if (!still_mapped(&part, &mapping)) {
+			/* The pages may live on at another address, and then must keep their data.
+			 */
+			av_registry_detach(part.range);
+			av_release_strays();
+			if (!(part.offset & AV_OFFSET_LENDABLE))
+				av_punch(part);
+		} else if (!(flags & AV_RELEASE_DISCARD) || !av_discard(part, mapping.protection)) {
+			move_out(part, mapping.protection, facts);
+		}
+		rest.start = part.range.end;
+
+		struct av_range beyond = {extent.range.end, extent.range.end + 1};
+
+		if (av_range_empty(rest) && shows(&mapping, extent) &&
+		    mapping.range.end > extent.range.end && !av_first_extent(beyond, &next))
+			av_release_strays();
+	}
+}
+
+static bool stays(struct av_extent extent, unsigned flags)
+{
+	if (!(extent.offset & AV_OFFSET_LENDABLE))
+		return false;
+	return flags & AV_RELEASE_ORDINARY ||
+	       (flags & AV_RELEASE_UNLENT && atomic_load(av_lent(av_own_table, extent.offset)));
+}
+
+static void release_all(struct av_range pages, unsigned flags)
+{
+	struct av_process_facts facts = {0};
+	struct av_extent extent;
+
+	if (!(flags & AV_RELEASE_DISCARD))
+		facts = av_process_facts();
+	if (flags & AV_RELEASE_HURRIED)
+		facts.alone = false;
+	for (; av_first_extent(pages, &extent); pages.start = extent.range.end) {
+		if (stays(extent, flags))
+			continue;
+
+		struct av_extent whole = removable(extent);
+
+		if (whole.range.end == extent.range.end) {
+			release_extent(extent, flags, facts);
+		} else {
+			hold_peers_off(
+				(struct av_range){pages.start, AV_MAX(pages.end, whole.range.end)});
+			release_extent(whole, flags & ~AV_RELEASE_DISCARD, facts);
+		}
+	}
+}
+
+bool av_release_pages(struct av_range pages, unsigned flags)
+{
+	struct av_extent extent;
+
+	if (!av_first_extent(pages, &extent))
+		return false;
+	if (av_registry_overlaps(pages) || av_registry_has_on_demand())
+		hold_peers_off(pages);
+	release_all(pages, flags);
+	let_peers_in();
+	return true;
+}
+
+void av_detach(struct av_range pages, unsigned release_flags)
+{
+	struct av_extent extent;
+
+	av_registry_detach(pages);
+	hold_peers_off(pages);
+	if (av_first_extent(pages, &extent))
+		release_all(pages, release_flags);
+	let_peers_in();
+}
+
+void av_detach_vanished(struct av_range pages)
+{
+	struct av_mapping mapping;
+	struct av_extent extent;
+
+	for (; av_first_extent(pages, &extent); pages.start = extent.range.end)
+		if (!still_mapped(&extent, &mapping))
+			av_detach(extent.range, 0);
+}
+
+bool av_has_ever_adopted(void)
+{
+	return ever_adopted;
+}
+
+bool av_copy_in_place(struct av_range pages, int protection)
+{
+	bool in_use = av_registry_overlaps(pages) || av_registry_has_on_demand();
+	struct av_guard_state guard;
+
+	if (in_use)
+		hold_peers_off(pages);
+
+	/* A program does not write to what it is remapping, so go on even without the guard. */
+	bool guarded = av_guard_writes(&guard, pages);
+	bool copied = av_replace_by_copy(pages);
+
+	if (guarded)
+		av_unguard(&guard);
+	av_kernel_protect(pages, protection);
+	if (in_use)
+		let_peers_in();
+	return copied;
+}

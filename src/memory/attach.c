@@ -1,0 +1,85 @@
+/* The attach way: process_vm_writev and process_vm_readv, made revocable. */
+#include <errno.h>
+
+#include "memory/copy.h"
+#include "memory/guard.h"
+#include "memory/peers.h"
+#include "memory/reach.h"
+#include "memory/sections.h"
+
+enum {
+	CANARY,
+	BODY,
+	FINAL_WORD
+};
+
+static void aim(struct iovec *remote, uint64_t address, size_t length)
+{
+	remote->iov_base = av_pointer(address);
+	__atomic_store_n(&remote->iov_len, length, __ATOMIC_SEQ_CST);
+}
+
+static size_t aimed_length(struct av_hazard *slot)
+{
+	return __atomic_load_n(&slot->remote[BODY].iov_len, __ATOMIC_RELAXED) +
+	       __atomic_load_n(&slot->remote[FINAL_WORD].iov_len, __ATOMIC_RELAXED);
+}
+
+static enum av_attach_result refused(struct av_peer *target)
+{
+	struct av_peer_memory *memory = av_peer_memory_if_any(target);
+
+	if (memory)
+		av_store(&memory->refuses_attach, true);
+	av_raise_epoch(target);
+	return AV_ATTACH_AGAIN;
+}
+
+/*
+ * The kernel takes the remote vector in order and stops at the first fault, so nothing is copied
+ * unless the canary is there. It reads the vector from our slot, where a revoker can empty it.
+ */
+static enum av_attach_result attach(long call, struct av_hazard *slot, struct av_peer *target,
+				    uint64_t address, struct iovec bytes, size_t final_word)
+{
+	const struct av_memory_table *table = av_memory_table(target->arena);
+	uint32_t guards = atomic_load(&av_guard_count);
+	size_t body = bytes.iov_len - final_word;
+	char canary = 0;
+	struct iovec local[] = {{&canary, 1}, bytes};
+	long done = 0;
+
+	if (!table)
+		return refused(target);
+	aim(&slot->remote[CANARY], table->canary, 1);
+	aim(&slot->remote[BODY], address, body);
+	aim(&slot->remote[FINAL_WORD], address + body, final_word);
+	if (atomic_load(&slot->cut) != av_load(&slot->section))
+		done = syscall(call, (long)target->pid, local, AV_COUNT(local), slot->remote,
+			       AV_COUNT(slot->remote), 0L);
+	__atomic_store_n(&slot->remote[CANARY].iov_len, 0, __ATOMIC_RELEASE);
+	if (done == (long)bytes.iov_len + 1)
+		return AV_ATTACH_DONE;
+	if (done < 0)
+		return errno == ENOMEM ? AV_ATTACH_AGAIN : refused(target);
+	if (!done || aimed_length(slot) != bytes.iov_len || guards % 2 ||
+	    guards != atomic_load(&av_guard_count))
+		return AV_ATTACH_AGAIN;
+	return AV_ATTACH_FAULT;
+}
+
+enum av_attach_result av_attach_write(struct av_hazard *slot, struct av_peer *target,
+				      uint64_t address, const void *from, size_t length,
+				      bool ordered)
+{
+	size_t final_word = ordered && length ? av_final_word(address, length) : 0;
+
+	return attach(SYS_process_vm_writev, slot, target, address,
+		      (struct iovec){(void *)from, length}, final_word);
+}
+
+enum av_attach_result av_attach_read(struct av_hazard *slot, struct av_peer *target,
+				     uint64_t address, void *to, size_t length)
+{
+	return attach(SYS_process_vm_readv, slot, target, address, (struct iovec){to, length}, 0);
+}

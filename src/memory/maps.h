@@ -1,0 +1,38 @@
+/* What the kernel has mapped in this process. Nothing here allocates or locks. */
+#pragma once
+
+#include "memory/kernel.h"
+
+struct av_mapping {
+	struct av_range range;
+	uint64_t offset; /* in the file, of range.start */
+	uint64_t inode;  /* 0 if anonymous */
+	dev_t device;
+	int protection;
+	bool shared;
+	bool special; /* the main stack, the vDSO and the like */
+};
+
+/* A walk upwards through the mappings. */
+struct av_maps {
+	int fd;
+	bool as_text;
+	struct av_mapping last;
+	size_t used, filled;
+	char text[1024];
+};
+
+/* Whether a look-up takes constant time (PROCMAP_QUERY, Linux 6.11). */
+bool av_maps_are_indexed(void);
+
+/* False without /proc, or without a free descriptor. */
+bool av_maps_open(struct av_maps *maps);
+void av_maps_close(struct av_maps *maps);
+
+/* The first mapping that ends above address. Successive addresses must not fall. */
+bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *mapping);
+
+/* Returns 0, EFAULT or EACCES, as av_pin does. */
+int av_check_mapped(struct av_range range, bool writable, uint64_t *bad_address);
+/* The same question for memory that is about to be touched: quicker, and faults the pages in. */
+bool av_can_touch(struct av_range range, bool writable);

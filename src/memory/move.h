@@ -1,0 +1,35 @@
+/* Moves pages into the pages file and out again, in place, and loses no write meanwhile. */
+#pragma once
+
+#include "memory/guard.h"
+#include "memory/maps.h"
+#include "memory/table.h"
+
+/* False if no pages can be adopted at all. */
+bool av_pages_file_start(int fd);
+bool av_in_pages_file(const struct av_mapping *mapping);
+/* Frees the extent's part of the file, unless a peer has mapped it for good. */
+void av_punch(struct av_extent extent);
+
+/* Returns how many bytes moved, from the start of the extent. */
+uint64_t av_move_in(struct av_extent extent, int protection, struct av_process_facts facts);
+
+/*
+ * With facts.alone the pages become anonymous again. Otherwise they become a private mapping of
+ * the file, a remnant, since that needs no guard.
+ */
+enum av_moved_out {
+	AV_MOVED_TO_ANONYMOUS,
+	AV_MOVED_TO_REMNANT,
+	AV_NOT_MOVED
+};
+
+enum av_moved_out av_move_out(struct av_extent extent, int protection,
+			      struct av_process_facts facts);
+/* Puts zeros in their place. */
+bool av_discard(struct av_extent extent, int protection);
+
+/* An anonymous copy of readable pages; NULL on failure. */
+void *av_duplicate(struct av_range pages);
+/* Puts such a copy in their place. The caller keeps writers away. */
+bool av_replace_by_copy(struct av_range pages);

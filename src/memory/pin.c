@@ -1,0 +1,268 @@
+/* Pins, their revocation, and what becomes of them in a fork. */
+#include "memory/pin.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/random.h>
+
+#include "memory/adopt.h"
+#include "memory/budget.h"
+#include "memory/courier.h"
+#include "memory/registry.h"
+#include "memory/retire.h"
+#include "memory/sections.h"
+#include "memory/snapshot.h"
+#include "os/clock.h"
+#include "os/fork.h"
+#include "os/settings.h"
+
+#define EVERYWHERE ((struct av_range){0, UINT64_MAX})
+#define HOLDS_NO_PAGES (AV_PIN_ON_DEMAND | AV_PIN_VOID)
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool started;
+/* For each pin, when it tried to adopt pages; 0 if it did not. */
+static uint64_t *adopted_at;
+
+static enum av_adoption adoption_for(unsigned flags, enum av_adoption otherwise)
+{
+	return flags & AV_PIN_MUST_SHARE ? AV_ADOPT_LENDABLE : otherwise;
+}
+
+static bool adopt_again(av_pin_id pin, void *unused AV_UNUSED)
+{
+	const struct av_pin_entry *entry = &av_own_table->pins[pin];
+	unsigned flags = av_load(&entry->flags);
+
+	if (adopted_at[pin] && flags & AV_PIN_LIVE && !av_load(&entry->first_hole))
+		av_adopt(av_pages_inside(av_pin_range(entry)),
+			 adoption_for(flags, AV_ADOPT_IF_ALONE), true);
+	return true;
+}
+
+/*
+ * The child must have memory of its own from its first instruction, and as it was at the fork. Only
+ * private pages give that, so the parent gives its pages back, and then adopts them again.
+ */
+static void before_fork(void)
+{
+	pthread_mutex_lock(&start_lock);
+	av_registry_lock();
+	if (!av_load(&started))
+		return;
+	av_release_pages(EVERYWHERE, AV_RELEASE_ORDINARY);
+	av_release_strays();
+	av_snapshot_take();
+}
+
+static void after_fork(void)
+{
+	av_registry_unlock();
+	pthread_mutex_unlock(&start_lock);
+}
+
+static void in_parent(void)
+{
+	av_snapshot_drop();
+	if (av_load(&started))
+		av_registry_each(EVERYWHERE, adopt_again, NULL);
+	after_fork();
+}
+
+static void in_child(void)
+{
+	av_snapshot_restore();
+	av_registry_forget();
+	av_sections_forget();
+	av_guard_forget();
+	av_retire_forget();
+	av_own_table = NULL;
+	av_store(&started, false);
+	after_fork();
+}
+
+/* No later image of this process, and no later owner of its pid, has this page. */
+static uint64_t place_canary(void)
+{
+	uint64_t random = av_now() * UINT64_C(0x9e3779b97f4a7c15);
+
+	syscall(SYS_getrandom, &random, sizeof(random), GRND_NONBLOCK);
+
+	/* Between 4 and 256 GiB, where the kernel and the sanitizers rarely put anything. */
+	uint64_t hint = ((UINT64_C(4) << 30) + random % (UINT64_C(252) << 30)) & -av_page_size();
+	uint64_t page = (uintptr_t)av_kernel_map(hint, av_page_size(), AV_READ_WRITE,
+						 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	av_kernel_advise((struct av_range){page, page + av_page_size()}, MADV_DONTFORK);
+	return page;
+}
+
+static int start(void)
+{
+	enum av_memory_mode mode = av_settings()->memory;
+
+	if (!adopted_at)
+		adopted_at = av_kernel_allocate(AV_MAX_PINS * sizeof(*adopted_at));
+	if (!av_own_table)
+		av_own_table = av_arena_alloc(sizeof(*av_own_table));
+	if (!adopted_at || !av_own_table || av_registry_start() || av_sections_start())
+		return ENOMEM;
+	av_own_table->canary = place_canary();
+	av_own_table->allows_attach = mode != AV_MEMORY_COPY && av_own_table->canary;
+	/* This lets any process of the user trace us, so only on request. */
+	if (mode == AV_MEMORY_ATTACH)
+		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+	av_adoption_start();
+	av_serve_memory();
+	av_release(&av_arena_header(av_arena)->root[AV_ROOT_PINS], av_arena_offset(av_own_table));
+	av_release(&started, true);
+	return 0;
+}
+
+int av_memory_start(void)
+{
+	static const struct av_fork_handlers handlers = {before_fork, in_parent, in_child};
+
+	if (av_acquire(&started))
+		return 0;
+	av_on_fork(AV_FORK_MEMORY, &handlers);
+	pthread_mutex_lock(&start_lock);
+
+	int error = av_load(&started) ? 0 : start();
+
+	pthread_mutex_unlock(&start_lock);
+	return error;
+}
+
+static bool wants_adoption(struct av_range range, unsigned flags)
+{
+	enum av_memory_mode mode = av_settings()->memory;
+
+	if (flags & HOLDS_NO_PAGES || av_range_empty(av_pages_inside(range)))
+		return false;
+	if (flags & AV_PIN_MUST_SHARE)
+		return true;
+	if (flags & AV_PIN_PRIVATE)
+		return false;
+	return mode == AV_MEMORY_MAPPED ||
+	       (mode == AV_MEMORY_AUTO && av_budget_allows_time(av_range_length(range)));
+}
+
+static av_pin_id add_pin(struct av_range range, unsigned flags)
+{
+	struct av_range pages = av_pages_inside(range);
+	bool adopting = wants_adoption(range, flags);
+
+	if (!(flags & HOLDS_NO_PAGES))
+		av_detach_vanished(av_pages_touched(range));
+
+	bool in_use = adopting && av_registry_overlaps(pages);
+
+	if (adopting && flags & AV_PIN_MUST_SHARE)
+		av_release_pages(pages, AV_RELEASE_ORDINARY);
+
+	av_pin_id pin = av_registry_add(range, flags);
+
+	if (!pin)
+		return 0;
+	if (adopting)
+		av_adopt(pages, adoption_for(flags, AV_ADOPT_PLAIN), in_use);
+	adopted_at[pin] = adopting ? av_now() : 0;
+	atomic_fetch_or(&av_own_table->pins[pin].flags, AV_PIN_LIVE);
+	return pin;
+}
+
+int av_pin(uint64_t address, uint64_t length, unsigned flags, av_pin_id *pin, uint64_t *bad_address)
+{
+	struct av_range range = {address, address + AV_MIN(length, UINT64_MAX - address)};
+	int error = av_memory_start();
+
+	if (!error && length && !(flags & HOLDS_NO_PAGES))
+		error = av_check_mapped(range, flags & AV_PIN_WRITABLE, bad_address);
+	if (!error && length && !(flags & HOLDS_NO_PAGES) &&
+	    av_range_empty(av_pages_touched(range))) {
+		*bad_address = address;
+		error = EFAULT;
+	}
+	if (error)
+		return error;
+	av_registry_lock();
+	*pin = add_pin(range, flags);
+	av_registry_unlock();
+	return *pin ? 0 : ENOMEM;
+}
+
+void av_revoke(uint32_t channel, av_pin_id pin)
+{
+	struct av_section_filter filter = {.channel = channel, .pin = pin};
+	av_pin_id held;
+
+	av_raise_epoch(av_self);
+	av_await_own_sections();
+	if ((!channel && !pin) || !av_await_peer_sections(&filter))
+		return;
+	/* A peer that was cut off still maps the old pages. Leave it with those. */
+	av_registry_lock();
+	while (av_settle_section(&filter, &held)) {
+		const struct av_pin_entry *entry = &av_own_table->pins[held];
+		struct av_range pages = av_pages_touched(av_pin_range(entry));
+
+		if (!(av_load(&entry->flags) & HOLDS_NO_PAGES) &&
+		    av_release_pages(pages, AV_RELEASE_UNLENT))
+			av_registry_each(pages, adopt_again, NULL);
+	}
+	av_registry_unlock();
+}
+
+static bool release_unpinned(struct av_range pages)
+{
+	struct av_extent extent;
+	struct av_range gap;
+	bool released = false;
+
+	for (; av_first_extent(pages, &extent) && av_registry_first_gap(pages, &gap);
+	     pages.start = gap.end)
+		released |= av_release_pages(gap, 0);
+	return released;
+}
+
+void av_unpin(av_pin_id pin)
+{
+	if (!pin)
+		return;
+
+	struct av_pin_entry *entry = &av_own_table->pins[pin];
+	struct av_range range = av_pin_range(entry);
+	unsigned flags = atomic_fetch_and(&entry->flags, ~AV_PIN_LIVE);
+
+	av_revoke(0, pin);
+	av_registry_lock();
+
+	uint64_t began = av_now();
+
+	av_registry_remove(pin);
+	if (!(flags & AV_PIN_ON_DEMAND) && release_unpinned(av_pages_touched(range)) &&
+	    adopted_at[pin])
+		av_budget_charge_release(av_range_length(range), av_now() - began,
+					 began - adopted_at[pin]);
+	av_registry_unlock();
+}
+
+void av_pin_describe(av_pin_id pin, uint64_t *adopted, uint64_t *detached)
+{
+	const struct av_pin_entry *entry = &av_own_table->pins[pin];
+	struct av_range rest = av_pin_range(entry);
+	struct av_extent extent;
+
+	*adopted = *detached = 0;
+	while (!av_range_empty(rest) && !(av_load(&entry->flags) & HOLDS_NO_PAGES)) {
+		struct av_range run = rest;
+
+		if (av_in_hole(av_own_table, entry, rest.start, &run))
+			*detached += av_range_length(run);
+		else if (av_page_state(av_own_table, rest.start, &run, &extent) == AV_PAGE_ADOPTED)
+			*adopted += av_range_length(run);
+		rest.start = run.end;
+	}
+}

@@ -1,0 +1,125 @@
+/* Chooses the way to each run of a peer's addresses. */
+#include "memory/reach.h"
+
+#include <errno.h>
+
+#include "memory/peers.h"
+#include "os/clock.h"
+#include "os/settings.h"
+
+static enum av_way way_without_mapping(struct av_peer *target, const struct av_memory_table *table)
+{
+	const struct av_peer_memory *memory = av_peer_memory(target);
+
+	if (target == av_self || !target->pid || !table->allows_attach ||
+	    av_settings()->memory == AV_MEMORY_COPY || !memory || av_load(&memory->refuses_attach))
+		return AV_WAY_COPY;
+	return AV_WAY_ATTACH;
+}
+
+static bool may_map(unsigned pin_flags)
+{
+	enum av_memory_mode mode = av_settings()->memory;
+
+	/* An on-demand pin does not keep pages adopted. */
+	return !(pin_flags & AV_PIN_ON_DEMAND) && mode != AV_MEMORY_ATTACH &&
+	       mode != AV_MEMORY_COPY;
+}
+
+static enum av_way choose(struct av_peer *target, av_pin_id pin, uint64_t address,
+			  struct av_range *run, char **pointer)
+{
+	const struct av_memory_table *table = av_memory_table(target->arena);
+	struct av_extent extent;
+
+	if (!table || pin >= AV_MAX_PINS)
+		return AV_WAY_BUSY;
+
+	const struct av_pin_entry *entry = &table->pins[pin];
+	unsigned flags = av_acquire(&entry->flags);
+	struct av_range pinned = av_pin_range(entry);
+
+	if (!(flags & AV_PIN_LIVE) || address < pinned.start || address >= pinned.end)
+		return AV_WAY_BUSY;
+	*run = pinned;
+	if (flags & AV_PIN_VOID || av_in_hole(table, entry, address, run))
+		return AV_WAY_VOID;
+	if (target == av_self && !(flags & AV_PIN_ON_DEMAND)) {
+		*pointer = av_pointer(run->start);
+		return AV_WAY_MAPPED;
+	}
+
+	enum av_page_state state = av_page_state(table, address, run, &extent);
+
+	if (state == AV_PAGE_MOVING)
+		return AV_WAY_BUSY;
+	if (state == AV_PAGE_ADOPTED && may_map(flags)) {
+		char *view = av_view_of(target, extent);
+
+		if (view) {
+			*pointer = view + (run->start - extent.range.start);
+			return AV_WAY_MAPPED;
+		}
+	}
+	return way_without_mapping(target, table);
+}
+
+void av_reach(struct av_peer *target, av_pin_id pin, uint64_t address, struct av_span *span)
+{
+	struct av_range run = {address, address + 1};
+
+	span->pointer = NULL;
+	span->way = choose(target, pin, address, &run, &span->pointer);
+	span->start = run.start;
+	span->end = run.end;
+}
+
+/* Marks the extent at address as lent, and then confirms that it has not been released. */
+static int borrow(struct av_memory_table *table, struct av_range *run, struct av_extent *extent)
+{
+	uint64_t deadline = av_now() + AV_SECOND;
+	uint64_t address = run->start, marked = 0;
+
+	for (unsigned round = 0; av_now() < deadline;) {
+		enum av_page_state state = av_page_state(table, address, run, extent);
+
+		if (state == AV_PAGE_MOVING) {
+			av_back_off(&round);
+			continue;
+		}
+		if (state == AV_PAGE_PLAIN || !(extent->offset & AV_OFFSET_LENDABLE))
+			return EOPNOTSUPP;
+		if (extent->offset == marked)
+			return 0;
+		marked = extent->offset;
+		atomic_store(av_lent(table, marked), true);
+	}
+	return EAGAIN;
+}
+
+int av_reach_map(struct av_peer *target, av_pin_id pin, uint64_t address, size_t length,
+		 void *where, int protection)
+{
+	struct av_memory_table *table = av_memory_table(target->arena);
+	struct av_range rest = {address, address + length};
+
+	if (!table || pin >= AV_MAX_PINS || !(av_acquire(&table->pins[pin].flags) & AV_PIN_LIVE) ||
+	    av_range_length(av_range_common(rest, av_pin_range(&table->pins[pin]))) != length)
+		return ENXIO;
+	while (!av_range_empty(rest)) {
+		struct av_range run = rest;
+		struct av_extent extent;
+		int error = av_in_hole(table, &table->pins[pin], rest.start, &run)
+				    ? ENXIO
+				    : borrow(table, &run, &extent);
+
+		if (error)
+			return error;
+		if (!av_kernel_map((uintptr_t)where + (run.start - address), av_range_length(run),
+				   protection, MAP_SHARED | MAP_FIXED, target->pages_fd,
+				   av_extent_part(extent, run).offset))
+			return errno;
+		rest.start = run.end;
+	}
+	return 0;
+}

@@ -1,0 +1,105 @@
+/* What a process publishes about its memory: its pins, and which of its pages are adopted. */
+#pragma once
+
+#include "fabric/arena.h"
+#include "memory/kernel.h"
+#include "memory/pin.h"
+
+#define AV_MAX_EXTENTS 8192U
+#define AV_MAX_HOLES (1U << 20)
+
+/*
+ * Each adoption gets a plot of the pages file that is never used again. Plots lie so far apart that
+ * a mapping which mremap has grown cannot reach the next one.
+ */
+#define AV_PLOT_BYTES (UINT64_C(1) << 38)
+#define AV_PAGES_FILE_BYTES ((UINT64_C(1) << 63) - AV_PLOT_BYTES)
+/* Set in the offsets of pages that were adopted for AV_PIN_MUST_SHARE. */
+#define AV_OFFSET_LENDABLE (UINT64_C(1) << 62)
+
+/* Adopted pages. */
+struct av_extent {
+	struct av_range range;
+	uint64_t offset; /* of range.start, in the pages file */
+};
+
+/* A part of a pin that the program has unmapped. It does not change while the pin lives. */
+struct av_hole {
+	_Atomic uint64_t start, end;
+	_Atomic uint32_t next;
+};
+
+#define AV_PIN_LIVE (1U << 31)
+
+struct av_pin_entry {
+	_Atomic uint64_t start, end;
+	_Atomic uint32_t flags; /* enum av_pin_flags, and AV_PIN_LIVE */
+	_Atomic uint32_t first_hole;
+};
+
+struct av_shared_extent {
+	_Atomic uint64_t start, end, offset;
+};
+
+struct av_memory_table {
+	uint64_t canary; /* the address of a page that no other process image has */
+	bool allows_attach;
+
+	/* A sequence lock, odd during a change, over the next three members and the extents. */
+	AV_OWN_LINE _Atomic uint32_t version;
+	_Atomic uint32_t extent_count;
+	_Atomic uint64_t moving_start, moving_end;
+	struct av_shared_extent extents[AV_MAX_EXTENTS]; /* disjoint, in order of address */
+
+	_Atomic bool lent[1 << 16]; /* set by a peer that maps a plot for good; see av_lent */
+	struct av_pin_entry pins[AV_MAX_PINS];
+	struct av_hole holes[AV_MAX_HOLES];
+};
+
+/* Ours; NULL until av_memory_start. */
+extern struct av_memory_table *av_own_table;
+
+static inline struct av_memory_table *av_memory_table(char *arena)
+{
+	return av_arena_root(arena, AV_ROOT_PINS, sizeof(struct av_memory_table));
+}
+
+/* Plots may share a flag. That only keeps pages in the file for longer. */
+static inline _Atomic bool *av_lent(struct av_memory_table *table, uint64_t offset)
+{
+	return &table->lent[offset / AV_PLOT_BYTES % AV_COUNT(table->lent)];
+}
+
+static inline struct av_range av_pin_range(const struct av_pin_entry *entry)
+{
+	return (struct av_range){av_load(&entry->start), av_load(&entry->end)};
+}
+
+static inline struct av_extent av_extent_part(struct av_extent extent, struct av_range range)
+{
+	range = av_range_common(range, extent.range);
+	return (struct av_extent){range, extent.offset + (range.start - extent.range.start)};
+}
+
+/* These three read any process's table. Each narrows *run to the addresses that answer alike. */
+
+bool av_in_hole(const struct av_memory_table *table, const struct av_pin_entry *entry,
+		uint64_t address, struct av_range *run);
+
+enum av_page_state {
+	AV_PAGE_PLAIN,
+	AV_PAGE_ADOPTED, /* *extent is the whole extent */
+	AV_PAGE_MOVING,
+};
+
+enum av_page_state av_page_state(const struct av_memory_table *table, uint64_t address,
+				 struct av_range *run, struct av_extent *extent);
+
+/* The rest is for our own table, under the lock of memory/registry.h. */
+
+/* The part within range of the lowest extent that overlaps it. */
+bool av_first_extent(struct av_range range, struct av_extent *part);
+/* There must be room for one more. Removing splits an extent if need be. */
+void av_add_extent(struct av_extent extent);
+void av_remove_extent(struct av_range part);
+void av_set_moving(struct av_range range);
