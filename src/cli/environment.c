@@ -8,7 +8,9 @@
 
 #include "cli/command.h"
 #include "cli/libraries.h"
+#include "fabric/fabric.h"
 #include "fabric/ports.h"
+#include "link/roce/allow.h"
 #include "os/say.h"
 #include "os/settings.h"
 #include "os/util.h"
@@ -84,15 +86,28 @@ static bool check_output(const char *option, const char *path)
 	return true;
 }
 
+/* The check makes the directory, so a default one that is absent is left for its first user. */
+static bool check_fabric(const struct av_settings *settings)
+{
+	const char *directory = av_fabric_directory();
+
+	return (!settings->fabric && access(directory, F_OK) != 0) ||
+	       av_fabric_check_directory(directory) == 0;
+}
+
 static bool check_settings(const struct av_settings *settings)
 {
+	struct av_allow_list allowed;
+
 	if (settings->invalid)
 		return false;
 	if (settings->allow && !settings->net) {
 		av_say(AV_ERROR, "--allow means nothing without --net");
 		return false;
 	}
-	if (settings->net && av_ports_init() != 0)
+	if (settings->allow && av_allow_parse(settings->allow, &allowed) != 0)
+		return false;
+	if (!check_fabric(settings) || (settings->net && av_ports_init() != 0))
 		return false;
 	return check_output("--pcap", settings->pcap) && check_output("--report", settings->report);
 }

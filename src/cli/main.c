@@ -74,6 +74,8 @@ int av_next_option(int argc, char **argv, const struct option *options)
 	int found = getopt_long(argc, argv, "+:", options, NULL);
 	if (found == ':')
 		exit(av_usage_error("%s needs a value", argument));
+	if (found == '?' && optopt && argument[1] == '-')
+		exit(av_usage_error("%.*s takes no value", (int)strcspn(argument, "="), argument));
 	if (found == '?')
 		exit(av_usage_error("unknown option \"%s\"", argument));
 	return found;

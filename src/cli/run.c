@@ -16,6 +16,7 @@
 #include "cli/environment.h"
 #include "os/say.h"
 #include "os/settings.h"
+#include "os/util.h"
 
 /* As env(1) and the shells have them. */
 #define EXIT_CANNOT_START 125
@@ -37,7 +38,7 @@ static int create_findings_file(char path[PATH_MAX])
 {
 	const char *directories[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
 
-	for (size_t i = 0; i < sizeof(directories) / sizeof(*directories); i++) {
+	for (size_t i = 0; i < AV_COUNT(directories); i++) {
 		if (!directories[i] || *directories[i] != '/')
 			continue;
 		snprintf(path, PATH_MAX, "%s/anyverbs-findings-XXXXXX", directories[i]);
@@ -105,6 +106,19 @@ static int run_child(char **command, const char *findings)
 	_exit(become(command));
 }
 
+/* An enclosing `run --check` must fail too, whatever the programs in between do with our status. */
+static void pass_findings_up(off_t count)
+{
+	const char *outer = getenv(FINDINGS_VARIABLE);
+	int fd = outer ? open(outer, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+
+	if (fd < 0)
+		return;
+	while (count > 0 && write(fd, "", 1) == 1)
+		count--;
+	close(fd);
+}
+
 static int run_checked(char **command)
 {
 	char path[PATH_MAX];
@@ -117,6 +131,7 @@ static int run_checked(char **command)
 	fstat(fd, &findings);
 	close(fd);
 	unlink(path);
+	pass_findings_up(findings.st_size);
 
 	if (status < 0)
 		return EXIT_CANNOT_START;
