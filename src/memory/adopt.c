@@ -4,11 +4,7 @@
 #include "memory/budget.h"
 #include "memory/registry.h"
 #include "memory/sections.h"
-
-/* A thread's stack is known by the small inaccessible mapping just below it. */
-#define LARGEST_STACK_GUARD (UINT64_C(64) << 10)
-#define SMALLEST_STACK (UINT64_C(64) << 10)
-#define OUR_FRAMES (UINT64_C(16) << 10)
+#include "memory/stacks.h"
 
 static bool file_works, ever_adopted;
 static uint64_t plots_used;
@@ -50,43 +46,16 @@ static bool find_mapping(uint64_t address, struct av_mapping *mapping)
 	return found;
 }
 
-static bool contains(struct av_range range, const void *pointer)
-{
-	return range.start <= (uintptr_t)pointer && (uintptr_t)pointer < range.end;
-}
-
-static bool is_stack(const struct av_mapping *mapping)
-{
-	struct av_mapping below;
-
-	if (mapping->special || contains(mapping->range, __builtin_frame_address(0)))
-		return true;
-	return av_range_length(mapping->range) >= SMALLEST_STACK &&
-	       find_mapping(mapping->range.start - 1, &below) &&
-	       below.range.end == mapping->range.start && below.protection == PROT_NONE &&
-	       av_range_length(below.range) <= LARGEST_STACK_GUARD;
-}
-
-/* The adopting thread, and the kernel on its behalf, write to its frames and its TLS. */
-static bool holds_this_thread(struct av_range pages)
-{
-	uint64_t frame = (uintptr_t)__builtin_frame_address(0);
-	uint64_t tls = (uintptr_t)__builtin_thread_pointer();
-
-	return av_ranges_overlap(pages, (struct av_range){frame - OUR_FRAMES, frame + 1}) ||
-	       av_ranges_overlap(pages, (struct av_range){tls - 2048, tls + 2560}) ||
-	       contains(pages, &av_thread_hazard) || contains(pages, &av_guard_count);
-}
-
 static bool may_adopt(const struct av_mapping *mapping, struct av_range pages,
-		      enum av_adoption kind)
+		      enum av_adoption kind, struct av_process_facts facts)
 {
-	if (mapping->shared || holds_this_thread(pages))
+	if (mapping->shared || av_holds_this_thread(pages))
 		return false;
 	if (kind == AV_ADOPT_LENDABLE)
 		return mapping->protection & PROT_READ;
-	return mapping->protection == AV_READ_WRITE &&
-	       (!mapping->inode || av_in_pages_file(mapping)) && !is_stack(mapping);
+	return mapping->protection == AV_READ_WRITE && !mapping->special &&
+	       (!mapping->inode || av_is_remnant(mapping)) &&
+	       (facts.alone || !av_holds_other_thread(mapping, pages));
 }
 
 static void adopt_run(struct av_range pages, int protection, enum av_adoption kind,
@@ -142,7 +111,7 @@ void av_adopt(struct av_range pages, enum av_adoption kind, bool in_use)
 
 			run.end = AV_MIN(run.end, run.start + AV_PLOT_BYTES / 2);
 			gap.start = run.end;
-			if (av_range_empty(run) || !may_adopt(&mapping, run, kind))
+			if (av_range_empty(run) || !may_adopt(&mapping, run, kind, facts))
 				continue;
 			if (!holding && (in_use || av_registry_has_on_demand())) {
 				hold_peers_off(pages);

@@ -52,8 +52,8 @@ static enum av_attach_result attach(long call, struct av_hazard *slot, struct av
 	if (!table)
 		return refused(target);
 	aim(&slot->remote[CANARY], table->canary, 1);
-	aim(&slot->remote[BODY], address, body);
 	aim(&slot->remote[FINAL_WORD], address + body, final_word);
+	aim(&slot->remote[BODY], address, body);
 	if (atomic_load(&slot->cut) != av_load(&slot->section))
 		done = syscall(call, (long)target->pid, local, AV_COUNT(local), slot->remote,
 			       AV_COUNT(slot->remote), 0L);

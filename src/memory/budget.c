@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 
-#include "memory/move.h"
+#include "memory/maps.h"
+#include "memory/table.h"
 #include "os/clock.h"
 
 enum {
@@ -63,7 +64,7 @@ static void recount_remnants(void)
 		return;
 	spent.remnants = 0;
 	for (uint64_t at = 0; av_maps_find(&maps, at, &mapping); at = mapping.range.end)
-		spent.remnants += av_in_pages_file(&mapping) && !mapping.shared;
+		spent.remnants += av_is_remnant(&mapping);
 	av_maps_close(&maps);
 	spent.next_recount = began + (av_now() - began) * TIME_SHARE;
 }

@@ -101,10 +101,10 @@ static struct survey survey(struct av_range pages)
 		}
 		if (found.protection < 0)
 			found.protection = mapping.protection;
-		found.has_remnant |= av_in_pages_file(&mapping);
+		found.has_remnant |= av_is_remnant(&mapping);
 		found.uniform = mapping.range.start <= at && !mapping.shared &&
 				mapping.protection == found.protection &&
-				(!mapping.inode || av_in_pages_file(&mapping));
+				(!mapping.inode || av_is_remnant(&mapping));
 	}
 	av_maps_close(&maps);
 	return found;

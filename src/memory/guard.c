@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 
 #include "os/clock.h"
+#include "os/descriptor.h"
 #include "os/engine.h"
 
 #ifndef UFFD_USER_MODE_ONLY
@@ -96,7 +97,7 @@ static int faults_fd(void)
 		return fd;
 	fd = open_faults();
 	faults_refused = fd < 0 && errno != EMFILE && errno != ENFILE;
-	return av_keep_fd(&faults, fd);
+	return av_keep_fd(&faults, av_descriptor_claim(fd, AV_FD_EVENTS));
 }
 
 static void mask_signals(const uint64_t *mask, uint64_t *old)

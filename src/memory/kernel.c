@@ -1,8 +1,28 @@
-/* Descriptors and small files, handled without libc's wrappers. */
+/* Memory, descriptors and small files, handled without libc's wrappers. */
 #include "memory/kernel.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
+
+void *av_kernel_allocate(uint64_t length)
+{
+	/* Under mlockall a new mapping is populated whole, but one that was unlocked and grows is
+	 * not. */
+	uint64_t page = av_page_size();
+	void *seed = av_kernel_map(0, page, AV_READ_WRITE,
+				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (!seed)
+		return NULL;
+	syscall(SYS_munlock, seed, page);
+
+	long grown = syscall(SYS_mremap, seed, page, length, (long)MREMAP_MAYMOVE, NULL);
+
+	if (grown != -1)
+		return av_pointer((uint64_t)grown);
+	av_kernel_unmap(seed, page);
+	return NULL;
+}
 
 int av_keep_fd(struct av_kept_fd *kept, int fd)
 {

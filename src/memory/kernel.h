@@ -70,11 +70,7 @@ static inline void *av_kernel_map(uint64_t address, uint64_t length, int protect
 }
 
 /* Zeroed private memory that owes nothing to malloc, whose locks a caller of munmap may hold. */
-static inline void *av_kernel_allocate(uint64_t length)
-{
-	return av_kernel_map(0, length, AV_READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-			     -1, 0);
-}
+void *av_kernel_allocate(uint64_t length);
 
 static inline void av_kernel_unmap(void *memory, uint64_t length)
 {

@@ -30,9 +30,16 @@ enum support {
 	ABSENT
 };
 
-static bool names_special_memory(const char *name)
+static bool starts_with(const char *text, const char *start)
 {
-	return name[0] == '[' && strncmp(name, "[heap]", 6) != 0 && strncmp(name, "[anon", 5) != 0;
+	return strncmp(text, start, strlen(start)) == 0;
+}
+
+static void read_name(struct av_mapping *mapping, const char *name)
+{
+	mapping->special =
+		name[0] == '[' && !starts_with(name, "[heap]") && !starts_with(name, "[anon");
+	mapping->of_pages_file = starts_with(name, "/memfd:anyverbs-pages ");
 }
 
 static bool query_mapping(int fd, uint64_t address, struct av_mapping *mapping)
@@ -58,8 +65,8 @@ static bool query_mapping(int fd, uint64_t address, struct av_mapping *mapping)
 		.device = makedev(query.major, query.minor),
 		.protection = (int)(query.permissions & QUERY_PROTECTION),
 		.shared = query.permissions & QUERY_SHARED,
-		.special = names_special_memory(name),
 	};
+	read_name(mapping, name);
 	return true;
 }
 
@@ -127,7 +134,7 @@ static bool read_line(struct av_maps *maps, char *line, size_t size)
 /* A line reads "start-end rwxp offset major:minor inode name". */
 static bool read_mapping(struct av_maps *maps, struct av_mapping *mapping)
 {
-	char line[128] = "";
+	char line[160] = "";
 	char *at;
 
 	if (!read_line(maps, line, sizeof(line) - 16))
@@ -144,7 +151,7 @@ static bool read_mapping(struct av_maps *maps, struct av_mapping *mapping)
 
 	mapping->device = makedev(major, minor);
 	mapping->inode = strtoull(at, &at, 10);
-	mapping->special = names_special_memory(at + strspn(at, " "));
+	read_name(mapping, at + strspn(at, " "));
 	return true;
 }
 

@@ -10,8 +10,15 @@ struct av_mapping {
 	dev_t device;
 	int protection;
 	bool shared;
-	bool special; /* the main stack, the vDSO and the like */
+	bool special;       /* the main stack, the vDSO and the like */
+	bool of_pages_file; /* ours, a peer's or an ancestor's */
 };
+
+/* Pages that were adopted, and are private again but not anonymous. See memory/move.h. */
+static inline bool av_is_remnant(const struct av_mapping *mapping)
+{
+	return mapping->of_pages_file && !mapping->shared;
+}
 
 /* A walk upwards through the mappings. */
 struct av_maps {

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "memory/stacks.h"
 #include "os/clock.h"
 
 /* Bounds both the memory that exists twice and the time for which a writer waits. */
@@ -220,13 +221,6 @@ static bool move_without_file(struct av_range pages, struct av_process_facts fac
 	return moved;
 }
 
-static bool holds_our_stack(struct av_range pages)
-{
-	uint64_t here = (uintptr_t)__builtin_frame_address(0);
-
-	return av_ranges_overlap(pages, (struct av_range){here - av_page_size(), here + 1024});
-}
-
 enum av_moved_out av_move_out(struct av_extent extent, int protection,
 			      struct av_process_facts facts)
 {
@@ -240,7 +234,7 @@ enum av_moved_out av_move_out(struct av_extent extent, int protection,
 		if (fd < 0) {
 			if (!(protection & PROT_READ) || !move_without_file(step.range, facts))
 				return AV_NOT_MOVED;
-		} else if (!facts.alone || holds_our_stack(step.range) ||
+		} else if (!facts.alone || av_holds_this_thread(step.range) ||
 			   !make_anonymous(fd, step)) {
 			if (!make_remnant(fd, step))
 				return AV_NOT_MOVED;

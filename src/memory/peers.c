@@ -6,6 +6,7 @@
 
 #include "memory/budget.h"
 #include "memory/sections.h"
+#include "os/descriptor.h"
 
 enum {
 	FIRST_SWEEP = 16
@@ -123,7 +124,7 @@ static char *add_view(struct av_peer *peer, struct av_peer_memory *memory, struc
 {
 	uint64_t length = av_range_length(extent.range);
 
-	if (!make_room(peer, memory))
+	if (!av_descriptor_is_ours(peer->pages_fd, AV_FD_MEMORY) || !make_room(peer, memory))
 		return NULL;
 
 	char *pointer = av_kernel_map(0, length, AV_READ_WRITE,

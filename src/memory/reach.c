@@ -5,6 +5,7 @@
 
 #include "memory/peers.h"
 #include "os/clock.h"
+#include "os/descriptor.h"
 #include "os/settings.h"
 
 static enum av_way way_without_mapping(struct av_peer *target, const struct av_memory_table *table)
@@ -106,6 +107,8 @@ int av_reach_map(struct av_peer *target, av_pin_id pin, uint64_t address, size_t
 	if (!table || pin >= AV_MAX_PINS || !(av_acquire(&table->pins[pin].flags) & AV_PIN_LIVE) ||
 	    av_range_length(av_range_common(rest, av_pin_range(&table->pins[pin]))) != length)
 		return ENXIO;
+	if (!av_descriptor_is_ours(target->pages_fd, AV_FD_MEMORY))
+		return EBADF;
 	while (!av_range_empty(rest)) {
 		struct av_range run = rest;
 		struct av_extent extent;

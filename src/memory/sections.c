@@ -149,13 +149,22 @@ static bool may_be_copying(const struct av_peer *peer, struct av_hazard *slot)
 static void cut_off(const struct av_peer *peer, struct av_hazard *slot, uint64_t section)
 {
 	uint64_t deadline = av_now() + PATIENCE_WITH_KERNEL;
+	uint64_t earlier = atomic_load(&slot->cut);
 	unsigned round = 0;
 
 	atomic_store(&ever_cut, true);
-	atomic_store(&slot->cut, section);
-	for (size_t i = 1; i < AV_COUNT(slot->remote); i++)
+	/* Never overwrite another process's cut of a later section. */
+	if (atomic_load(&slot->section) != section)
+		return;
+
+	bool first =
+		earlier != section && atomic_compare_exchange_strong(&slot->cut, &earlier, section);
+
+	/* Backwards, so that the final word is never written without the rest. */
+	for (size_t i = AV_COUNT(slot->remote) - 1; i > 0; i--)
 		__atomic_store_n(&slot->remote[i].iov_len, 0, __ATOMIC_SEQ_CST);
-	syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0);
+	if (first)
+		syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0);
 	while (av_acquire(&slot->section) == section && may_be_copying(peer, slot) &&
 	       av_now() < deadline)
 		av_back_off(&round);
@@ -168,19 +177,16 @@ static void await_section(struct search *search, struct av_peer *peer, struct av
 	unsigned round = 0;
 
 	while (av_acquire(&slot->section) == section) {
-		if (av_acquire(&slot->cut) == section) {
-			search->result = true;
-			return;
-		}
-
 		uint64_t waited = av_now() - began;
 
 		if (waited > AV_MILLISECOND && !av_fabric_alive(peer->id))
 			return;
-		if (waited > PATIENCE)
+		if (waited > PATIENCE || av_acquire(&slot->cut) == section) {
 			cut_off(peer, slot, section);
-		else
-			av_back_off(&round);
+			search->result = true;
+			return;
+		}
+		av_back_off(&round);
 	}
 }
 

@@ -19,7 +19,7 @@ void av_await_own_sections(void);
 
 /*
  * Cuts off those that overstay: their attach calls then write nothing, but their mappings still
- * work. Returns whether there is one, now or from before, that has yet to be settled.
+ * work. Returns whether there is one, now or from before.
  */
 bool av_await_peer_sections(const struct av_section_filter *filter);
 /* Marks one such section as settled. The caller then moves the pages of *pin out of its reach. */
