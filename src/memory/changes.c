@@ -70,11 +70,18 @@ void av_after_map(void *address, size_t length)
 bool av_make_private(void *address, size_t length, bool keep_contents)
 {
 	struct av_range pages = pages_of(address, length);
+	unsigned flags = keep_contents ? 0 : AV_RELEASE_DISCARD;
+	struct av_extent extent;
 	int saved = errno;
 
 	if (!lock_if_pinned(pages))
 		return false;
-	av_release_pages(pages, keep_contents ? 0 : AV_RELEASE_DISCARD);
+	/* Lendable pages stay with their pins, as a real adapter's would. */
+	for (struct av_range rest = pages; av_first_extent(rest, &extent);
+	     rest.start = extent.range.end)
+		if (extent.offset & AV_OFFSET_LENDABLE)
+			av_detach(extent.range, flags);
+	av_release_pages(pages, flags);
 	av_registry_unlock();
 	errno = saved;
 	return true;

@@ -8,6 +8,9 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
+#include "memory/pin.h"
+#include "os/descriptor.h"
+
 /* The kernel's struct procmap_query, which older headers lack. */
 struct query {
 	uint64_t size, flags, address;
@@ -29,6 +32,9 @@ enum support {
 	PRESENT,
 	ABSENT
 };
+
+static struct av_kept_fd kept;
+static _Atomic int query_fd = -1;
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -96,17 +102,45 @@ bool av_maps_are_indexed(void)
 	return av_load(&support) == PRESENT;
 }
 
+void av_maps_start(void)
+{
+	if (av_maps_are_indexed())
+		av_store(&query_fd,
+			 av_keep_fd(&kept, av_descriptor_claim(open_maps(), AV_FD_EVENTS)));
+}
+
+void av_maps_forget(void)
+{
+	av_store(&query_fd, -1);
+	av_close_kept_fd(&kept);
+}
+
 bool av_maps_open(struct av_maps *maps)
 {
 	maps->as_text = !av_maps_are_indexed();
 	maps->last.range.end = maps->used = maps->filled = 0;
-	maps->fd = open_maps();
+	maps->fd = av_load(&query_fd);
+	maps->borrowed = maps->fd >= 0;
+	if (!maps->borrowed)
+		maps->fd = open_maps();
 	return maps->fd >= 0;
 }
 
 void av_maps_close(struct av_maps *maps)
 {
-	syscall(SYS_close, maps->fd);
+	if (!maps->borrowed)
+		av_close(maps->fd);
+}
+
+static bool query(struct av_maps *maps, uint64_t address, struct av_mapping *mapping)
+{
+	if (query_mapping(maps->fd, address, mapping))
+		return true;
+	if (errno == ENOENT || !maps->borrowed)
+		return false;
+	/* The program has closed it. No other kind of file answers this request. */
+	av_store(&query_fd, -1);
+	return av_maps_open(maps) && query_mapping(maps->fd, address, mapping);
 }
 
 /* Keeps as much of the next line as fits. */
@@ -158,7 +192,7 @@ static bool read_mapping(struct av_maps *maps, struct av_mapping *mapping)
 bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *mapping)
 {
 	if (!maps->as_text)
-		return query_mapping(maps->fd, address, mapping);
+		return query(maps, address, mapping);
 	while (maps->last.range.end <= address)
 		if (!read_mapping(maps, &maps->last))
 			return false;
@@ -196,14 +230,19 @@ static int check_without_maps(struct av_range range, bool writable)
 	return !can_populate() || populate(range, writable) ? 0 : EACCES;
 }
 
-int av_check_mapped(struct av_range range, bool writable, uint64_t *bad_address)
+int av_memory_check(uint64_t address, uint64_t length, bool writable, uint64_t *bad_address)
 {
+	struct av_range range = {address, address + length};
 	int needed = writable ? PROT_WRITE : PROT_READ;
 	struct av_mapping mapping;
 	struct av_maps maps;
 	int error = 0;
 
-	*bad_address = range.start;
+	*bad_address = address;
+	if (!length)
+		return 0;
+	if (range.end < address || av_range_empty(av_pages_touched(range)))
+		return EFAULT;
 	if (!av_maps_are_indexed() && can_populate() && populate(range, writable))
 		return 0;
 	if (!av_maps_open(&maps))
@@ -229,5 +268,5 @@ bool av_can_touch(struct av_range range, bool writable)
 	if (range.end < range.start || range.end > UINT64_MAX - av_page_size())
 		return false;
 	return (can_populate() && populate(range, writable)) ||
-	       av_check_mapped(range, writable, &bad_address) == 0;
+	       av_memory_check(range.start, av_range_length(range), writable, &bad_address) == 0;
 }

@@ -24,10 +24,15 @@ static inline bool av_is_remnant(const struct av_mapping *mapping)
 struct av_maps {
 	int fd;
 	bool as_text;
+	bool borrowed; /* the descriptor is the one that we keep open */
 	struct av_mapping last;
 	size_t used, filled;
 	char text[1024];
 };
+
+/* Keeps a descriptor open for queries, and closes it in a forked child. Both are optional. */
+void av_maps_start(void);
+void av_maps_forget(void);
 
 /* Whether a look-up takes constant time (PROCMAP_QUERY, Linux 6.11). */
 bool av_maps_are_indexed(void);
@@ -39,7 +44,5 @@ void av_maps_close(struct av_maps *maps);
 /* The first mapping that ends above address. Successive addresses must not fall. */
 bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *mapping);
 
-/* Returns 0, EFAULT or EACCES, as av_pin does. */
-int av_check_mapped(struct av_range range, bool writable, uint64_t *bad_address);
-/* The same question for memory that is about to be touched: quicker, and faults the pages in. */
+/* av_memory_check for memory that is about to be touched: quicker, and faults the pages in. */
 bool av_can_touch(struct av_range range, bool writable);

@@ -39,7 +39,8 @@ bool av_in_pages_file(const struct av_mapping *mapping)
 
 void av_punch(struct av_extent extent)
 {
-	if (extent.offset & AV_OFFSET_LENDABLE && atomic_load(av_lent(av_own_table, extent.offset)))
+	if (extent.offset & AV_OFFSET_LENDABLE &&
+	    (atomic_load(av_lent(av_own_table, extent.offset)) || *av_plot_holders(extent.offset)))
 		return;
 	syscall(SYS_fallocate, av_kept_fd(&file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 		extent.offset, av_range_length(extent.range));

@@ -8,7 +8,7 @@
 /* False if no pages can be adopted at all. */
 bool av_pages_file_start(int fd);
 bool av_in_pages_file(const struct av_mapping *mapping);
-/* Frees the extent's part of the file, unless a peer has mapped it for good. */
+/* Frees the extent's part of the file, unless a peer or a pin still holds it. */
 void av_punch(struct av_extent extent);
 
 /* Returns how many bytes moved, from the start of the extent. */

@@ -10,7 +10,7 @@ bool av_own_is_plain(av_pin_id pin, uint64_t address, uint64_t length)
 	struct av_range run = {address, address + length};
 
 	return !(av_acquire(&entry->flags) & (AV_PIN_ON_DEMAND | AV_PIN_VOID)) &&
-	       !av_in_hole(av_own_table, entry, address, &run) && run.end == address + length;
+	       !av_hole_at(av_own_table, entry, address, &run) && run.end == address + length;
 }
 
 bool av_own_access(av_pin_id pin, uint64_t address, void *buffer, size_t length, unsigned how)
@@ -22,7 +22,7 @@ bool av_own_access(av_pin_id pin, uint64_t address, void *buffer, size_t length,
 	for (size_t done = 0; done < length;) {
 		struct av_range run = {address + done, address + length};
 		bool is_void =
-			flags & AV_PIN_VOID || av_in_hole(av_own_table, entry, run.start, &run);
+			flags & AV_PIN_VOID || av_hole_at(av_own_table, entry, run.start, &run);
 		size_t size = av_range_length(run);
 		char *bytes = (char *)buffer + done;
 
@@ -59,7 +59,7 @@ bool av_own_atomic(av_pin_id pin, uint64_t address, const struct av_atomic *atom
 
 	*old = 0;
 	if (av_acquire(&entry->flags) & AV_PIN_VOID ||
-	    av_in_hole(av_own_table, entry, address, &word))
+	    av_hole_at(av_own_table, entry, address, &word))
 		return true;
 	if (!av_can_touch(word, true))
 		return false;

@@ -76,6 +76,7 @@ static void in_child(void)
 	av_registry_forget();
 	av_sections_forget();
 	av_guard_forget();
+	av_maps_forget();
 	av_retire_forget();
 	av_own_table = NULL;
 	av_store(&started, false);
@@ -113,6 +114,7 @@ static int start(void)
 	/* This lets any process of the user trace us, so only on request. */
 	if (mode == AV_MEMORY_ATTACH)
 		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+	av_maps_start();
 	av_adoption_start();
 	av_serve_memory();
 	av_release(&av_arena_header(av_arena)->root[AV_ROOT_PINS], av_arena_offset(av_own_table));
@@ -178,13 +180,8 @@ int av_pin(uint64_t address, uint64_t length, unsigned flags, av_pin_id *pin, ui
 	struct av_range range = {address, address + AV_MIN(length, UINT64_MAX - address)};
 	int error = av_memory_start();
 
-	if (!error && length && !(flags & HOLDS_NO_PAGES))
-		error = av_check_mapped(range, flags & AV_PIN_WRITABLE, bad_address);
-	if (!error && length && !(flags & HOLDS_NO_PAGES) &&
-	    av_range_empty(av_pages_touched(range))) {
-		*bad_address = address;
-		error = EFAULT;
-	}
+	if (!error && !(flags & HOLDS_NO_PAGES))
+		error = av_memory_check(address, length, flags & AV_PIN_WRITABLE, bad_address);
 	if (error)
 		return error;
 	av_registry_lock();
@@ -259,7 +256,7 @@ void av_pin_describe(av_pin_id pin, uint64_t *adopted, uint64_t *detached)
 	while (!av_range_empty(rest) && !(av_load(&entry->flags) & HOLDS_NO_PAGES)) {
 		struct av_range run = rest;
 
-		if (av_in_hole(av_own_table, entry, rest.start, &run))
+		if (av_hole_at(av_own_table, entry, rest.start, &run))
 			*detached += av_range_length(run);
 		else if (av_page_state(av_own_table, rest.start, &run, &extent) == AV_PAGE_ADOPTED)
 			*adopted += av_range_length(run);

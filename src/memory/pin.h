@@ -12,7 +12,7 @@ enum av_pin_flags {
 	AV_PIN_WRITABLE = 1 << 0,
 	AV_PIN_ON_DEMAND = 1 << 1,  /* follows whatever is mapped there; may cover all addresses */
 	AV_PIN_PRIVATE = 1 << 2,    /* no peer will reach it, so adoption gains nothing */
-	AV_PIN_MUST_SHARE = 1 << 3, /* a peer may map it for good (av_reach_map) */
+	AV_PIN_MUST_SHARE = 1 << 3, /* for av_reach_map; keeps its pages even when unmapped */
 	AV_PIN_VOID = 1 << 4,       /* no memory: writes vanish and reads give zeros */
 };
 
@@ -20,9 +20,12 @@ enum av_pin_flags {
 int av_memory_start(void);
 
 /*
- * Adopts what it can. Returns 0, EFAULT (not mapped), EACCES (mapped without the needed
- * permission) or ENOMEM; for the first two, *bad_address is the first such address.
+ * Returns 0, EFAULT (not mapped) or EACCES (mapped without the needed permission), with the first
+ * such address in *bad_address.
  */
+int av_memory_check(uint64_t address, uint64_t length, bool writable, uint64_t *bad_address);
+
+/* Adopts what it can. Returns as av_memory_check does, or ENOMEM. */
 int av_pin(uint64_t address, uint64_t length, unsigned flags, av_pin_id *pin,
 	   uint64_t *bad_address);
 /* The caller has withdrawn whatever led to the pin. Includes av_revoke(0, pin). */

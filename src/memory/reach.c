@@ -27,6 +27,17 @@ static bool may_map(unsigned pin_flags)
 	       mode != AV_MEMORY_COPY;
 }
 
+static bool map(struct av_peer *target, struct av_extent extent, struct av_range run,
+		char **pointer)
+{
+	bool fits = run.start >= extent.range.start && run.end <= extent.range.end;
+	char *view = fits ? av_view_of(target, extent) : NULL;
+
+	if (view)
+		*pointer = view + (run.start - extent.range.start);
+	return view;
+}
+
 static enum av_way choose(struct av_peer *target, av_pin_id pin, uint64_t address,
 			  struct av_range *run, char **pointer)
 {
@@ -43,8 +54,17 @@ static enum av_way choose(struct av_peer *target, av_pin_id pin, uint64_t addres
 	if (!(flags & AV_PIN_LIVE) || address < pinned.start || address >= pinned.end)
 		return AV_WAY_BUSY;
 	*run = pinned;
-	if (flags & AV_PIN_VOID || av_in_hole(table, entry, address, run))
+	if (flags & AV_PIN_VOID)
 		return AV_WAY_VOID;
+
+	const struct av_hole *hole = av_hole_at(table, entry, address, run);
+
+	if (hole) {
+		extent = av_hole_extent(hole);
+		if (!extent.offset)
+			return AV_WAY_VOID;
+		return map(target, extent, *run, pointer) ? AV_WAY_MAPPED : AV_WAY_BUSY;
+	}
 	if (target == av_self && !(flags & AV_PIN_ON_DEMAND)) {
 		*pointer = av_pointer(run->start);
 		return AV_WAY_MAPPED;
@@ -54,14 +74,8 @@ static enum av_way choose(struct av_peer *target, av_pin_id pin, uint64_t addres
 
 	if (state == AV_PAGE_MOVING)
 		return AV_WAY_BUSY;
-	if (state == AV_PAGE_ADOPTED && may_map(flags)) {
-		char *view = av_view_of(target, extent);
-
-		if (view) {
-			*pointer = view + (run->start - extent.range.start);
-			return AV_WAY_MAPPED;
-		}
-	}
+	if (state == AV_PAGE_ADOPTED && may_map(flags) && map(target, extent, *run, pointer))
+		return AV_WAY_MAPPED;
 	return way_without_mapping(target, table);
 }
 
@@ -76,14 +90,20 @@ void av_reach(struct av_peer *target, av_pin_id pin, uint64_t address, struct av
 }
 
 /* Marks the extent at address as lent, and then confirms that it has not been released. */
-static int borrow(struct av_memory_table *table, struct av_range *run, struct av_extent *extent)
+static int borrow(struct av_memory_table *table, av_pin_id pin, struct av_range *run,
+		  struct av_extent *extent)
 {
 	uint64_t deadline = av_now() + AV_SECOND;
 	uint64_t address = run->start, marked = 0;
 
 	for (unsigned round = 0; av_now() < deadline;) {
-		enum av_page_state state = av_page_state(table, address, run, extent);
+		const struct av_hole *hole = av_hole_at(table, &table->pins[pin], address, run);
+		enum av_page_state state = AV_PAGE_ADOPTED;
 
+		if (hole)
+			*extent = av_hole_extent(hole);
+		else
+			state = av_page_state(table, address, run, extent);
 		if (state == AV_PAGE_MOVING) {
 			av_back_off(&round);
 			continue;
@@ -112,9 +132,7 @@ int av_reach_map(struct av_peer *target, av_pin_id pin, uint64_t address, size_t
 	while (!av_range_empty(rest)) {
 		struct av_range run = rest;
 		struct av_extent extent;
-		int error = av_in_hole(table, &table->pins[pin], rest.start, &run)
-				    ? ENXIO
-				    : borrow(table, &run, &extent);
+		int error = borrow(table, pin, &run, &extent);
 
 		if (error)
 			return error;

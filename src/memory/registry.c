@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "memory/move.h"
+
 struct node {
 	struct av_range range;
 	uint64_t highest_end;
@@ -186,7 +188,10 @@ void av_registry_remove(av_pin_id pin)
 	for (uint32_t hole = atomic_exchange(&entry->first_hole, 0); hole;) {
 		uint32_t next =
 			atomic_exchange(&av_own_table->holes[hole].next, registry.first_free_hole);
+		struct av_extent held = av_hole_extent(&av_own_table->holes[hole]);
 
+		if (held.offset && --*av_plot_holders(held.offset) == 0)
+			av_punch(held);
 		registry.first_free_hole = hole;
 		hole = next;
 	}
@@ -235,34 +240,52 @@ bool av_registry_first_gap(struct av_range pages, struct av_range *gap)
 	return !av_range_empty(*gap);
 }
 
-static bool add_hole(av_pin_id pin, void *argument)
+static void append_hole(struct av_pin_entry *entry, struct av_extent extent)
 {
-	struct av_range range = av_range_common(*(struct av_range *)argument, node_of(pin)->range);
-	struct av_pin_entry *entry = &av_own_table->pins[pin];
-	struct av_range run = range;
 	uint32_t index = registry.first_free_hole;
+	_Atomic uint32_t *link = &entry->first_hole;
+	struct av_range run = extent.range;
 
-	if (av_in_hole(av_own_table, entry, range.start, &run) && run.end == range.end)
-		return true;
+	if (av_hole_at(av_own_table, entry, run.start, &run) && run.end == extent.range.end)
+		return;
 	if (index) {
 		registry.first_free_hole = av_load(&av_own_table->holes[index].next);
 	} else if (registry.holes_used < AV_MAX_HOLES - 1) {
 		index = ++registry.holes_used;
 	} else {
 		atomic_fetch_or(&entry->flags, AV_PIN_VOID);
-		return true;
+		return;
 	}
 
 	struct av_hole *hole = &av_own_table->holes[index];
 
-	av_store(&hole->start, range.start);
-	av_store(&hole->end, range.end);
-	av_store(&hole->next, av_load(&entry->first_hole));
-	av_release(&entry->first_hole, index);
+	av_store(&hole->start, extent.range.start);
+	av_store(&hole->end, extent.range.end);
+	av_store(&hole->offset, extent.offset);
+	av_store(&hole->next, 0);
+	if (extent.offset)
+		++*av_plot_holders(extent.offset);
+	while (av_load(link))
+		link = &av_own_table->holes[av_load(link)].next;
+	av_release(link, index);
+}
+
+static bool detach_pin(av_pin_id pin, void *argument)
+{
+	struct av_range range = av_range_common(*(struct av_range *)argument, node_of(pin)->range);
+	struct av_pin_entry *entry = &av_own_table->pins[pin];
+	struct av_extent extent;
+
+	if (av_load(&entry->flags) & AV_PIN_MUST_SHARE)
+		for (struct av_range rest = range; av_first_extent(rest, &extent);
+		     rest.start = extent.range.end)
+			if (extent.offset & AV_OFFSET_LENDABLE)
+				append_hole(entry, extent);
+	append_hole(entry, (struct av_extent){range, 0});
 	return true;
 }
 
 void av_registry_detach(struct av_range range)
 {
-	av_registry_each(range, add_hole, &range);
+	av_registry_each(range, detach_pin, &range);
 }

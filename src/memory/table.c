@@ -20,20 +20,20 @@ static bool narrow(struct av_range *run, struct av_range other, uint64_t address
 	return true;
 }
 
-bool av_in_hole(const struct av_memory_table *table, const struct av_pin_entry *entry,
-		uint64_t address, struct av_range *run)
+const struct av_hole *av_hole_at(const struct av_memory_table *table,
+				 const struct av_pin_entry *entry, uint64_t address,
+				 struct av_range *run)
 {
 	uint32_t index = av_acquire(&entry->first_hole);
 
 	for (uint32_t steps = 0; index && index < AV_MAX_HOLES && steps < AV_MAX_HOLES; steps++) {
 		const struct av_hole *hole = &table->holes[index];
 
-		if (narrow(run, (struct av_range){av_load(&hole->start), av_load(&hole->end)},
-			   address))
-			return true;
-		index = av_load(&hole->next);
+		if (narrow(run, av_hole_extent(hole).range, address))
+			return hole;
+		index = av_acquire(&hole->next);
 	}
-	return false;
+	return NULL;
 }
 
 /* Acquiring loads and releasing stores keep the data between the two visits to the version. */

@@ -6,6 +6,7 @@
 #include "memory/pin.h"
 
 #define AV_MAX_EXTENTS 8192U
+#define AV_PLOT_ENTRIES (1U << 16)
 #define AV_MAX_HOLES (1U << 20)
 
 /*
@@ -26,7 +27,8 @@ struct av_extent {
 /* A part of a pin that the program has unmapped. It does not change while the pin lives. */
 struct av_hole {
 	_Atomic uint64_t start, end;
-	_Atomic uint32_t next;
+	_Atomic uint64_t offset; /* where AV_PIN_MUST_SHARE keeps the pages in the file; else 0 */
+	_Atomic uint32_t next;   /* to a later one; the earliest that holds an address counts */
 };
 
 #define AV_PIN_LIVE (1U << 31)
@@ -51,7 +53,10 @@ struct av_memory_table {
 	_Atomic uint64_t moving_start, moving_end;
 	struct av_shared_extent extents[AV_MAX_EXTENTS]; /* disjoint, in order of address */
 
-	_Atomic bool lent[1 << 16]; /* set by a peer that maps a plot for good; see av_lent */
+	/* Why a plot must not be freed. Plots share entries, which only keeps pages for longer. */
+	_Atomic bool lent[AV_PLOT_ENTRIES]; /* set by a peer that maps it for good */
+	uint32_t holders[AV_PLOT_ENTRIES];  /* holes that keep their pages there */
+
 	struct av_pin_entry pins[AV_MAX_PINS];
 	struct av_hole holes[AV_MAX_HOLES];
 };
@@ -64,15 +69,25 @@ static inline struct av_memory_table *av_memory_table(char *arena)
 	return av_arena_root(arena, AV_ROOT_PINS, sizeof(struct av_memory_table));
 }
 
-/* Plots may share a flag. That only keeps pages in the file for longer. */
 static inline _Atomic bool *av_lent(struct av_memory_table *table, uint64_t offset)
 {
-	return &table->lent[offset / AV_PLOT_BYTES % AV_COUNT(table->lent)];
+	return &table->lent[offset / AV_PLOT_BYTES % AV_PLOT_ENTRIES];
+}
+
+static inline uint32_t *av_plot_holders(uint64_t offset)
+{
+	return &av_own_table->holders[offset / AV_PLOT_BYTES % AV_PLOT_ENTRIES];
 }
 
 static inline struct av_range av_pin_range(const struct av_pin_entry *entry)
 {
 	return (struct av_range){av_load(&entry->start), av_load(&entry->end)};
+}
+
+static inline struct av_extent av_hole_extent(const struct av_hole *hole)
+{
+	return (struct av_extent){{av_load(&hole->start), av_load(&hole->end)},
+				  av_load(&hole->offset)};
 }
 
 static inline struct av_extent av_extent_part(struct av_extent extent, struct av_range range)
@@ -81,10 +96,11 @@ static inline struct av_extent av_extent_part(struct av_extent extent, struct av
 	return (struct av_extent){range, extent.offset + (range.start - extent.range.start)};
 }
 
-/* These three read any process's table. Each narrows *run to the addresses that answer alike. */
+/* These two read any process's table. Each narrows *run to the addresses that answer alike. */
 
-bool av_in_hole(const struct av_memory_table *table, const struct av_pin_entry *entry,
-		uint64_t address, struct av_range *run);
+const struct av_hole *av_hole_at(const struct av_memory_table *table,
+				 const struct av_pin_entry *entry, uint64_t address,
+				 struct av_range *run);
 
 enum av_page_state {
 	AV_PAGE_PLAIN,
