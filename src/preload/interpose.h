@@ -16,6 +16,8 @@
 	type shim_##name(__VA_ARGS__)
 
 #define AV_NEXT(name) ((__typeof__(&shim_##name))av_next_symbol(&next_##name, #name))
+/* Takes the parentheses off a list of parameters. */
+#define AV_UNWRAP(...) __VA_ARGS__
 
 static inline void *av_next_symbol(void *_Atomic *cache, const char *name)
 {

@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "api/rdmacm/device.h"
 #include "preload/interpose.h"
 #include "preload/sysfs.h"
 #include "preload/view.h"
@@ -18,17 +20,19 @@
 	(unlikely(av_is_device_path(path)) ? av_view_path(path, alloca(PATH_MAX)) : path)
 
 /* A call that needs nothing but its path replaced. */
-#define REDIRECT(type, name, parameters, ...)       \
-	AV_INTERPOSE(type, name, UNWRAP parameters) \
-	{                                           \
-		path = PLACE(path);                 \
-		return AV_NEXT(name)(__VA_ARGS__);  \
+#define REDIRECT(type, name, parameters, ...)          \
+	AV_INTERPOSE(type, name, AV_UNWRAP parameters) \
+	{                                              \
+		path = PLACE(path);                    \
+		return AV_NEXT(name)(__VA_ARGS__);     \
 	}
-#define UNWRAP(...) __VA_ARGS__
 
 static AV_COLD int open_device_path(const char *path, int flags)
 {
 	char buffer[PATH_MAX];
+
+	if (!strcmp(path, AV_RDMACM_PATH))
+		return av_rdmacm_open(flags);
 	const char *place = av_view_path(path, buffer);
 
 	if (place == buffer && (flags & O_ACCMODE) != O_RDONLY) {
@@ -44,7 +48,7 @@ static bool takes_mode(int flags)
 }
 
 #define OPEN(name, parameters, ...)                                         \
-	AV_INTERPOSE(int, name, UNWRAP parameters, int flags, ...)          \
+	AV_INTERPOSE(int, name, AV_UNWRAP parameters, int flags, ...)       \
 	{                                                                   \
 		va_list rest;                                               \
                                                                             \
@@ -56,17 +60,17 @@ static bool takes_mode(int flags)
 		return AV_NEXT(name)(__VA_ARGS__, flags, mode);             \
 	}
 
-#define FORTIFIED_OPEN(name, parameters, ...)                 \
-	AV_INTERPOSE(int, name, UNWRAP parameters, int flags) \
-	{                                                     \
-		if (unlikely(av_is_device_path(path)))        \
-			return open_device_path(path, flags); \
-		return AV_NEXT(name)(__VA_ARGS__, flags);     \
+#define FORTIFIED_OPEN(name, parameters, ...)                    \
+	AV_INTERPOSE(int, name, AV_UNWRAP parameters, int flags) \
+	{                                                        \
+		if (unlikely(av_is_device_path(path)))           \
+			return open_device_path(path, flags);    \
+		return AV_NEXT(name)(__VA_ARGS__, flags);        \
 	}
 
 /* A libc has either the old stat functions or the new ones, and programs may call both. */
 #define STAT(name, parameters, directory, flags, ...)                                \
-	AV_INTERPOSE(int, name, UNWRAP parameters)                                   \
+	AV_INTERPOSE(int, name, AV_UNWRAP parameters)                                \
 	{                                                                            \
 		path = PLACE(path);                                                  \
 		if (AV_NEXT(name))                                                   \

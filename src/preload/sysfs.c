@@ -13,8 +13,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "fabric/identity.h"
 #include "fabric/ports.h"
-#include "os/settings.h"
 #include "os/util.h"
 
 #define DEVICE "sys/class/infiniband/" AV_DEVICE_NAME
@@ -121,7 +121,7 @@ static void show_interface(struct walk *walk, const struct av_port *port)
 
 static void show_device(struct walk *walk)
 {
-	bool mlx5 = av_settings()->as_mlx5;
+	const struct av_identity *identity = av_identity();
 	__be64 guid = av_node_guid();
 
 	enter(walk, DEVICE);
@@ -129,13 +129,13 @@ static void show_device(struct walk *walk)
 	show(walk, "node_desc", "anyverbs software RDMA adapter");
 	show_groups(walk, "node_guid", &guid, sizeof(guid));
 	show_groups(walk, "sys_image_guid", &guid, sizeof(guid));
-	show(walk, "fw_ver", mlx5 ? "16.35.2000" : "1.0.0");
-	show(walk, "hca_type", mlx5 ? "MT4119" : "anyverbs");
+	show(walk, "fw_ver", "%s", identity->firmware);
+	show(walk, "hca_type", "%s", identity->hca_type);
 	show(walk, "hw_rev", "0x0");
-	show(walk, "board_id", "anyverbs");
+	show(walk, "board_id", "%s", identity->board_id);
 	enter(walk, DEVICE "/device");
-	show(walk, "vendor", "0x%04x", mlx5 ? 0x15b3 : 0);
-	show(walk, "device", "0x%04x", mlx5 ? 0x1017 : 0);
+	show(walk, "vendor", "0x%04x", identity->pci_vendor);
+	show(walk, "device", "0x%04x", identity->part_id);
 	show(walk, "numa_node", "-1");
 	show(walk, "infiniband_verbs/uverbs0/ibdev", AV_DEVICE_NAME);
 }

@@ -1,0 +1,197 @@
+/* The descriptors of event channels. */
+#include "api/rdmacm/channel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "api/rdmacm/device.h"
+#include "api/rdmacm/stuck.h"
+#include "link/links.h"
+#include "os/engine.h"
+#include "os/fork.h"
+
+#define BUCKETS 256
+
+static struct av_list channels[BUCKETS];
+/* An epoll set of the writing ends, each of which shows an error once its last reader is closed. */
+static struct av_watcher closings = {.fd = -1};
+
+struct av_ucm_channel *av_ucm_channel_find(const struct stat *status)
+{
+	if (closings.fd < 0)
+		return NULL;
+	av_list_each(node, &channels[status->st_ino % BUCKETS]) {
+		struct av_ucm_channel *channel = av_container(node, struct av_ucm_channel, node);
+
+		if (channel->inode == status->st_ino) {
+			channel->users++;
+			return channel;
+		}
+	}
+	return NULL;
+}
+
+void av_ucm_channel_put(struct av_ucm_channel *channel)
+{
+	if (--channel->users)
+		return;
+	while (!av_list_empty(&channel->objects))
+		av_ucm_object_destroy(
+			av_container(channel->objects.next, struct av_ucm_object, node));
+	sem_destroy(&channel->wake_up);
+	free(channel);
+}
+
+void av_ucm_reap_channels(void)
+{
+	struct epoll_event event;
+
+	while (epoll_wait(closings.fd, &event, 1, 0) == 1) {
+		struct av_ucm_channel *channel = event.data.ptr;
+
+		epoll_ctl(closings.fd, EPOLL_CTL_DEL, channel->signal_fd, NULL);
+		close(channel->signal_fd);
+		channel->signal_fd = -1;
+		av_list_remove(&channel->node);
+		av_ucm_channel_put(channel);
+	}
+}
+
+/* The program may have closed our end too, and reused its number. */
+static bool can_signal(const struct av_ucm_channel *channel)
+{
+	struct stat status;
+
+	return !syscall(SYS_fstat, channel->signal_fd, &status) &&
+	       status.st_mode == AV_RDMACM_MODE && status.st_ino == channel->inode;
+}
+
+/* Each event adds a byte, so that an edge-triggered epoll sees it. A full pipe is readable anyway.
+ */
+void av_ucm_channel_signal(struct av_ucm_channel *channel)
+{
+	if (can_signal(channel) && write(channel->signal_fd, "", 1) == 1)
+		channel->signals++;
+	if (channel->sleepers)
+		sem_post(&channel->wake_up);
+}
+
+void av_ucm_channel_settle(struct av_ucm_channel *channel, int fd)
+{
+	char bytes[256];
+	int waiting = 0;
+
+	if (!channel->signals || !av_list_empty(&channel->events))
+		return;
+	/* The descriptor may block, so read no more than is there. */
+	channel->signals = 0;
+	if (channel->signal_fd >= 0)
+		ioctl(channel->signal_fd, FIONREAD, &waiting);
+	for (ssize_t got = 1; waiting > 0 && got > 0; waiting -= (int)got)
+		got = read(fd, bytes, AV_MIN(sizeof(bytes), (size_t)waiting));
+}
+
+static void on_closing(AV_UNUSED struct av_watcher *watcher, AV_UNUSED uint32_t events)
+{
+	pthread_mutex_lock(&av_cm_lock);
+	av_ucm_reap_channels();
+	pthread_mutex_unlock(&av_cm_lock);
+}
+
+static void forget_parent(void)
+{
+	av_ucm_forget_objects();
+	av_ucm_forget_waits();
+	if (closings.fd < 0)
+		return;
+	for (unsigned i = 0; i < BUCKETS; i++)
+		av_list_each(node, &channels[i])
+			close(av_container(node, struct av_ucm_channel, node)->signal_fd);
+	close(closings.fd);
+	closings.fd = -1;
+}
+
+static int watch_closings(void)
+{
+	if (closings.fd >= 0)
+		return 0;
+	for (unsigned i = 0; i < BUCKETS; i++)
+		av_list_init(&channels[i]);
+	closings = (struct av_watcher){.fd = epoll_create1(EPOLL_CLOEXEC), .ready = on_closing};
+	if (closings.fd < 0)
+		return errno;
+	int error = av_engine_watch(&closings, EPOLLIN);
+
+	if (error) {
+		close(closings.fd);
+		closings.fd = -1;
+	}
+	return error;
+}
+
+static bool prepare_pipe(const int ends[2], int flags, struct av_ucm_channel *channel)
+{
+	struct epoll_event event = {.data.ptr = channel};
+	struct stat status;
+
+	if (fstat(ends[0], &status) || fchmod(ends[0], AV_RDMACM_MODE & ~S_IFMT) ||
+	    fcntl(ends[0], F_SETFL, flags & O_NONBLOCK) ||
+	    fcntl(ends[0], F_SETFD, flags & O_CLOEXEC ? FD_CLOEXEC : 0))
+		return false;
+	channel->inode = status.st_ino;
+	channel->signal_fd = ends[1];
+	return !epoll_ctl(closings.fd, EPOLL_CTL_ADD, ends[1], &event);
+}
+
+static int create_channel(int flags, int *fd)
+{
+	int ends[2], error = watch_closings();
+
+	if (error)
+		return error;
+	av_ucm_reap_channels();
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
+		return errno;
+	struct av_ucm_channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel || !prepare_pipe(ends, flags, channel)) {
+		error = errno;
+		free(channel);
+		close(ends[0]);
+		close(ends[1]);
+		return error;
+	}
+	channel->users = 1;
+	sem_init(&channel->wake_up, 0, 0);
+	av_list_init(&channel->events);
+	av_list_init(&channel->objects);
+	av_list_append(&channels[channel->inode % BUCKETS], &channel->node);
+	*fd = ends[0];
+	return 0;
+}
+
+int av_rdmacm_open(int flags)
+{
+	static const struct av_fork_handlers handlers = {.child = forget_parent};
+	int fd = -1, cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	av_on_fork(AV_FORK_RDMACM, &handlers);
+	av_cm_start(&av_ucm_client);
+	int error = av_device_start();
+
+	if (!error) {
+		pthread_mutex_lock(&av_cm_lock);
+		error = create_channel(flags, &fd);
+		pthread_mutex_unlock(&av_cm_lock);
+	}
+	pthread_setcancelstate(cancel_state, NULL);
+	if (error)
+		errno = error;
+	return fd;
+}

@@ -1,0 +1,28 @@
+/* How messages travel: to a process on this host over its socket, to another host through QP 1. */
+#pragma once
+
+#include "cm/mad.h"
+#include "fabric/peer.h"
+
+struct av_cm_carrier {
+	struct av_peer *peer; /* NULL on the wire, where messages get lost and repeated */
+	struct av_mad_path path;
+};
+
+/* These run on the engine thread, with no lock held. */
+struct av_cm_carrier_ops {
+	void (*arrived)(const struct av_cm_carrier *from, const struct av_cm_message *message);
+	/* A local peer had no room for this request of ours. */
+	void (*returned)(const struct av_cm_carrier *from, const struct av_cm_message *request);
+	void (*gone)(struct av_peer *peer);
+};
+
+void av_cm_carrier_start(const struct av_cm_carrier_ops *ops);
+
+/* Returns false if a local peer cannot be given the message. */
+bool av_cm_carry(const struct av_cm_carrier *carrier, const uint8_t mad[AV_MAD_BYTES]);
+void av_cm_carry_message(const struct av_cm_carrier *carrier, const struct av_cm_message *message);
+/* Makes the sender of a request send it again later. On the wire, silence does that. */
+void av_cm_return(const struct av_cm_carrier *carrier, const struct av_cm_message *request);
+
+bool av_cm_same_remote(const struct av_cm_carrier *a, const struct av_cm_carrier *b);
