@@ -9,8 +9,9 @@
 
 /*
  * Each file in causes/ lists AV_CAUSE(NAME, "stable-code", outcome, "values"). The values are named
- * in order; a suffix says how one prints: none for decimal, :x for hexadecimal, or the name of a
- * set of constants (:access, :state, :mask, :opcode, :qptype, :mtu, :status, :errno).
+ * in order; a suffix says how one prints: none for decimal, :signed, :x for hexadecimal, :time for
+ * nanoseconds, or the name of a set of constants (:access, :state, :mask, :opcode, :qptype, :mtu,
+ * :status, :errno).
  */
 enum av_cause_code {
 	AV_NO_CAUSE,

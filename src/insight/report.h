@@ -7,7 +7,7 @@
 /*
  * The wording of one cause. In all three, {name} stands for a value of the cause and {subject} for
  * the report's subject. Each file in wording/ defines one area's table, which ends with
- * AV_NO_CAUSE.
+ * AV_NO_CAUSE. {gid} prints the two values gid_high and gid_low, in host order, as an address.
  */
 struct av_wording {
 	enum av_cause_code code;
@@ -23,14 +23,23 @@ struct av_report {
 	const char *subject;  /* or NULL */
 	const char *evidence; /* further sentences under the cause, or NULL */
 	const void *site;     /* a return address in the program, or NULL */
+	const char *fix;      /* in place of the wording's, when the evidence says more; or NULL */
+	bool finding;         /* a bug that --check found: `anyverbs run` will fail */
 };
 
 /* Folds repeats, and honours --quiet and --report. Keeps errno. Any lock may be held. */
 void av_report(const struct av_report *report);
 
 /*
+ * Counts the report and returns true if it repeats one that was printed, so that the caller can
+ * save itself the headline, the evidence and av_report.
+ */
+bool av_report_folded(const struct av_report *report);
+
+/*
  * Reports a refused call, with the site of the calling thread, unless it looks like a probe for a
- * capability. Sets errno to the cause's, and returns it.
+ * capability. The last such probe is shown only if the program then exits with a failure. Sets
+ * errno to the cause's, and returns it.
  */
 int av_report_call(const char *call, const char *subject, const struct av_cause *cause);
 

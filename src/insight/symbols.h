@@ -1,0 +1,9 @@
+/* Names and lines for addresses in this process. For site.c alone. */
+#pragma once
+
+#include "insight/site.h"
+
+#define AV_MAX_INLINED 6
+
+/* The frames at a return address, innermost first: several where calls were inlined. */
+unsigned av_symbols_find(const void *return_address, struct av_frame frames[AV_MAX_INLINED]);
