@@ -1,0 +1,196 @@
+/* The requester's sending half: gives each work request its PSNs, and makes its packets. */
+#include "link/roce/transport/parts.h"
+
+/*
+ * Nothing paces the responses to a READ, so a long one is asked for in pieces of this many packets.
+ * The pieces never move, because a responder repeats only what lies within a READ that it has seen.
+ */
+#define READ_PIECE 32
+#define PACKETS_PER_ACK 16
+
+enum outcome {
+	SENT,
+	BLOCKED,
+	FAILED
+};
+
+static bool is_atomic(const struct ibv_send_wr *wr)
+{
+	return wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+	       wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || wr->opcode == AV_WR_MASKED_ATOMIC;
+}
+
+static bool awaits_response(const struct ibv_send_wr *wr)
+{
+	return wr->opcode == IBV_WR_RDMA_READ || is_atomic(wr);
+}
+
+static enum outcome admit(struct av_flow *flow, struct av_wqe *wqe, struct av_cause *cause)
+{
+	struct av_requester *requester = &flow->requester;
+
+	if (wqe->wr.send_flags & IBV_SEND_FENCE && av_oldest_awaited(requester))
+		return BLOCKED;
+	if (!awaits_response(&wqe->wr) && !av_wr_check(flow->qp, &wqe->wr, false, cause))
+		return FAILED;
+	wqe->link_data[0] = requester->frontier;
+	wqe->link_data[1] = requester->frontier + av_packet_count(wqe->length, flow->mtu);
+	requester->admitted++;
+	return SENT;
+}
+
+static void describe_masked_atomic(const struct av_flow *flow, const struct ibv_send_wr *wr,
+				   struct av_packet *packet)
+{
+	struct av_atomic atomic = av_wr_atomic(wr);
+
+	packet->opcode =
+		flow->transport == AV_RC ? AV_OPCODE_RC_MASKED_ATOMIC : AV_OPCODE_XRC_MASKED_ATOMIC;
+	packet->srq_number = wr->qp_type.xrc.remote_srqn;
+	packet->address = wr->wr.atomic.remote_addr;
+	packet->rkey = wr->wr.atomic.rkey;
+	packet->value = atomic.value;
+	packet->compare = atomic.compare;
+	packet->masks.kind = atomic.kind;
+	packet->masks.size = atomic.size;
+	packet->masks.big_endian = atomic.big_endian;
+	packet->masks.value = atomic.value_mask;
+	packet->masks.compare = atomic.compare_mask;
+}
+
+/* A READ or an atomic: one packet, which takes a PSN for each of its responses. */
+static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const struct av_wqe *wqe,
+			struct av_packet *packet)
+{
+	struct av_requester *requester = &flow->requester;
+	struct av_span span = av_wqe_span(wqe);
+	uint32_t index = (uint32_t)(requester->next - span.start), offset = index * flow->mtu;
+	uint64_t end = AV_MIN(span.end, requester->next + READ_PIECE - index % READ_PIECE);
+	uint32_t length = AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
+
+	if (requester->next != requester->oldest && end - requester->oldest > requester->window.size)
+		return BLOCKED;
+	if (requester->next == requester->frontier) {
+		if (requester->awaited_tail - requester->awaited_head >=
+		    AV_MIN(flow->qp->attr.max_rd_atomic, AV_MAX_RD_ATOMIC))
+			return BLOCKED;
+		requester->awaited[requester->awaited_tail++ % AV_MAX_RD_ATOMIC] =
+			(struct av_span){requester->next, end};
+	}
+	if (wqe->wr.opcode == AV_WR_MASKED_ATOMIC)
+		describe_masked_atomic(flow, &wqe->wr, packet);
+	else
+		av_packet_for_request(packet, flow->transport, &wqe->wr, length, true, true);
+	packet->address += offset;
+	packet->ack_request = true;
+	av_outbox_add(outbox, packet);
+	requester->next = end;
+	return SENT;
+}
+
+/* One packet of a SEND or a WRITE. */
+static enum outcome tell(struct av_flow *flow, struct av_outbox *outbox, const struct av_wqe *wqe,
+			 struct av_packet *packet, struct av_cause *cause)
+{
+	struct av_requester *requester = &flow->requester;
+	struct av_span span = av_wqe_span(wqe);
+	uint32_t index = (uint32_t)(requester->next - span.start);
+	bool last = requester->next + 1 == span.end, reliable = flow->transport != AV_UC;
+	/* A buffer that keeps changing would spoil every loan, so a second try is a copy. */
+	struct av_source source = {flow->qp, &wqe->wr,
+				   .lend = reliable && requester->next == requester->frontier};
+
+	if (!av_packet_for_request(packet, flow->transport, &wqe->wr, wqe->length, !index, last)) {
+		av_refuse(cause, OPCODE_TRANSPORT, wqe->wr.opcode, flow->qp->ibv.qp_type);
+		return FAILED;
+	}
+	packet->length = av_share(flow, wqe->length, index);
+	packet->ack_request =
+		reliable && (last || (index + 1) % PACKETS_PER_ACK == 0 ||
+			     requester->next + 1 - requester->oldest == requester->window.size);
+	if (!av_outbox_add_from(outbox, packet, &source, index * flow->mtu, cause))
+		return FAILED;
+	requester->next++;
+	return SENT;
+}
+
+static void note_first_sending(struct av_flow *flow, const struct av_packet *packet, uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+
+	if (flow->transport == AV_UC)
+		requester->oldest = requester->next;
+	else if (requester->oldest == requester->frontier)
+		av_start_timers(flow, now);
+	if (packet->ack_request && !requester->timed_since) {
+		requester->timed = requester->frontier;
+		requester->timed_since = now;
+	}
+	requester->frontier = requester->next;
+	flow->qp->attr.sq_psn = requester->frontier & AV_PSN_MASK;
+}
+
+static enum outcome send_packet(struct av_flow *flow, struct av_outbox *outbox, struct av_wqe *wqe,
+				uint64_t now, struct av_cause *cause)
+{
+	struct av_requester *requester = &flow->requester;
+	struct av_packet packet = {.dest_qp = flow->qp->attr.dest_qp_num,
+				   .psn = requester->next & AV_PSN_MASK};
+	enum outcome outcome = SENT;
+
+	if (requester->cursor == requester->admitted)
+		outcome = admit(flow, wqe, cause);
+	if (outcome == SENT)
+		outcome = awaits_response(&wqe->wr) ? ask(flow, outbox, wqe, &packet)
+						    : tell(flow, outbox, wqe, &packet, cause);
+	if (outcome != SENT)
+		return outcome;
+	if (requester->next > requester->frontier)
+		note_first_sending(flow, &packet, now);
+	if (requester->next == av_wqe_span(wqe).end)
+		requester->cursor++;
+	return SENT;
+}
+
+/* The device runs some requests itself, once all before them have completed. */
+static struct av_wqe *request_at_cursor(struct av_flow *flow)
+{
+	struct av_requester *requester = &flow->requester;
+	uint32_t completed = flow->qp->sq.completed;
+
+	if ((int32_t)(requester->admitted - completed) < 0)
+		requester->cursor = requester->admitted = completed;
+	return av_sq_peek(flow->qp, requester->cursor);
+}
+
+void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+	enum outcome outcome = SENT;
+	struct av_cause cause;
+	struct av_wqe *wqe;
+
+	requester->more = false;
+	if (requester->paused_until)
+		return;
+	for (unsigned sent = 0; outcome == SENT && !flow->halted; sent++) {
+		wqe = request_at_cursor(flow);
+		if (!wqe || requester->next - requester->oldest >= requester->window.size)
+			return;
+		if (sent == AV_BURST) {
+			requester->more = true;
+			return;
+		}
+		outcome = send_packet(flow, outbox, wqe, now, &cause);
+		if (flow->transport == AV_UC && outcome == SENT)
+			av_retire_requests(flow);
+	}
+	/* A request fails in its turn, so one that is not the oldest is simply tried again. */
+	if (flow->halted || requester->cursor != flow->qp->sq.completed)
+		return;
+	av_outbox_settle(outbox);
+	if (outcome == FAILED)
+		av_sq_complete(flow->qp, &cause);
+	else if (!flow->qp->attr.max_rd_atomic)
+		av_report_wait(flow, &(struct av_cause){AV_CAUSE_NO_READ_CREDIT, {0}}, now);
+}
