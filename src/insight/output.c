@@ -89,15 +89,15 @@ static void add_headline(struct av_text *text, enum av_severity severity, enum a
 static void print(const struct av_report *report, struct draft *draft)
 {
 	struct av_text text = av_text_in(draft->output, sizeof(draft->output));
+	const char *const fields[][2] = {
+		{"cause", draft->cause}, {"fix", draft->fix}, {"at", draft->where}};
 	unsigned width = av_terminal_width(STDERR_FILENO);
 
 	width = AV_MIN(width, WIDEST);
 	add_headline(&text, report->severity, report->cause->code, draft->what);
-	av_text_add_field(&text, "cause", draft->cause, width);
-	if (*draft->fix)
-		av_text_add_field(&text, "fix", draft->fix, width);
-	if (*draft->where)
-		av_text_add_field(&text, "at", draft->where, width);
+	for (size_t i = 0; !report->brief && i < AV_COUNT(fields); i++)
+		if (*fields[i][1])
+			av_text_add_field(&text, fields[i][0], fields[i][1], width);
 	write_all(STDERR_FILENO, &text);
 }
 

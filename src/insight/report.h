@@ -24,6 +24,7 @@ struct av_report {
 	const char *evidence; /* further sentences under the cause, or NULL */
 	const void *site;     /* a return address in the program, or NULL */
 	const char *fix;      /* in place of the wording's, when the evidence says more; or NULL */
+	bool brief;           /* the headline says it all, so stderr gets only that */
 	bool finding;         /* a bug that --check found: `anyverbs run` will fail */
 };
 
