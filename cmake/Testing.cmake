@@ -106,3 +106,18 @@ function(av_add_fuzzer target)
     file(COPY ${arg_CORPUS}/ DESTINATION ${CMAKE_BINARY_DIR}/corpus/${target})
   endif()
 endfunction()
+
+# av_needs_rxe_guest(TEST)
+# A test has no network and a new HOME, so the guest's kernel is fetched beforehand, into the build
+# directory. The test must be ADMIN.
+function(av_needs_rxe_guest test)
+  set(cache XDG_CACHE_HOME=${CMAKE_BINARY_DIR}/cache)
+  get_property(declared GLOBAL PROPERTY av_rxe_guest_declared)
+  if(NOT declared)
+    set_property(GLOBAL PROPERTY av_rxe_guest_declared TRUE)
+    add_test(NAME rxe_guest_image COMMAND ${PROJECT_SOURCE_DIR}/tests/support/rxe-guest prepare)
+    set_tests_properties(rxe_guest_image PROPERTIES FIXTURES_SETUP rxe_guest ENVIRONMENT ${cache})
+  endif()
+  set_property(TEST ${test} APPEND PROPERTY ENVIRONMENT ${cache})
+  set_property(TEST ${test} APPEND PROPERTY FIXTURES_REQUIRED rxe_guest)
+endfunction()
