@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "os/say.h"
+#include "os/settings.h"
 
 #define GID_BITS 128
 
@@ -67,4 +68,16 @@ bool av_allowed(const struct av_allow_list *list, const union ibv_gid *address)
 		if (covers(&list->prefixes[i], address))
 			return true;
 	return !list->count;
+}
+
+static struct av_allow_list own_list;
+
+int av_allow_start(void)
+{
+	return av_allow_parse(av_settings()->allow, &own_list);
+}
+
+bool av_is_allowed(const union ibv_gid *address)
+{
+	return av_allowed(&own_list, address);
 }

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 
 #define AV_MAD_BYTES 256
+#define AV_MAD_QP 1
 
 struct av_mad_path {
 	union ibv_gid local, remote;

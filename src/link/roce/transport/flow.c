@@ -1,6 +1,9 @@
 /* The transport's entry points, which hand each event to the requester or the responder. */
 #include "link/roce/transport/parts.h"
 
+/* As a ConnectX does by default. */
+#define NOTICE_INTERVAL (50 * AV_MICROSECOND)
+
 void av_flow_init(struct av_flow *flow, struct av_qp *qp)
 {
 	*flow = (struct av_flow){.qp = qp,
@@ -20,8 +23,11 @@ void av_flow_start_sending(struct av_flow *flow, uint32_t window_limit)
 	av_window_init(&requester->window, qp->attr.retry_cnt ? window_limit : 0);
 }
 
-void av_flow_halt(struct av_flow *flow)
+void av_flow_halt(struct av_flow *flow, struct av_outbox *outbox)
 {
+	/* What has completed here must not fail at the peer. */
+	if (!flow->halted && !flow->responder.answering && flow->responder.due == AV_SYNDROME_ACK)
+		av_send_replies(flow, outbox);
 	av_abandon_message(flow);
 	flow->halted = true;
 }
@@ -48,7 +54,7 @@ void av_flow_receive(struct av_flow *flow, struct av_outbox *outbox, const struc
 		av_take_request(flow, outbox, packet, traits);
 }
 
-static uint64_t next_deadline(const struct av_flow *flow, uint64_t now)
+uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now)
 {
 	const struct av_requester *requester = &flow->requester;
 
@@ -73,7 +79,7 @@ uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t no
 	if (!flow->halted)
 		av_send_replies(flow, outbox);
 	av_outbox_flush(outbox);
-	return next_deadline(flow, now);
+	return av_flow_deadline(flow, now);
 }
 
 uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
@@ -81,4 +87,24 @@ uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t
 	if (!flow->halted)
 		av_check_timers(flow, now);
 	return av_flow_run(flow, outbox, now);
+}
+
+bool av_flow_owes_only_ack(const struct av_flow *flow)
+{
+	return !flow->halted && flow->responder.due == AV_SYNDROME_ACK &&
+	       !flow->responder.answering &&
+	       (!flow->requester.window.size || flow->requester.cursor == flow->qp->sq.posted);
+}
+
+void av_flow_notify_congestion(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
+{
+	static const uint8_t zeros[AV_CNP_PADDING];
+
+	if (flow->halted || now < flow->responder.notified_at + NOTICE_INTERVAL)
+		return;
+	flow->responder.notified_at = now;
+	av_outbox_add(outbox, &(struct av_packet){.opcode = AV_OPCODE_CNP,
+						  .dest_qp = flow->qp->attr.dest_qp_num,
+						  .payload = zeros,
+						  .length = sizeof(zeros)});
 }

@@ -63,6 +63,7 @@ struct av_responder {
 	uint32_t answer_count;
 	bool answering;   /* some responses are still to be sent */
 	unsigned careful; /* how many more READs are answered from a copy */
+	uint64_t notified_at; /* of congestion */
 };
 
 struct av_flow {
@@ -79,7 +80,7 @@ struct av_flow {
 /* The QP enters RTR; then RTS, when at most window_limit packets fit in the peer's buffer. */
 void av_flow_init(struct av_flow *flow, struct av_qp *qp);
 void av_flow_start_sending(struct av_flow *flow, uint32_t window_limit);
-void av_flow_halt(struct av_flow *flow);
+void av_flow_halt(struct av_flow *flow, struct av_outbox *outbox);
 
 /* Takes a packet from the peer. After a batch of them, call av_flow_run. */
 void av_flow_receive(struct av_flow *flow, struct av_outbox *outbox, const struct av_packet *packet,
@@ -93,3 +94,9 @@ uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t no
 
 /* The same, but also acts on silence. First hand over the packets that have arrived. */
 uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);
+
+uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now);
+/* Whether av_flow_run would send a plain ACK and nothing else, so that the caller may put it off. */
+bool av_flow_owes_only_ack(const struct av_flow *flow);
+/* Tells the peer that one of its packets has met congestion. */
+void av_flow_notify_congestion(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);

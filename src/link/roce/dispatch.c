@@ -1,0 +1,135 @@
+/* Nothing is acted on before its sender, its form and its ICRC have been checked. */
+#include "link/roce/dispatch.h"
+
+#include "fabric/ports.h"
+#include "insight/capture.h"
+#include "link/roce/allow.h"
+#include "link/roce/datagrams.h"
+#include "link/roce/mad.h"
+#include "link/roce/port/seat.h"
+#include "os/settings.h"
+
+/* Only the RoCEv2 link transmits. */
+static struct av_session *session_of(const struct av_qp *qp)
+{
+	return qp->link && qp->link->transmit ? qp->link_state : NULL;
+}
+
+static void note_held_ack(struct av_held_acks *held, uint32_t number, uint64_t now)
+{
+	held->since = held->count ? held->since : now;
+	for (unsigned i = 0; i < held->count; i++)
+		if (held->qps[i] == number)
+			return;
+	held->qps[held->count++] = number;
+}
+
+void av_dispatch_finish(struct av_dispatch *dispatch)
+{
+	struct av_held_acks *held = dispatch->held;
+	struct av_qp *qp = dispatch->qp;
+
+	if (!qp)
+		return;
+	struct av_session *session = session_of(qp);
+
+	if (session && session->outbox &&
+	    av_session_finish(session, held && held->count < AV_MAX_HELD_ACKS, dispatch->now))
+		note_held_ack(held, qp->ibv.qp_num, dispatch->now);
+	av_unlock(&qp->lock);
+	av_qp_put(qp);
+	dispatch->qp = NULL;
+}
+
+bool av_lock_by(struct av_lock *lock, uint64_t deadline)
+{
+	for (unsigned round = 0; !av_trylock(lock); av_back_off(&round))
+		if (av_now() > deadline)
+			return false;
+	return true;
+}
+
+void av_release_acks(struct av_held_acks *held, uint64_t deadline)
+{
+	while (held->count) {
+		struct av_qp *qp = av_qp_get(held->qps[--held->count]);
+
+		if (!qp)
+			continue;
+		if (av_lock_by(&qp->lock, deadline)) {
+			if (session_of(qp))
+				av_session_release_ack(session_of(qp));
+			av_unlock(&qp->lock);
+		}
+		av_qp_put(qp);
+	}
+}
+
+static void take_connected(struct av_dispatch *dispatch, const struct av_envelope *envelope,
+			   const struct av_packet *packet)
+{
+	if (!dispatch->qp || dispatch->qp->ibv.qp_num != packet->dest_qp) {
+		av_dispatch_finish(dispatch);
+		dispatch->qp = av_qp_get(packet->dest_qp);
+		if (!dispatch->qp)
+			return;
+		av_lock(&dispatch->qp->lock);
+	}
+	if (!session_of(dispatch->qp))
+		return;
+	dispatch->one_sided |=
+		av_opcode_traits(packet->opcode) & (AV_IS_WRITE | AV_IS_READ | AV_IS_ATOMIC);
+	av_session_receive(session_of(dispatch->qp), envelope, packet, dispatch->now);
+}
+
+static bool is_welcome(const struct av_envelope *envelope, const struct av_packet *packet)
+{
+	static _Atomic bool noted;
+
+	if (packet->dest_qp == AV_MULTICAST_QP ? !av_gid_is_multicast(&envelope->dest)
+					       : !av_port_by_gid(&envelope->dest, 1))
+		return false;
+	if (likely(av_is_allowed(&envelope->source)))
+		return true;
+	if (!av_settings()->quiet && !atomic_exchange(&noted, true))
+		av_say(AV_NOTE, "dropping packets from %s, and from any other address outside --allow",
+		       av_gid_text(&envelope->source).text);
+	return false;
+}
+
+/* GRO may join packets for two processes, and the kernel then steers them all by the first. */
+static bool is_for_us(const struct av_dispatch *dispatch, uint32_t number)
+{
+	return dispatch->relayed || number == AV_MULTICAST_QP ||
+	       av_seat_has_block(number / AV_NUMBERS_PER_BLOCK);
+}
+
+void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelope,
+			const uint8_t *bytes, size_t length)
+{
+	struct av_packet packet;
+	bool intact;
+
+	if (!av_packet_parse(&packet, bytes, length))
+		return;
+	if (unlikely(!is_for_us(dispatch, packet.dest_qp))) {
+		av_seat_pass_on(envelope, bytes, length);
+		return;
+	}
+	if (!is_welcome(envelope, &packet))
+		return;
+	intact = av_icrc_check(envelope, bytes, length);
+	if (unlikely(av_capturing()))
+		av_capture_packet(envelope, &(struct iovec){(void *)bytes, length}, 1);
+	if (!intact)
+		return;
+	if (av_opcode_transport(packet.opcode) != AV_UD) {
+		take_connected(dispatch, envelope, &packet);
+		return;
+	}
+	av_dispatch_finish(dispatch);
+	if (packet.dest_qp == AV_MAD_QP)
+		av_mad_receive(envelope, &packet);
+	else
+		av_datagram_receive(envelope, &packet, length);
+}

@@ -1,0 +1,31 @@
+/* Checks arriving packets, and hands each to its QP. */
+#pragma once
+
+#include "link/roce/session.h"
+
+#define AV_MAX_HELD_ACKS 16
+
+/* The QPs whose ACKs are being held. */
+struct av_held_acks {
+	unsigned count;
+	uint64_t since;
+	uint32_t qps[AV_MAX_HELD_ACKS];
+};
+
+/* A batch of packets. Set the first three fields, and zero the rest. */
+struct av_dispatch {
+	uint64_t now;
+	struct av_held_acks *held; /* NULL if no ACK may be held */
+	bool relayed;              /* by the keeper, to the engine thread */
+	bool one_sided;            /* there were requests that the program sees without polling */
+	struct av_qp *qp;          /* it stays locked for as long as the packets are its own */
+};
+
+/* envelope->id is a guess, which is corrected. */
+void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelope,
+			const uint8_t *bytes, size_t length);
+void av_dispatch_finish(struct av_dispatch *dispatch);
+
+/* A QP that stays locked until the deadline is passed over. */
+void av_release_acks(struct av_held_acks *held, uint64_t deadline);
+bool av_lock_by(struct av_lock *lock, uint64_t deadline);

@@ -1,0 +1,125 @@
+/* The RoCEv2 link's table of operations. */
+#include "link/roce/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "link/roce/allow.h"
+#include "link/roce/datagrams.h"
+#include "link/roce/diagnosis.h"
+#include "link/roce/dispatch.h"
+#include "link/roce/port/groups.h"
+#include "link/roce/port/seat.h"
+#include "link/roce/port/sender.h"
+#include "link/roce/receiver.h"
+
+static void take_relayed(struct av_envelope *envelope, const uint8_t *bytes, size_t length)
+{
+	struct av_dispatch dispatch = {.now = av_now(), .relayed = true};
+
+	av_dispatch_packet(&dispatch, envelope, bytes, length);
+	av_dispatch_finish(&dispatch);
+}
+
+static void forget_parent(void)
+{
+	av_receiver_forget();
+	av_seat_forget();
+	av_senders_forget();
+	av_groups_forget();
+}
+
+static int start(void)
+{
+	static const struct av_fork_handlers handlers = {.child = forget_parent};
+	static const struct av_seat_user user = {av_receiver_use, take_relayed};
+
+	av_on_fork(AV_FORK_ROCE, &handlers);
+	return av_allow_start() ?: av_seat_take(&user);
+}
+
+static bool reaches(const struct av_route *route)
+{
+	return !route->dest_port && !av_gid_is_loopback(&route->attr.grh.dgid);
+}
+
+/* An answer that is waiting in the socket is no silence. */
+static void expire(struct av_timer *timer)
+{
+	struct av_session *session = av_container(timer, struct av_session, timer);
+	struct av_qp *qp = session->flow.qp;
+
+	av_lock(&qp->lock);
+	uint64_t now = av_now(), deadline = av_flow_deadline(&session->flow, now);
+
+	av_unlock(&qp->lock);
+	if (deadline > now) {
+		av_timer_arm(timer, deadline);
+		return;
+	}
+	av_receiver_drain();
+	av_lock(&qp->lock);
+	av_session_expire(session);
+	av_unlock(&qp->lock);
+}
+
+static int connect_qp(struct av_qp *qp)
+{
+	struct av_session *session = av_session_create(qp, expire);
+
+	if (!session)
+		return ENOMEM;
+	session->flow.diagnose = av_diagnose_silence;
+	qp->link_state = session;
+	return 0;
+}
+
+/* The peer's buffer is unknown, and most likely the same as ours. */
+static void modified(struct av_qp *qp, enum ibv_qp_state from, int mask AV_UNUSED)
+{
+	struct av_session *session = qp->link_state;
+
+	if (session && from == IBV_QPS_RTR && av_load(&qp->state) == IBV_QPS_RTS)
+		av_flow_start_sending(&session->flow, av_receiver_capacity(session->flow.mtu));
+}
+
+static void halt(struct av_qp *qp)
+{
+	if (qp->link_state)
+		av_session_halt(qp->link_state);
+}
+
+static void release(void *link_state)
+{
+	struct av_session *session = link_state;
+
+	if (session)
+		av_timer_cancel(&session->timer);
+	free(session);
+}
+
+static void transmit(struct av_qp *qp)
+{
+	av_session_transmit(qp->link_state);
+}
+
+static int group_changed(struct av_qp *qp AV_UNUSED, const union ibv_gid *group, bool member)
+{
+	return av_group_change(group, member);
+}
+
+const struct av_link av_roce_link = {
+	.name = "RoCEv2",
+	.start = start,
+	.reaches = reaches,
+	.connect = connect_qp,
+	.modified = modified,
+	.halt = halt,
+	.release = release,
+	.execute = av_datagram_send,
+	.transmit = transmit,
+	.poll = av_receiver_poll,
+	.arming = av_receiver_arming,
+	.block_changed = av_seat_want_block,
+	.group_changed = group_changed,
+};

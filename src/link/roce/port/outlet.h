@@ -1,0 +1,16 @@
+/* The sockets that packets leave through: one for each GID, opened on first use. */
+#pragma once
+
+#include "os/engine.h"
+#include "os/util.h"
+
+struct av_outlet {
+	struct av_watcher watcher; /* for its error queue */
+	uint16_t port;
+	_Atomic bool open;
+	_Atomic bool segments; /* the kernel cuts one send into packets for it */
+};
+
+/* NULL with errno if the GID is not an address that we can send from. Any lock may be held. */
+struct av_outlet *av_outlet(unsigned gid_index);
+void av_outlets_forget(void);

@@ -1,0 +1,225 @@
+/*
+ * Waking the engine for a packet costs more than the packet. So while a thread polls a CQ, the
+ * socket is lent to it, and the engine only looks in now and then to see that the polling goes on.
+ *
+ * One lock covers a batch from the socket to the QPs, which keeps packets in order. It comes before
+ * the device's locks.
+ */
+#include "link/roce/receiver.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "link/roce/dispatch.h"
+#include "link/roce/port/udp.h"
+#include "os/descriptor.h"
+
+#define SLOTS 4
+#define SLOT_BYTES 65536
+/* What the kernel charges a packet beyond its payload, which it may round up to twice the size. */
+#define PACKET_CHARGE 512
+
+#define CHECK_PERIOD (400 * AV_MICROSECOND)
+/* After a sign that the program does not keep polling, the socket is not lent for this long. */
+#define DISTRUST (50 * AV_MILLISECOND)
+/* After this long with no packet, a poll stops making a system call. */
+#define QUIET (100 * AV_MILLISECOND)
+#define LONGEST_HOLD (10 * AV_MICROSECOND)
+/* In a stream, the engine waits this long for more before it sleeps, and yields after a turn. */
+#define LINGER (30 * AV_MICROSECOND)
+#define STREAM_BYTES 16384
+#define TURN (500 * AV_MICROSECOND)
+#define EXIT_PATIENCE (100 * AV_MILLISECOND)
+
+static struct receiver {
+	AV_OWN_LINE struct av_lock lock;
+	_Atomic bool lent;
+	_Atomic uint64_t packet_at; /* 0 once it has gone quiet */
+	_Atomic uint64_t polled_at, distrusted_until;
+	_Atomic uint32_t buffer_bytes;
+	struct av_held_acks held;
+	struct av_watcher watcher;
+	struct av_timer check;
+} receiver = {.watcher.fd = -1};
+
+static struct av_udp_slot slots[SLOTS];
+static AV_OWN_LINE uint8_t buffers[SLOTS][SLOT_BYTES];
+
+struct batch {
+	size_t bytes;
+	bool full, one_sided;
+};
+
+static void take_message(struct av_dispatch *dispatch, struct mmsghdr *message)
+{
+	const uint8_t *bytes = message->msg_hdr.msg_iov->iov_base;
+	struct av_envelope envelope;
+	size_t segment = av_udp_envelope(&message->msg_hdr, &envelope) ?: message->msg_len;
+
+	for (size_t at = 0; at < message->msg_len; at += segment, envelope.id++)
+		av_dispatch_packet(dispatch, &envelope, bytes + at,
+				   AV_MIN(segment, message->msg_len - at));
+}
+
+static struct batch take_batch(bool may_hold_acks)
+{
+	struct mmsghdr messages[SLOTS];
+	struct batch batch = {0};
+	int saved = errno;
+	long count = 0;
+
+	for (unsigned i = 0; i < SLOTS; i++)
+		av_udp_prepare(&messages[i].msg_hdr, &slots[i], buffers[i], SLOT_BYTES);
+	if (av_descriptor_is_ours(receiver.watcher.fd, AV_FD_SOCKET))
+		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, SLOTS, MSG_DONTWAIT, NULL);
+	if (count > 0) {
+		struct av_dispatch dispatch = {.now = av_now(),
+					       .held = may_hold_acks ? &receiver.held : NULL};
+
+		for (long i = 0; i < count; i++) {
+			take_message(&dispatch, &messages[i]);
+			batch.bytes += messages[i].msg_len;
+		}
+		av_dispatch_finish(&dispatch);
+		av_store(&receiver.packet_at, dispatch.now);
+		batch.full = count == SLOTS;
+		batch.one_sided = dispatch.one_sided;
+	}
+	errno = saved;
+	return batch;
+}
+
+static void set_lent(bool lent)
+{
+	if (lent == av_load(&receiver.lent))
+		return;
+	av_store(&receiver.lent, lent);
+	av_engine_watch(&receiver.watcher, lent ? 0 : EPOLLIN);
+	if (lent)
+		av_timer_arm(&receiver.check, av_now() + CHECK_PERIOD);
+	else
+		av_release_acks(&receiver.held, AV_NEVER);
+}
+
+void av_receiver_poll(void)
+{
+	if (!av_load(&receiver.packet_at))
+		return;
+	uint64_t now = av_now();
+
+	av_store(&receiver.polled_at, now);
+	if (!av_trylock(&receiver.lock))
+		return;
+	bool quiet = now > av_load(&receiver.packet_at) + QUIET;
+
+	if (quiet)
+		av_store(&receiver.packet_at, 0);
+	set_lent(!quiet && now > av_load(&receiver.distrusted_until));
+	if (receiver.held.count && now > receiver.held.since + LONGEST_HOLD)
+		av_release_acks(&receiver.held, AV_NEVER);
+	take_batch(av_load(&receiver.lent));
+	av_unlock(&receiver.lock);
+}
+
+/* If this misses a lending that is just beginning, the next check takes the socket back. */
+void av_receiver_arming(void)
+{
+	av_store(&receiver.distrusted_until, av_now() + DISTRUST);
+	if (!av_load(&receiver.lent))
+		return;
+	av_lock(&receiver.lock);
+	set_lent(false);
+	av_unlock(&receiver.lock);
+}
+
+static bool is_polled(uint64_t now)
+{
+	return av_load(&receiver.polled_at) + CHECK_PERIOD / 2 > now;
+}
+
+/* A program that spins on its memory between polls needs the engine to be awake for it. */
+static void check_polling(struct av_timer *timer)
+{
+	uint64_t now = av_now();
+
+	if (!av_load(&receiver.lent))
+		return;
+	if (is_polled(now)) {
+		av_timer_arm(timer, now + CHECK_PERIOD);
+		return;
+	}
+	av_lock(&receiver.lock);
+	set_lent(false);
+	if (take_batch(false).one_sided)
+		av_store(&receiver.distrusted_until, now + DISTRUST);
+	av_unlock(&receiver.lock);
+}
+
+static void take_turn(bool may_linger)
+{
+	uint64_t now = av_now(), end = now + TURN, linger_until = 0;
+	struct batch batch;
+
+	av_lock(&receiver.lock);
+	do {
+		batch = take_batch(false);
+		now = av_now();
+		if (may_linger && batch.bytes >= STREAM_BYTES)
+			linger_until = now + LINGER;
+	} while (now < end && (batch.full || (now < linger_until && !is_polled(now))));
+	av_unlock(&receiver.lock);
+}
+
+static void take_ready(struct av_watcher *watcher AV_UNUSED, uint32_t events AV_UNUSED)
+{
+	take_turn(true);
+}
+
+void av_receiver_drain(void)
+{
+	take_turn(false);
+}
+
+void av_receiver_use(int fd)
+{
+	int old = receiver.watcher.fd, bytes = 0;
+
+	/* No poller may watch the old socket again once we have unwatched it. */
+	av_lock(&receiver.lock);
+	set_lent(false);
+	av_store(&receiver.packet_at, 0);
+	if (old >= 0)
+		av_engine_unwatch(&receiver.watcher);
+	av_descriptor_drop(&old, AV_FD_SOCKET);
+	receiver.watcher = (struct av_watcher){fd, take_ready};
+	receiver.check.expired = check_polling;
+	if (!getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &bytes, &(socklen_t){sizeof(bytes)})) {
+		av_store(&receiver.buffer_bytes, (uint32_t)bytes);
+		av_engine_watch(&receiver.watcher, EPOLLIN);
+	}
+	av_unlock(&receiver.lock);
+}
+
+void av_receiver_forget(void)
+{
+	av_descriptor_drop(&receiver.watcher.fd, AV_FD_SOCKET);
+	receiver = (struct receiver){.watcher.fd = -1};
+}
+
+uint32_t av_receiver_capacity(uint32_t mtu)
+{
+	return av_load(&receiver.buffer_bytes) / (2 * mtu + PACKET_CHARGE);
+}
+
+/* A program may exit as soon as it has seen a message, and the sender still needs its ACK. */
+__attribute__((destructor)) static void acknowledge_before_exit(void)
+{
+	uint64_t deadline = av_now() + EXIT_PATIENCE;
+
+	if (!av_load(&receiver.packet_at) || !av_lock_by(&receiver.lock, deadline))
+		return;
+	av_release_acks(&receiver.held, deadline);
+	av_unlock(&receiver.lock);
+}

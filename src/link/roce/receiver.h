@@ -1,0 +1,18 @@
+/* Takes packets from our UDP socket: on a thread that polls a CQ, or else on the engine. */
+#pragma once
+
+#include <stdint.h>
+
+/* Fits av_seat_user.use_socket. */
+void av_receiver_use(int fd);
+void av_receiver_forget(void);
+
+/* These fit av_link. */
+void av_receiver_poll(void);
+void av_receiver_arming(void);
+
+/* On the engine thread, with no lock held: takes what is waiting. */
+void av_receiver_drain(void);
+
+/* About how many packets with this much payload the socket can hold. */
+uint32_t av_receiver_capacity(uint32_t mtu);

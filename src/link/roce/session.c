@@ -1,0 +1,111 @@
+/*
+ * An ACK costs as much to send as a small message. So when a program has been answering at once, its
+ * ACK is held for the answer, and both leave in one system call.
+ */
+#include "link/roce/session.h"
+
+#include <stdlib.h>
+
+#include "link/roce/port/sender.h"
+
+#define SOON (20 * AV_MICROSECOND)
+
+struct av_session *av_session_create(struct av_qp *qp, void (*expired)(struct av_timer *timer))
+{
+	struct av_session *session = calloc(1, sizeof(*session));
+
+	if (!session)
+		return NULL;
+	av_flow_init(&session->flow, qp);
+	session->timer.expired = expired;
+	session->heard_at = av_now();
+	return session;
+}
+
+static struct av_outbox *outbox_of(struct av_session *session)
+{
+	const struct ibv_global_route *route = &session->flow.qp->route.attr.grh;
+	uint8_t ecn = session->flow.transport == AV_UC ? 0 : AV_ECN_CAPABLE;
+
+	if (!session->outbox)
+		session->outbox = av_sender_open(&(struct av_destination){
+			.gid = route->dgid,
+			.sgid_index = route->sgid_index,
+			.traffic_class = (route->traffic_class & ~AV_ECN_BITS) | ecn});
+	return session->outbox;
+}
+
+static void rest_until(struct av_session *session, uint64_t deadline)
+{
+	av_sender_close(session->outbox);
+	session->outbox = NULL;
+	av_timer_arm(&session->timer, deadline);
+}
+
+static void run(struct av_session *session, uint64_t now)
+{
+	rest_until(session, av_flow_run(&session->flow, outbox_of(session), now));
+}
+
+void av_session_halt(struct av_session *session)
+{
+	bool at_work = session->outbox;
+
+	av_flow_halt(&session->flow, outbox_of(session));
+	if (!at_work)
+		rest_until(session, AV_NEVER);
+}
+
+void av_session_transmit(struct av_session *session)
+{
+	if (session->outbox)
+		return;
+	uint64_t now = av_now();
+
+	session->replies_soon = now - session->heard_at < SOON;
+	run(session, now);
+}
+
+void av_session_expire(struct av_session *session)
+{
+	if (!session->flow.halted)
+		rest_until(session, av_flow_expire(&session->flow, outbox_of(session), av_now()));
+}
+
+void av_session_release_ack(struct av_session *session)
+{
+	if (!session->flow.responder.due || session->flow.halted)
+		return;
+	session->replies_soon = false;
+	run(session, av_now());
+}
+
+void av_session_receive(struct av_session *session, const struct av_envelope *envelope,
+			const struct av_packet *packet, uint64_t now)
+{
+	const struct av_route *route = &session->flow.qp->route;
+	struct av_outbox *outbox = outbox_of(session);
+
+	if (!av_gid_equal(&envelope->source, &route->attr.grh.dgid) ||
+	    !av_gid_equal(&envelope->dest, &route->sgid)) {
+		session->misaddressed = true;
+		return;
+	}
+	session->heard = true;
+	session->heard_at = now;
+	if ((envelope->traffic_class & AV_ECN_BITS) == AV_ECN_CONGESTED &&
+	    packet->opcode != AV_OPCODE_CNP)
+		av_flow_notify_congestion(&session->flow, outbox, now);
+	av_flow_receive(&session->flow, outbox, packet, now);
+}
+
+bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t now)
+{
+	bool hold = may_hold_ack && session->replies_soon && av_flow_owes_only_ack(&session->flow);
+
+	if (hold)
+		rest_until(session, av_flow_deadline(&session->flow, now));
+	else
+		run(session, now);
+	return hold;
+}

@@ -1,0 +1,29 @@
+/* A connected QP on the network: its transport, joined to a clock and an outbox. */
+#pragma once
+
+#include "link/roce/transport/flow.h"
+
+/* It is qp->link_state. Every call needs the QP's lock. */
+struct av_session {
+	struct av_flow flow;
+	struct av_timer timer;
+	struct av_outbox *outbox; /* set while the transport is at work */
+	uint64_t heard_at;        /* the last packet, or else the connecting */
+	bool heard;
+	bool misaddressed; /* a packet for the QP had other addresses than its route */
+	bool replies_soon; /* the program tends to answer a message at once */
+};
+
+/* NULL if memory is short. The timer's callback must end in av_session_expire. */
+struct av_session *av_session_create(struct av_qp *qp, void (*expired)(struct av_timer *timer));
+void av_session_halt(struct av_session *session);
+
+/* The program has posted; a timer has expired; an ACK has been held for long enough. */
+void av_session_transmit(struct av_session *session);
+void av_session_expire(struct av_session *session);
+void av_session_release_ack(struct av_session *session);
+
+/* Any number of packets, then one call to finish. It is true if it took the offer to hold an ACK. */
+void av_session_receive(struct av_session *session, const struct av_envelope *envelope,
+			const struct av_packet *packet, uint64_t now);
+bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t now);
