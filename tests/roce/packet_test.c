@@ -1,0 +1,179 @@
+/* The packet codec and the ICRC, against known answers and against what Soft-RoCE sent. */
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "fabric/wire/bytes.h"
+#include "fabric/wire/envelope.h"
+#include "link/roce/allow.h"
+#include "support/harness.h"
+
+#define PCAP_HEADER 24
+#define ETHERNET_HEADER 14
+#define UDP_HEADER 8
+
+static size_t from_hex(const char *text, uint8_t *bytes)
+{
+	size_t length = strlen(text) / 2;
+
+	for (size_t i = 0; i < length; i++)
+		bytes[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
+	return length;
+}
+
+static union ibv_gid gid_of(const char *text)
+{
+	union ibv_gid gid;
+
+	if (inet_pton(AF_INET, text, &gid) == 1)
+		return av_gid_from_ipv4(&gid);
+	assert_int_equal(inet_pton(AF_INET6, text, &gid), 1);
+	return gid;
+}
+
+static struct av_envelope between(const char *source, const char *dest)
+{
+	return (struct av_envelope){gid_of(source), gid_of(dest), .source_port = 0xc000};
+}
+
+static void expect_sealed_as(struct av_envelope envelope, const char *hex)
+{
+	uint8_t expected[64], bytes[64] = {0};
+	size_t length = from_hex(hex, expected);
+
+	memcpy(bytes, expected, length - AV_ICRC_BYTES);
+	av_icrc_seal(&envelope, bytes, length);
+	assert_memory_equal(bytes, expected, length);
+}
+
+TEST(icrc__known_answers)
+{
+	struct av_envelope ipv4 = between("192.0.2.1", "192.0.2.2");
+
+	expect_sealed_as(ipv4, "0430ffff000000118000000168656c6c6f000000c750cfc1");
+	expect_sealed_as(ipv4, "1100ffff00000012000000011f00000122ba02a4");
+	expect_sealed_as(between("2001:db8::1", "2001:db8::2"),
+			 "0430ffff000000118000000168656c6c6f0000001330f602");
+}
+
+TEST(icrc__finds_the_identification_and_still_sees_damage)
+{
+	struct av_envelope sent = between("192.0.2.1", "192.0.2.2"), seen;
+	uint8_t bytes[AV_MAX_PACKET];
+	unsigned missed = 0;
+
+	for (unsigned round = 0; round < 5000; round++) {
+		size_t length = 16 + random_below(AV_MAX_PACKET - 16);
+
+		fill_pattern(bytes, length, round);
+		sent.id = random_number();
+		av_icrc_seal(&sent, bytes, length);
+		seen = between("192.0.2.1", "192.0.2.2");
+		assert_true(av_icrc_check(&seen, bytes, length));
+		assert_int_equal(seen.id, sent.id);
+		bytes[5 + random_below(length - 5)] ^= 1 + random_below(255);
+		missed += av_icrc_check(&seen, bytes, length);
+	}
+	assert_in_range(missed, 0, 2); /* one in 65,536 may pass */
+}
+
+TEST(parse__inverts_write_and_refuses_every_truncation)
+{
+	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
+		uint8_t bytes[AV_MAX_PACKET] = {0}, again[AV_MAX_HEADER_BYTES];
+		struct av_packet packet, parsed;
+
+		fill_pattern(&packet, sizeof(packet), opcode);
+		packet.opcode = opcode;
+		packet.solicited = packet.ack_request = opcode % 2;
+		packet.masks.big_endian = packet.length = 0;
+
+		size_t headers = av_packet_write(&packet, bytes), length = headers + AV_ICRC_BYTES;
+
+		assert_int_equal(av_packet_parse(&parsed, bytes, length), !!av_opcode_traits(opcode));
+		if (!av_opcode_traits(opcode))
+			continue;
+		assert_int_equal(av_packet_write(&parsed, again), headers);
+		assert_memory_equal(again, bytes, headers);
+		while (length--)
+			assert_false(av_packet_parse(&parsed, bytes, length));
+	}
+}
+
+/* The identification is withheld, as a UDP socket withholds it. */
+static void check_captured(const uint8_t *ip)
+{
+	bool ipv4 = ip[0] >> 4 == 4;
+	const uint8_t *udp = ip + (ipv4 ? 20 : 40), *bytes = udp + UDP_HEADER;
+	struct av_envelope envelope = {.source_port = av_field(udp, 2)};
+	size_t length = av_field(udp + 4, 2) - UDP_HEADER;
+	uint8_t headers[AV_MAX_HEADER_BYTES];
+	struct av_packet packet;
+
+	memcpy(&envelope.source, ip + 8, 2 * sizeof(union ibv_gid));
+	if (ipv4) {
+		envelope.source = av_gid_from_ipv4(ip + 12);
+		envelope.dest = av_gid_from_ipv4(ip + 16);
+	}
+	assert_true(av_packet_parse(&packet, bytes, length));
+	assert_true(av_icrc_check(&envelope, bytes, length));
+	assert_int_equal(envelope.id, ipv4 ? av_field(ip + 4, 2) : 0);
+	assert_memory_equal(headers, bytes, av_packet_write(&packet, headers));
+}
+
+TEST(parse__every_packet_that_soft_roce_sent)
+{
+	static uint8_t frame[UINT16_MAX];
+	char pattern[PATH_MAX];
+	unsigned packets = 0;
+	uint32_t record[4];
+	glob_t files;
+
+	snprintf(pattern, sizeof(pattern), "%s/tests/roce/captures/*.pcap", getenv("AV_SOURCE_DIR"));
+	assert_ok(glob(pattern, 0, NULL, &files));
+	for (size_t i = 0; i < files.gl_pathc; i++) {
+		FILE *file = fopen(files.gl_pathv[i], "rb");
+
+		assert_ok(fseek(file, PCAP_HEADER, SEEK_SET));
+		for (; fread(record, sizeof(record), 1, file); packets++) {
+			assert_int_equal(fread(frame, record[2], 1, file), 1);
+			check_captured(frame + ETHERNET_HEADER);
+		}
+		fclose(file);
+	}
+	globfree(&files);
+	assert_int_equal(packets, 189);
+}
+
+static bool allows(const char *text, const char *address)
+{
+	union ibv_gid gid = gid_of(address);
+	struct av_allow_list list;
+
+	assert_ok(av_allow_parse(text, &list));
+	return av_allowed(&list, &gid);
+}
+
+TEST(allow__matches_by_prefix_and_family)
+{
+	assert_true(allows(NULL, "192.0.2.1"));
+	assert_true(allows("198.51.100.7,192.0.2.0/25", "192.0.2.127"));
+	assert_false(allows("198.51.100.7,192.0.2.0/25", "192.0.2.128"));
+	assert_false(allows("198.51.100.7", "198.51.100.6"));
+	assert_true(allows("2001:db8::/33", "2001:db8:7fff::1"));
+	assert_false(allows("2001:db8::/33", "2001:db8:8000::1"));
+	assert_false(allows("0.0.0.0/0", "2001:db8::1"));
+	assert_false(allows("::/0", "192.0.2.1"));
+}
+
+TEST(allow__refuses_what_is_no_prefix)
+{
+	static const char *const bad[] = {"192.0.2.0/33", "::/129", "host", "192.0.2.1,",
+					  "192.0.2.0/",   "192.0.2.0/-1"};
+	struct av_allow_list list;
+
+	for (size_t i = 0; i < AV_COUNT(bad); i++)
+		assert_int_equal(av_allow_parse(bad[i], &list), EINVAL);
+	expect_stderr(NULL, "--allow");
+}
