@@ -7,7 +7,7 @@
 #include "fabric/wire/bytes.h"
 #include "fabric/wire/envelope.h"
 #include "link/roce/allow.h"
-#include "support/harness.h"
+#include "roce/address.h"
 
 #define PCAP_HEADER 24
 #define ETHERNET_HEADER 14
@@ -20,16 +20,6 @@ static size_t from_hex(const char *text, uint8_t *bytes)
 	for (size_t i = 0; i < length; i++)
 		bytes[i] = strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
 	return length;
-}
-
-static union ibv_gid gid_of(const char *text)
-{
-	union ibv_gid gid;
-
-	if (inet_pton(AF_INET, text, &gid) == 1)
-		return av_gid_from_ipv4(&gid);
-	assert_int_equal(inet_pton(AF_INET6, text, &gid), 1);
-	return gid;
 }
 
 static struct av_envelope between(const char *source, const char *dest)

@@ -152,14 +152,16 @@ static enum outcome send_packet(struct av_flow *flow, struct av_outbox *outbox, 
 	return SENT;
 }
 
-/* The device runs some requests itself, once all before them have completed. */
+/* The device completes some requests itself, and flushes a UC QP's after one has failed. */
 static struct av_wqe *request_at_cursor(struct av_flow *flow)
 {
 	struct av_requester *requester = &flow->requester;
 	uint32_t completed = flow->qp->sq.completed;
 
 	if ((int32_t)(requester->admitted - completed) < 0)
-		requester->cursor = requester->admitted = completed;
+		requester->admitted = completed;
+	if ((int32_t)(requester->cursor - completed) < 0)
+		requester->cursor = completed;
 	return av_sq_peek(flow->qp, requester->cursor);
 }
 

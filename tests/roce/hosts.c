@@ -1,0 +1,63 @@
+/* Building the two hosts. */
+#include "roce/hosts.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void shell(const char *format, ...)
+{
+	char command[1024] = "unset LD_PRELOAD; ";
+	size_t used = strlen(command);
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(command + used, sizeof(command) - used, format, arguments);
+	va_end(arguments);
+	if (system(command))
+		fail_with("failed: %s", command + used);
+}
+
+void become_host(struct peer *peer)
+{
+	int number = is_first(peer) ? 1 : 2;
+	char fabric[PATH_MAX];
+
+	assert_ok(unshare(CLONE_NEWNET));
+	barrier(peer);
+	if (is_first(peer))
+		shell("ip link add eth0 mtu 9000 type veth peer eth0 mtu 9000 netns %d", peer->pid);
+	barrier(peer);
+	shell("printf '%%s\\n' 'link set lo up' 'link set eth0 up' 'address add 192.0.2.%d/24 dev eth0' "
+	      "'address add 2001:db8::%d/64 dev eth0 nodad' | ip -batch -",
+	      number, number);
+	snprintf(fabric, sizeof(fabric), "%s/fabric-%d", scratch_directory(), number);
+	setenv("ANYVERBS_FABRIC", fabric, 1);
+	setenv("ANYVERBS_NET", "eth0", 1);
+	barrier(peer);
+}
+
+void filter(const char *hook, const char *rule)
+{
+	shell("nft 'add table inet t; add chain inet t %s { type filter hook %s priority 0; }; "
+	      "add rule inet t %s udp dport 4791 %s'",
+	      hook, hook, hook, rule);
+}
+
+void expect_filtered(void)
+{
+	shell("nft list ruleset | grep -q 'counter packets [1-9]'");
+}
+
+void expect_working(struct endpoint *e, uint32_t length)
+{
+	uint64_t seed = random_number();
+
+	fill_pattern(e->buffer, length, seed);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = length);
+	memset(e->buffer, 0, length);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_READ, .length = length);
+	expect_pattern(e->buffer, length, seed);
+}

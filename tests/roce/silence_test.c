@@ -1,0 +1,128 @@
+/* A requester that hears nothing says what it knows. The first host asks; the second is at fault. */
+#include <stdlib.h>
+
+#include "roce/hosts.h"
+
+#define BRIEFLY .timeout = 13, .retry_count = 2
+
+static void expect_silence(struct peer *peer, struct endpoint *e, const char *code)
+{
+	if (!is_first(peer))
+		return;
+	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE, .length = 10000);
+	expect_stderr(NULL, code);
+}
+
+static struct endpoint *connect_to_nobody(const char *address, uint8_t gid_index)
+{
+	struct endpoint *e = open_endpoint(BRIEFLY, .gid_index = gid_index);
+
+	e->remote = (struct card){.gid = gid_of(address), .qpn = 0x111};
+	advance_to(e, IBV_QPS_RTS);
+	return e;
+}
+
+TEST_PAIR(silence__port_closed)
+{
+	become_host(peer);
+	if (!is_first(peer))
+		return;
+	expect_silence(peer, connect_to_nobody(SECOND_ADDRESS, IPV4_GID), "wire-refused");
+	expect_stderr(NULL, "GID index 1");
+	expect_stderr(NULL, "MTU 9000");
+}
+
+TEST_PAIR(silence__no_route)
+{
+	become_host(peer);
+	if (is_first(peer))
+		expect_silence(peer, connect_to_nobody("198.51.100.1", IPV4_GID), "wire-unreachable");
+}
+
+TEST_PAIR(silence__gid_of_another_family)
+{
+	become_host(peer);
+	if (is_first(peer))
+		expect_silence(peer, connect_to_nobody(SECOND_ADDRESS, IPV6_GID), "wire-gid");
+}
+
+TEST_PAIR(silence__their_firewall_drops)
+{
+	become_host(peer);
+	if (!is_first(peer))
+		filter("input", "drop");
+	expect_silence(peer, connect_on_wire(peer, BRIEFLY), "wire-silence");
+}
+
+TEST_PAIR(silence__their_firewall_rejects)
+{
+	become_host(peer);
+	if (!is_first(peer))
+		filter("input", "reject with icmpx admin-prohibited");
+	expect_silence(peer, connect_on_wire(peer, BRIEFLY), "wire-firewall");
+}
+
+TEST_PAIR(silence__our_firewall_drops)
+{
+	become_host(peer);
+	filter("output", "drop");
+	expect_silence(peer, connect_on_wire(peer, BRIEFLY), "wire-firewall");
+}
+
+TEST_PAIR(silence__route_too_narrow)
+{
+	become_host(peer);
+	shell("ip route add %s dev eth0 mtu 1500", is_first(peer) ? SECOND_ADDRESS : FIRST_ADDRESS);
+	expect_silence(peer, connect_on_wire(peer, BRIEFLY, .mtu = IBV_MTU_4096), "wire-mtu");
+}
+
+TEST_PAIR(silence__psn_mismatch)
+{
+	become_host(peer);
+	struct endpoint *e = open_on_wire(.timeout = 15, .retry_count = 2);
+
+	e->local.psn -= 1000;
+	expect_silence(peer, connect_endpoint(peer, e), "psn-ahead");
+}
+
+TEST_PAIR(silence__answers_from_another_address)
+{
+	become_host(peer);
+	shell("ip address add 192.0.2.%d/24 dev eth0", is_first(peer) ? 11 : 12);
+	struct endpoint *e = open_on_wire(.timeout = 15, .retry_count = 2);
+
+	if (!is_first(peer))
+		e->local.gid = gid_of("192.0.2.12");
+	connect_endpoint(peer, e);
+	if (!is_first(peer))
+		post(e, IBV_WR_RDMA_WRITE);
+	expect_silence(peer, e, "wire-addresses");
+}
+
+TEST_PAIR(allow__admits_a_listed_peer, .env = "ANYVERBS_ALLOW=198.51.100.1,192.0.2.0/30")
+{
+	become_host(peer);
+	struct endpoint *e = connect_on_wire(peer);
+
+	if (is_first(peer))
+		expect_working(e, 8);
+}
+
+TEST_PAIR(allow__drops_the_packets_of_others)
+{
+	if (!is_first(peer))
+		setenv("ANYVERBS_ALLOW", "198.51.100.0/24", 1);
+	become_host(peer);
+	struct endpoint *e = connect_on_wire(peer, BRIEFLY);
+
+	if (is_first(peer))
+		memset(e->buffer, 1, 10000);
+	expect_silence(peer, e, "wire-silence");
+	barrier(peer);
+	if (is_first(peer))
+		return;
+	expect_stderr(NULL, "dropping packets from " FIRST_ADDRESS);
+	expect_filled(e->buffer, 10000, 0);
+	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE);
+	expect_stderr(NULL, "wire-not-allowed");
+}
