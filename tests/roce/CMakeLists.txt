@@ -13,3 +13,9 @@ av_add_test(roce_hosts COMMAND roce_between_hosts "!loss__*" ADMIN LABELS saniti
 av_add_test(roce_loss COMMAND roce_between_hosts "loss__*" ADMIN)
 
 av_add_test(roce_clients COMMAND two-hosts ${CMAKE_CURRENT_SOURCE_DIR}/clients BARE TIMEOUT 600)
+av_add_test(roce_programs BARE TIMEOUT 300
+  COMMAND two-hosts /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py)
+
+av_add_test(roce_soft_roce COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_soft_roce.py
+  BARE ADMIN SERIAL TIMEOUT 600)
+av_needs_rxe_guest(roce_soft_roce)
