@@ -44,8 +44,9 @@ class Veth(Link):
 
 
 def veth(name: str) -> Link:
-    return Veth(*(End(f"{name}{number}", ("--net", "eth0"), {"ANYVERBS_FABRIC": ""})
-                  for number in (1, 2)), address="192.0.2.1")
+    server, client = (End(host, ("--net", "eth0", "--fabric", host))
+                      for host in (f"{name}1", f"{name}2"))
+    return Veth(server, client, "192.0.2.1")
 
 
 def on_wire(test: str, size: int, name: str = "clean") -> Figure:

@@ -174,7 +174,8 @@ static void bring_up(struct node *node, struct ibv_qp_attr attr)
 {
 	enum ibv_qp_type type = node->qp->ibv.qp_type;
 	int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-	int requester = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+	int requester =
+		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
 	attr.port_num = attr.ah_attr.port_num = attr.ah_attr.dlid = 1;
 	attr.qp_access_flags = MODEL_ACCESS;
@@ -186,13 +187,15 @@ static void bring_up(struct node *node, struct ibv_qp_attr attr)
 	      IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 		      (type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV ? responder : 0));
 	if (type != IBV_QPT_XRC_RECV)
-		enter(node, &attr, IBV_QPS_RTS, IBV_QP_SQ_PSN | (type == IBV_QPT_UC ? 0 : requester));
+		enter(node, &attr, IBV_QPS_RTS,
+		      IBV_QP_SQ_PSN | (type == IBV_QPT_UC ? 0 : requester));
 }
 
 void model_connect(enum ibv_qp_type type, struct ibv_qp_attr attr)
 {
 	for (unsigned i = 0; i < 2; i++) {
-		create_node(&model.nodes[i], i && type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type);
+		create_node(&model.nodes[i],
+			    i && type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type);
 		model.nodes[i].peer = &model.nodes[!i];
 	}
 	bring_up(&model.nodes[0], attr);
@@ -239,7 +242,8 @@ static void wake(struct node *node, const struct av_packet *packet)
 	node->at_work = true;
 	if (packet)
 		av_flow_receive(&node->flow, &node->outbox, packet, model.now);
-	node->deadline = (packet ? av_flow_run : av_flow_expire)(&node->flow, &node->outbox, model.now);
+	node->deadline =
+		(packet ? av_flow_run : av_flow_expire)(&node->flow, &node->outbox, model.now);
 	node->at_work = false;
 	av_unlock(&node->qp->lock);
 }

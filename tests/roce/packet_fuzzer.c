@@ -1,6 +1,7 @@
 /*
- * Packets into the parser, and on into a connected QP with requests of its own in flight. Regions are
- * heap blocks of their exact size, so AddressSanitizer sees any access that a key does not allow.
+ * Packets into the parser, and on into a connected QP with requests of its own in flight. Regions
+ * are heap blocks of their exact size, so AddressSanitizer sees any access that a key does not
+ * allow.
  */
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
@@ -97,12 +98,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	requests = receives = 0;
 	model.weather.loss = 1000;
-	model_connect(types[data[0] % 4], (struct ibv_qp_attr){.path_mtu = IBV_MTU_256 + data[0] / 4 % 4,
-							       .sq_psn = FIRST_PSN,
-							       .timeout = 10,
-							       .retry_cnt = data[0] / 16 % 2,
-							       .rnr_retry = 1,
-							       .max_rd_atomic = data[0] / 32});
+	model_connect(types[data[0] % 4],
+		      (struct ibv_qp_attr){.path_mtu = IBV_MTU_256 + data[0] / 4 % 4,
+					   .sq_psn = FIRST_PSN,
+					   .timeout = 10,
+					   .retry_cnt = data[0] / 16 % 2,
+					   .rnr_retry = 1,
+					   .max_rd_atomic = data[0] / 32});
 	for (size_t at = 1; at + 2 <= size;) {
 		enum action action = data[at] % ACTIONS;
 		size_t value = data[at + 1];

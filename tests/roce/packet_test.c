@@ -81,7 +81,8 @@ TEST(parse__inverts_write_and_refuses_every_truncation)
 
 		size_t headers = av_packet_write(&packet, bytes), length = headers + AV_ICRC_BYTES;
 
-		assert_int_equal(av_packet_parse(&parsed, bytes, length), !!av_opcode_traits(opcode));
+		assert_int_equal(av_packet_parse(&parsed, bytes, length),
+				 !!av_opcode_traits(opcode));
 		if (!av_opcode_traits(opcode))
 			continue;
 		assert_int_equal(av_packet_write(&parsed, again), headers);
@@ -120,7 +121,8 @@ TEST(parse__every_packet_that_soft_roce_sent)
 	uint32_t record[4];
 	glob_t files;
 
-	snprintf(pattern, sizeof(pattern), "%s/tests/roce/captures/*.pcap", getenv("AV_SOURCE_DIR"));
+	snprintf(pattern, sizeof(pattern), "%s/tests/roce/captures/*.pcap",
+		 getenv("AV_SOURCE_DIR"));
 	assert_ok(glob(pattern, 0, NULL, &files));
 	for (size_t i = 0; i < files.gl_pathc; i++) {
 		FILE *file = fopen(files.gl_pathv[i], "rb");
@@ -159,8 +161,8 @@ TEST(allow__matches_by_prefix_and_family)
 
 TEST(allow__refuses_what_is_no_prefix)
 {
-	static const char *const bad[] = {"192.0.2.0/33", "::/129", "host", "192.0.2.1,",
-					  "192.0.2.0/",   "192.0.2.0/-1"};
+	static const char *const bad[] = {"192.0.2.0/33", "::/129",     "host",
+					  "192.0.2.1,",   "192.0.2.0/", "192.0.2.0/-1"};
 	struct av_allow_list list;
 
 	for (size_t i = 0; i < AV_COUNT(bad); i++)

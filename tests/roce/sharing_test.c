@@ -1,11 +1,11 @@
 /* Many processes on the first host's address, and the keeper that makes it possible. */
+#include <net/if.h>
 #include <netinet/udp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/un.h>
 #include <sys/wait.h>
-#include <net/if.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "link/roce/port/udp.h"
@@ -44,8 +44,10 @@ static pid_t find_keeper(void)
 
 	/* It answers even a bad request, and the kernel says who answered. */
 	av_set_option(fd, SOL_SOCKET, SO_PASSCRED, 1);
-	if (!connect(fd, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
-	    send(fd, "", 1, MSG_NOSIGNAL) == 1 && recvmsg(fd, &reply, 0) >= 0 && reply.msg_controllen)
+	if (!connect(fd, (struct sockaddr *)&name,
+		     offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
+	    send(fd, "", 1, MSG_NOSIGNAL) == 1 && recvmsg(fd, &reply, 0) >= 0 &&
+	    reply.msg_controllen)
 		memcpy(&sender, CMSG_DATA((struct cmsghdr *)control), sizeof(sender));
 	close(fd);
 	return sender.pid;

@@ -1,4 +1,4 @@
-/* A requester that hears nothing says what it knows. The first host asks; the second is at fault. */
+/* A requester that hears nothing says what it knows. It is on the first host. */
 #include <stdlib.h>
 
 #include "roce/hosts.h"
@@ -36,7 +36,8 @@ TEST_PAIR(silence__no_route)
 {
 	become_host(peer);
 	if (is_first(peer))
-		expect_silence(peer, connect_to_nobody("198.51.100.1", IPV4_GID), "wire-unreachable");
+		expect_silence(peer, connect_to_nobody("198.51.100.1", IPV4_GID),
+			       "wire-unreachable");
 }
 
 TEST_PAIR(silence__gid_of_another_family)

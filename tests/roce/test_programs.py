@@ -65,8 +65,8 @@ class Packets(unittest.TestCase):
             ours = [packet for packet in sniffed(tap) if packet[12:16] == bytes([192, 0, 2, 2])
                     and UDP in IP(packet[:28]) and IP(packet[:28]).dport == ROCE_PORT]
         packets, opcodes = self.judge("wire.pcap")
-        self.assertLessEqual({SEND_FIRST, SEND_ONLY, WRITE_ONLY, READ, RESPONSE_ONLY, ACK, ATOMIC_ACK,
-                              FETCH_ADD, UC_SEND_LAST, UD_SEND}, opcodes)
+        self.assertLessEqual({SEND_FIRST, SEND_ONLY, WRITE_ONLY, READ, RESPONSE_ONLY, ACK,
+                              ATOMIC_ACK, FETCH_ADD, UC_SEND_LAST, UD_SEND}, opcodes)
         self.assertTrue(any(IP(packet).id for packet in ours), "no GSO run was seen")
         self.assertLessEqual(set(map(essence, ours)), set(map(essence, packets)))
         self.assertRegex(run("tshark", "-r", "wire.pcap", "-Yinfiniband.mad").stdout,

@@ -102,7 +102,7 @@ def run_case(case, port, we_serve):
     server_expect = case.expect if case.server_expect is None else case.server_expect
     for (status, output), expect in (asked, case.expect), (served, server_expect):
         if status or not re.search(expect, output, re.M) or re.search(case.reject or "$^.", output):
-            return f"client: {asked[0]}\n{asked[1][-1500:]}\nserver: {served[0]}\n{served[1][-1500:]}"
+            return "client: {}\n{}\nserver: {}\n{}".format(*asked, *served)
     return ""
 
 

@@ -31,7 +31,8 @@ static uint32_t bind_window(struct endpoint *e)
 	struct ibv_send_wr wr = {
 		.opcode = IBV_WR_BIND_MW,
 		.send_flags = IBV_SEND_SIGNALED,
-		.bind_mw = {window, ibv_inc_rkey(window->rkey),
+		.bind_mw = {window,
+			    ibv_inc_rkey(window->rkey),
 			    {e->mr, e->local.address, 64, IBV_ACCESS_REMOTE_WRITE}}};
 
 	assert_ok(ibv_post_send(e->qp, &wr, &(struct ibv_send_wr *){NULL}));
@@ -202,7 +203,8 @@ struct tally {
 static struct tally tally_datagrams(struct peer *peer)
 {
 	become_host(peer);
-	struct endpoint *e = connect_to(peer, .type = IBV_QPT_UD, .gid_index = IPV6_GID, .depth = 128);
+	struct endpoint *e =
+		connect_to(peer, .type = IBV_QPT_UD, .gid_index = IPV6_GID, .depth = 128);
 	struct tally tally = {0}, theirs;
 	int64_t last = -1;
 	struct ibv_wc wc;

@@ -5,12 +5,12 @@
 #define BYTES (1 << 20)
 #define TIMEOUT_14 (UINT64_C(4096) << 14)
 
-#define connect_model(type, ...)                                     \
-	set_up(type, (struct ibv_qp_attr){.path_mtu = IBV_MTU_1024,  \
-					  .timeout = 14,             \
-					  .retry_cnt = 7,            \
-					  .min_rnr_timer = 1,        \
-					  .max_rd_atomic = 4,        \
+#define connect_model(type, ...)                                    \
+	set_up(type, (struct ibv_qp_attr){.path_mtu = IBV_MTU_1024, \
+					  .timeout = 14,            \
+					  .retry_cnt = 7,           \
+					  .min_rnr_timer = 1,       \
+					  .max_rd_atomic = 4,       \
 					  __VA_ARGS__})
 
 static struct node *const requester = &model.nodes[0], *const responder = &model.nodes[1];
@@ -40,7 +40,8 @@ static void request(enum ibv_wr_opcode opcode, uint32_t length)
 
 static void offer_receive(uint32_t length)
 {
-	model_post_receive(responder, 0, (struct ibv_sge){(uintptr_t)target, length, target_mr->lkey});
+	model_post_receive(responder, 0,
+			   (struct ibv_sge){(uintptr_t)target, length, target_mr->lkey});
 }
 
 /* Gives how long it took. */
@@ -148,7 +149,8 @@ TEST(halt__still_acknowledges_what_has_completed)
 	offer_receive(8);
 	av_lock(&responder->qp->lock);
 	av_flow_receive(&responder->flow, &responder->outbox,
-			&(struct av_packet){.opcode = AV_OP_SEND_ONLY, .ack_request = true}, model.now);
+			&(struct av_packet){.opcode = AV_OP_SEND_ONLY, .ack_request = true},
+			model.now);
 	av_qp_enter_error(responder->qp);
 	av_outbox_flush(&responder->outbox);
 	av_unlock(&responder->qp->lock);

@@ -240,7 +240,8 @@ bool av_packet_for_request(struct av_packet *packet, enum av_transport transport
 			operation = AV_OP_SEND_LAST_INVALIDATE + first;
 		packet->solicited = solicited;
 		break;
-	case IBV_WR_ATOMIC_WRITE: /* few peers know its own opcode, and we store any last word whole */
+	case IBV_WR_ATOMIC_WRITE: /* few peers know its own opcode, and we store any last word whole
+				   */
 	case IBV_WR_RDMA_WRITE:
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
 		operation = data_operation(AV_OP_WRITE_FIRST, first, last, immediate);

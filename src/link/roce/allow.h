@@ -20,6 +20,6 @@ struct av_allow_list {
 int av_allow_parse(const char *text, struct av_allow_list *list);
 bool av_allowed(const struct av_allow_list *list, const union ibv_gid *address);
 
-/* The same for this process's own --allow. The first is called once, and returns as av_allow_parse. */
+/* The same for this process's own --allow. The first returns as av_allow_parse does. */
 int av_allow_start(void);
 bool av_is_allowed(const union ibv_gid *address);

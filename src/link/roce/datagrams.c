@@ -31,12 +31,13 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
 	const struct ibv_global_route *grh = &route->attr.grh;
 	uint32_t qkey = wr->wr.ud.remote_qkey, limit = av_mtu_bytes(av_port(1)->mtu);
-	struct av_packet packet = {
-		.dest_qp = route->multicast ? AV_MULTICAST_QP : wr->wr.ud.remote_qpn & AV_NUMBER_MASK,
-		.psn = qp->attr.sq_psn,
-		.qkey = qkey & OWN_QKEY ? qp->attr.qkey : qkey,
-		.source_qp = qp->ibv.qp_num,
-		.length = length};
+	struct av_packet packet = {.dest_qp = route->multicast
+						      ? AV_MULTICAST_QP
+						      : wr->wr.ud.remote_qpn & AV_NUMBER_MASK,
+				   .psn = qp->attr.sq_psn,
+				   .qkey = qkey & OWN_QKEY ? qp->attr.qkey : qkey,
+				   .source_qp = qp->ibv.qp_num,
+				   .length = length};
 	struct av_cause loss;
 
 	if (length > limit) {
@@ -47,8 +48,8 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 
 	struct av_outbox *outbox = av_sender_open(&(struct av_destination){
 		grh->dgid, grh->sgid_index, grh->traffic_class, grh->hop_limit});
-	bool copied = av_outbox_add_from(outbox, &packet, &(struct av_source){.qp = qp, .wr = wr}, 0,
-					 cause);
+	bool copied = av_outbox_add_from(outbox, &packet, &(struct av_source){.qp = qp, .wr = wr},
+					 0, cause);
 	int error = av_sender_close(outbox);
 
 	if (!copied)
@@ -56,9 +57,10 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & AV_PSN_MASK;
 	/* A group that the network cannot carry still has its members on this host. */
 	if (unlikely(error) && !route->multicast) {
-		loss = av_cause_of_complaint((struct av_complaint){error, false}, route, packet.dest_qp,
-					     av_port(1)->mtu);
-		av_watch_incident(&(struct av_incident){AV_REQUEST_DROPPED, qp, wr, .cause = &loss});
+		loss = av_cause_of_complaint((struct av_complaint){error, false}, route,
+					     packet.dest_qp, av_port(1)->mtu);
+		av_watch_incident(
+			&(struct av_incident){AV_REQUEST_DROPPED, qp, wr, .cause = &loss});
 	}
 	return AV_STEP_DONE;
 }

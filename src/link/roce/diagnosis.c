@@ -62,8 +62,9 @@ struct av_cause av_cause_of_complaint(struct av_complaint complaint, const struc
 	case EADDRNOTAVAIL:
 		return (struct av_cause){AV_CAUSE_WIRE_GID, {peer_qp, route->attr.grh.sgid_index}};
 	case EMSGSIZE:
-		return (struct av_cause){AV_CAUSE_WIRE_MTU,
-					 {peer_qp, mtu, longest_packet(dest, mtu), way_to(dest).mtu}};
+		return (struct av_cause){
+			AV_CAUSE_WIRE_MTU,
+			{peer_qp, mtu, longest_packet(dest, mtu), way_to(dest).mtu}};
 	default:
 		return (struct av_cause){AV_CAUSE_WIRE_UNREACHABLE, {peer_qp, complaint.error}};
 	}
@@ -79,7 +80,8 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 	struct way way = way_to(dest);
 
 	/* These complaints are facts that outlast the moment when they were made. */
-	if (!complaint.error && way.mtu && longest_packet(dest, qp->attr.path_mtu) > (size_t)way.mtu)
+	if (!complaint.error && way.mtu &&
+	    longest_packet(dest, qp->attr.path_mtu) > (size_t)way.mtu)
 		complaint.error = EMSGSIZE;
 	if (!complaint.error && !session->heard)
 		complaint.error = way.error;
@@ -103,7 +105,8 @@ void av_describe_path(const struct av_route *route, char *text, size_t size)
 	struct way way = way_to(dest);
 
 	if (way.error)
-		snprintf(routing, sizeof(routing), "There is no route to it: %s.", strerror(way.error));
+		snprintf(routing, sizeof(routing), "There is no route to it: %s.",
+			 strerror(way.error));
 	else
 		snprintf(routing, sizeof(routing), "The route to it starts at %s and has MTU %d.",
 			 av_gid_text(&way.source).text, way.mtu);

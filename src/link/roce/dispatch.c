@@ -92,7 +92,8 @@ static bool is_welcome(const struct av_envelope *envelope, const struct av_packe
 	if (likely(av_is_allowed(&envelope->source)))
 		return true;
 	if (!av_settings()->quiet && !atomic_exchange(&noted, true))
-		av_say(AV_NOTE, "dropping packets from %s, and from any other address outside --allow",
+		av_say(AV_NOTE,
+		       "dropping packets from %s, and from any other address outside --allow",
 		       av_gid_text(&envelope->source).text);
 	return false;
 }

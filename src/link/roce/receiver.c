@@ -73,7 +73,8 @@ static struct batch take_batch(bool may_hold_acks)
 	for (unsigned i = 0; i < SLOTS; i++)
 		av_udp_prepare(&messages[i].msg_hdr, &slots[i], buffers[i], SLOT_BYTES);
 	if (av_descriptor_is_ours(receiver.watcher.fd, AV_FD_SOCKET))
-		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, SLOTS, MSG_DONTWAIT, NULL);
+		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, SLOTS, MSG_DONTWAIT,
+				NULL);
 	if (count > 0) {
 		struct av_dispatch dispatch = {.now = av_now(),
 					       .held = may_hold_acks ? &receiver.held : NULL};

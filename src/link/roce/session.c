@@ -1,6 +1,6 @@
 /*
- * An ACK costs as much to send as a small message. So when a program has been answering at once, its
- * ACK is held for the answer, and both leave in one system call.
+ * An ACK costs as much to send as a small message. So when a program has been answering at once,
+ * its ACK is held for the answer, and both leave in one system call.
  */
 #include "link/roce/session.h"
 

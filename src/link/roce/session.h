@@ -23,7 +23,7 @@ void av_session_transmit(struct av_session *session);
 void av_session_expire(struct av_session *session);
 void av_session_release_ack(struct av_session *session);
 
-/* Any number of packets, then one call to finish. It is true if it took the offer to hold an ACK. */
+/* Any number of packets, then one call to finish. That is true if it has held an ACK back. */
 void av_session_receive(struct av_session *session, const struct av_envelope *envelope,
 			const struct av_packet *packet, uint64_t now);
 bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t now);

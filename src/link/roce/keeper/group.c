@@ -25,8 +25,8 @@ static int open_socket(union av_address *address)
 						     .sin_port = htons(AV_ROCE_PORT)};
 		return socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
 	}
-	address->ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6,
-					      .sin6_port = htons(AV_ROCE_PORT)};
+	address->ipv6 =
+		(struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(AV_ROCE_PORT)};
 	av_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	av_set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
 	return fd;

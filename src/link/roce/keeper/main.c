@@ -124,7 +124,8 @@ static void answer(struct client *client, const struct av_keeper_request *reques
 {
 	int fds[2] = {-1, -1};
 	struct av_keeper_reply reply = {request->serial, serve(client, request, fds)};
-	struct msghdr message = {.msg_iov = &(struct iovec){&reply, sizeof(reply)}, .msg_iovlen = 1};
+	struct msghdr message = {.msg_iov = &(struct iovec){&reply, sizeof(reply)},
+				 .msg_iovlen = 1};
 	union av_keeper_control control = {.header = {.cmsg_len = CMSG_LEN(sizeof(fds)),
 						      .cmsg_level = SOL_SOCKET,
 						      .cmsg_type = SCM_RIGHTS}};
@@ -207,7 +208,8 @@ int main(void)
 
 	getsockopt(listener.fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(int)});
 	if (!listening) {
-		fputs(AV_KEEPER_PROGRAM ": programs under `anyverbs run --net` start this themselves\n",
+		fputs(AV_KEEPER_PROGRAM
+		      ": programs under `anyverbs run --net` start this themselves\n",
 		      stderr);
 		return EXIT_FAILURE;
 	}

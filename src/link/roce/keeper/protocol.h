@@ -1,6 +1,6 @@
 /*
- * Between a process and the keeper of its interface. The keeper listens on an abstract socket, whose
- * name elects it and belongs to the network namespace, as the UDP port does.
+ * Between a process and the keeper of its interface. The keeper listens on an abstract socket,
+ * whose name elects it and belongs to the network namespace, as the UDP port does.
  */
 #pragma once
 

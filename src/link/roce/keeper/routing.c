@@ -32,7 +32,7 @@ static unsigned seat_limit;
 static struct listener {
 	struct av_mad_service service;
 	unsigned seat;
-} *listeners;
+} * listeners;
 static size_t listener_count;
 
 void routing_enter(unsigned seat, av_member_id member, int mail_fd)
@@ -54,7 +54,8 @@ int routing_listen(unsigned seat, const struct av_mad_service *service, bool lis
 
 	if (!listening) {
 		for (size_t i = 0; i < listener_count; i++)
-			if (listeners[i].seat == seat && av_same_service(&listeners[i].service, service)) {
+			if (listeners[i].seat == seat &&
+			    av_same_service(&listeners[i].service, service)) {
 				remove_listener(i);
 				break;
 			}
@@ -95,7 +96,8 @@ static unsigned seat_of_listener(uint64_t id, const union ibv_gid *address)
 static unsigned seat_of_id(uint32_t id)
 {
 	for (unsigned seat = OWN_SEAT + 1; seat < seat_limit; seat++)
-		if (seats[seat].member && seats[seat].member % AV_MAX_MEMBERS == id % AV_MAX_MEMBERS)
+		if (seats[seat].member &&
+		    seats[seat].member % AV_MAX_MEMBERS == id % AV_MAX_MEMBERS)
 			return seat;
 	return OWN_SEAT;
 }

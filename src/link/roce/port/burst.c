@@ -72,7 +72,8 @@ static struct msghdr *begin_message(struct burst *burst)
 
 static void add_piece(struct burst *burst, struct msghdr *message, const void *bytes, size_t length)
 {
-	struct iovec *last = message->msg_iovlen ? &message->msg_iov[message->msg_iovlen - 1] : NULL;
+	struct iovec *last =
+		message->msg_iovlen ? &message->msg_iov[message->msg_iovlen - 1] : NULL;
 
 	if (last && (char *)last->iov_base + last->iov_len == bytes) {
 		last->iov_len += length;

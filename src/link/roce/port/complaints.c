@@ -80,8 +80,9 @@ void av_complaints_collect(int fd)
 			continue;
 		const struct sock_extended_err *report = (const void *)CMSG_DATA(item);
 
-		av_complaint_note(&dest, (struct av_complaint){error_of(report),
-							       report->ee_origin != SO_EE_ORIGIN_LOCAL});
+		av_complaint_note(&dest,
+				  (struct av_complaint){error_of(report),
+							report->ee_origin != SO_EE_ORIGIN_LOCAL});
 	}
 	/* An error that found no room in the queue would keep the socket ready for good. */
 	getsockopt(fd, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});

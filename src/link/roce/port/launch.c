@@ -85,8 +85,8 @@ static bool start_keeper(int listener)
 
 static int local_socket(void)
 {
-	return av_descriptor_claim(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-				   AV_FD_SOCKET);
+	return av_descriptor_claim(
+		socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), AV_FD_SOCKET);
 }
 
 /* We connect before the keeper runs, so that it has a client from its first moment. */

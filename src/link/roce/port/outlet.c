@@ -1,6 +1,7 @@
 /*
- * Sending sockets. They stay unconnected and forbid fragments, because Linux then gives a packet the
- * IPv4 identification 0, and the segments of one send 0, 1, 2 and so on. The ICRC covers that field.
+ * Sending sockets. They stay unconnected and forbid fragments, because Linux then gives a packet
+ * the IPv4 identification 0, and the segments of one send 0, 1, 2 and so on. The ICRC covers that
+ * field.
  */
 #include "link/roce/port/outlet.h"
 
@@ -33,8 +34,8 @@ static int set_options(int fd, bool ipv4)
 	const char *interface = av_port(1)->netdev;
 	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 
-	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){.len = 1, &receive_nothing},
-		   sizeof(struct sock_fprog));
+	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER,
+		   &(struct sock_fprog){.len = 1, &receive_nothing}, sizeof(struct sock_fprog));
 	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){0, LONGEST_WAIT_US},
 		   sizeof(struct timeval));
@@ -69,8 +70,8 @@ static void take_errors(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 static int open_outlet(struct av_outlet *outlet, const struct av_gid *gid)
 {
 	bool ipv4 = av_gid_is_ipv4(&gid->gid);
-	int fd = av_descriptor_claim(socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0),
-				     AV_FD_SOCKET);
+	int fd = av_descriptor_claim(
+		socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), AV_FD_SOCKET);
 	int error = fd < 0 ? errno : set_options(fd, ipv4);
 
 	outlet->watcher = (struct av_watcher){fd, take_errors};

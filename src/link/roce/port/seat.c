@@ -57,7 +57,8 @@ static int await_reply(int fds[2])
 		if (length < 0 || reply.serial != seat.serial)
 			continue;
 		if (fds && message.msg_controllen)
-			memcpy(fds, CMSG_DATA(&control.header), control.header.cmsg_len - CMSG_LEN(0));
+			memcpy(fds, CMSG_DATA(&control.header),
+			       control.header.cmsg_len - CMSG_LEN(0));
 		return message.msg_flags & MSG_CTRUNC ? EMFILE : reply.error;
 	}
 	return ETIMEDOUT;
@@ -80,7 +81,9 @@ static int ask(struct av_keeper_request request, int fds[2])
 
 static int ask_for_block(uint32_t block, bool adding)
 {
-	return ask((struct av_keeper_request){.kind = AV_KEEPER_BLOCK, .adding = adding, .block = block},
+	return ask((struct av_keeper_request){.kind = AV_KEEPER_BLOCK,
+					      .adding = adding,
+					      .block = block},
 		   NULL);
 }
 
@@ -103,7 +106,8 @@ static int introduce(int fds[2])
 		error = av_keeper_connect(port->gids[0].ifindex, &seat.control_fd);
 	if (error)
 		return error;
-	request.hello = (struct av_keeper_hello){av_fabric_self(), fabric.st_dev, fabric.st_ino, ""};
+	request.hello =
+		(struct av_keeper_hello){av_fabric_self(), fabric.st_dev, fabric.st_ino, ""};
 	memcpy(request.hello.interface, port->netdev, IF_NAMESIZE);
 	error = ask(request, fds);
 	for (uint32_t block = 0; !error && block < AV_NUMBER_BLOCKS; block++)
@@ -280,7 +284,8 @@ int av_seat_want_service(const struct av_mad_service *service, bool wanted)
 	int error;
 
 	pthread_mutex_lock(&lock);
-	error = remember(service, wanted) ? unless_postponed(ask_for_service(service, wanted)) : ENOMEM;
+	error = remember(service, wanted) ? unless_postponed(ask_for_service(service, wanted))
+					  : ENOMEM;
 	if (error)
 		remember(service, false);
 	pthread_mutex_unlock(&lock);

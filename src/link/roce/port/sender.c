@@ -57,13 +57,14 @@ struct av_outbox *av_sender_open(const struct av_destination *destination)
 	sender->outlet = one_family ? av_outlet(destination->sgid_index) : NULL;
 	sender->error = !one_family ? EAFNOSUPPORT : sender->outlet ? 0 : errno;
 	sender->outbox.send = send_outbox;
-	sender->outbox.envelope = (struct av_envelope){
-		.source = *source,
-		.dest = destination->gid,
-		.source_port = sender->outlet ? sender->outlet->port : 0,
-		.traffic_class = destination->traffic_class,
-		.hop_limit = av_gid_is_multicast(&destination->gid) ? AV_MAX(destination->hop_limit, 1)
-								    : AV_DEFAULT_HOP_LIMIT};
+	sender->outbox.envelope =
+		(struct av_envelope){.source = *source,
+				     .dest = destination->gid,
+				     .source_port = sender->outlet ? sender->outlet->port : 0,
+				     .traffic_class = destination->traffic_class,
+				     .hop_limit = av_gid_is_multicast(&destination->gid)
+							  ? AV_MAX(destination->hop_limit, 1)
+							  : AV_DEFAULT_HOP_LIMIT};
 	return &sender->outbox;
 }
 

@@ -8,7 +8,8 @@ socklen_t av_address_of(const union ibv_gid *gid, uint16_t port, unsigned ifinde
 			union av_address *address)
 {
 	if (av_gid_is_ipv4(gid)) {
-		address->ipv4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
+		address->ipv4 =
+			(struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
 		memcpy(&address->ipv4.sin_addr, gid->raw + AV_GID_IPV4_OFFSET, 4);
 		return sizeof(address->ipv4);
 	}
@@ -54,7 +55,8 @@ size_t av_udp_envelope(struct msghdr *message, struct av_envelope *envelope)
 
 	*envelope = (struct av_envelope){.source_port = ntohs(from->ipv4.sin_port)};
 	av_gid_from_address(&from->any, &envelope->source);
-	for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR(message, item)) {
+	for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item;
+	     item = CMSG_NXTHDR(message, item)) {
 		const void *data = CMSG_DATA(item);
 
 		switch (OPTION(item->cmsg_level, item->cmsg_type)) {
@@ -62,7 +64,8 @@ size_t av_udp_envelope(struct msghdr *message, struct av_envelope *envelope)
 			memcpy(&envelope->dest, data, sizeof(envelope->dest));
 			break;
 		case OPTION(IPPROTO_IP, IP_PKTINFO):
-			envelope->dest = av_gid_from_ipv4(&((const struct in_pktinfo *)data)->ipi_addr);
+			envelope->dest =
+				av_gid_from_ipv4(&((const struct in_pktinfo *)data)->ipi_addr);
 			break;
 		case OPTION(IPPROTO_IP, IP_TOS):
 			envelope->traffic_class = *(const uint8_t *)data;

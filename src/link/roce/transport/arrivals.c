@@ -27,7 +27,8 @@ static bool check_order(const struct av_flow *flow, const struct av_packet *pack
 	unsigned continues = traits & AV_IS_FIRST ? 0 : traits & MESSAGE_KINDS;
 
 	if (continues != flow->responder.receiving)
-		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode, packet->psn);
+		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode,
+				 packet->psn);
 	if (packet->length > flow->mtu || (!(traits & AV_IS_LAST) && packet->length != flow->mtu))
 		return av_refuse(cause, WIRE_PACKET_SIZE, flow->qp->ibv.qp_num, packet->length,
 				 flow->qp->attr.path_mtu);
@@ -47,13 +48,13 @@ static bool claim_receive(struct av_flow *flow, const struct av_packet *packet,
 static void complete_receive(struct av_flow *flow, const struct av_packet *packet, unsigned traits)
 {
 	struct av_responder *responder = &flow->responder;
-	struct av_arrival arrival = {
-		.opcode = traits & AV_IS_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
-		.length = responder->offset,
-		.immediate = packet->immediate,
-		.wc_flags = (traits & AV_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
-			    (traits & AV_HAS_IETH ? IBV_WC_WITH_INV : 0),
-		.solicited = packet->solicited};
+	struct av_arrival arrival = {.opcode = traits & AV_IS_SEND ? IBV_WC_RECV
+								   : IBV_WC_RECV_RDMA_WITH_IMM,
+				     .length = responder->offset,
+				     .immediate = packet->immediate,
+				     .wc_flags = (traits & AV_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+						 (traits & AV_HAS_IETH ? IBV_WC_WITH_INV : 0),
+				     .solicited = packet->solicited};
 
 	responder->claimed = false;
 	av_responder_complete(flow->qp, &responder->claim, &arrival);
@@ -71,7 +72,8 @@ static bool take_send(struct av_flow *flow, const struct av_packet *packet, unsi
 				 responder->offset + packet->length, AV_MAX_MESSAGE);
 	return av_responder_scatter(&responder->claim, responder->offset, packet->payload,
 				    packet->length, cause) &&
-	       (!(traits & AV_HAS_IETH) || av_responder_invalidate(flow->qp, packet->immediate, cause));
+	       (!(traits & AV_HAS_IETH) ||
+		av_responder_invalidate(flow->qp, packet->immediate, cause));
 }
 
 static bool admit(struct av_flow *flow, const struct av_packet *packet, uint32_t access,
@@ -116,8 +118,8 @@ static bool take_write(struct av_flow *flow, const struct av_packet *packet, uns
 
 	if (traits & AV_HAS_IMMEDIATE && !claim_receive(flow, packet, cause))
 		return false;
-	if (traits & AV_IS_FIRST && !admit(flow, packet, IBV_ACCESS_REMOTE_WRITE, packet->dma_length,
-					   &responder->write, cause))
+	if (traits & AV_IS_FIRST && !admit(flow, packet, IBV_ACCESS_REMOTE_WRITE,
+					   packet->dma_length, &responder->write, cause))
 		return false;
 	if (traits & AV_IS_LAST ? end != responder->write.length : end >= responder->write.length)
 		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num, end,
@@ -176,12 +178,13 @@ static bool take_question(struct av_flow *flow, struct av_outbox *outbox,
 	if (!av_can_answer(flow, cause))
 		return false;
 	if (traits & AV_IS_READ) {
-		if (!admit(flow, packet, IBV_ACCESS_REMOTE_READ, packet->dma_length, &answer.request,
-			   cause))
+		if (!admit(flow, packet, IBV_ACCESS_REMOTE_READ, packet->dma_length,
+			   &answer.request, cause))
 			return false;
 		answer.packets = av_packet_count(packet->dma_length, flow->mtu);
 	} else if (!describe_atomic(packet, traits, &atomic)) {
-		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode, packet->psn);
+		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode,
+				 packet->psn);
 	} else if (!admit(flow, packet, IBV_ACCESS_REMOTE_ATOMIC, atomic.size, &answer.request,
 			  cause) ||
 		   !av_responder_atomic(flow->qp, &answer.request, &atomic, &answer.original,

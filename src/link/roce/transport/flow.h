@@ -25,9 +25,10 @@ struct av_requester {
 	uint32_t awaited_head, awaited_tail;
 
 	struct av_window window;
-	uint64_t rewound_at;   /* 1 + oldest at the last sign of a loss, since one gives many signs */
+	uint64_t rewound_at; /* 1 + oldest at the last sign of a loss, since one gives many signs */
 	uint64_t shrunk_until; /* the window shrinks at most once for what was sent before here */
-	uint64_t timed, timed_since; /* a position whose round trip is being measured, and from when */
+	uint64_t timed,
+		timed_since; /* a position whose round trip is being measured, and from when */
 
 	uint64_t timeout_at, probe_at, paused_until, waiting_since;
 	unsigned timeouts, probes, rnr_retries; /* since the last progress */
@@ -61,8 +62,8 @@ struct av_responder {
 
 	struct av_answer answers[AV_MAX_RD_ATOMIC];
 	uint32_t answer_count;
-	bool answering;   /* some responses are still to be sent */
-	unsigned careful; /* how many more READs are answered from a copy */
+	bool answering;       /* some responses are still to be sent */
+	unsigned careful;     /* how many more READs are answered from a copy */
 	uint64_t notified_at; /* of congestion */
 };
 
@@ -96,7 +97,7 @@ uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t no
 uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);
 
 uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now);
-/* Whether av_flow_run would send a plain ACK and nothing else, so that the caller may put it off. */
+/* Whether av_flow_run would send a plain ACK and nothing else, so that it may be put off. */
 bool av_flow_owes_only_ack(const struct av_flow *flow);
 /* Tells the peer that one of its packets has met congestion. */
 void av_flow_notify_congestion(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);

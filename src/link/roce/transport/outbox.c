@@ -67,7 +67,8 @@ static const void *borrow(struct av_outbox *outbox, const struct av_source *sour
 		av_hazard_enter_own(outbox->section);
 	}
 	if (source->wr)
-		found = av_wr_locate(source->qp, source->wr, offset, length, false, &piece, &ignored);
+		found = av_wr_locate(source->qp, source->wr, offset, length, false, &piece,
+				     &ignored);
 	else
 		found = av_responder_locate(source->qp, source->read, offset, length, &piece,
 					    &ignored);

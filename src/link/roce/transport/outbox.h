@@ -26,7 +26,7 @@ struct av_outbox {
 	uint8_t bytes[AV_OUTBOX_FRAMES * AV_MAX_PACKET];
 };
 
-/* Where a payload comes from: the buffers of our own request, or else the range of a peer's READ. */
+/* Where a payload comes from: our own request's buffers, or else the range of a peer's READ. */
 struct av_source {
 	struct av_qp *qp;
 	const struct ibv_send_wr *wr;

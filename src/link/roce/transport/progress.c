@@ -25,7 +25,8 @@ static void start_probe(struct av_flow *flow, uint64_t now)
 
 	requester->probe_at = AV_NEVER;
 	if (flow->qp->attr.retry_cnt)
-		requester->probe_at = now + av_window_patience(&requester->window, requester->probes);
+		requester->probe_at =
+			now + av_window_patience(&requester->window, requester->probes);
 }
 
 void av_start_timers(struct av_flow *flow, uint64_t now)
@@ -83,10 +84,9 @@ static void recover(struct av_flow *flow, uint64_t now)
 	    requester->oldest == requester->frontier)
 		return;
 	if (!flow->qp->attr.retry_cnt) {
-		av_sq_complete(flow->qp,
-			       &(struct av_cause){AV_CAUSE_WIRE_LOSS,
-						  {flow->qp->attr.dest_qp_num,
-						   requester->oldest & AV_PSN_MASK}});
+		av_sq_complete(flow->qp, &(struct av_cause){AV_CAUSE_WIRE_LOSS,
+							    {flow->qp->attr.dest_qp_num,
+							     requester->oldest & AV_PSN_MASK}});
 		return;
 	}
 	requester->rewound_at = requester->oldest + 1;
@@ -186,7 +186,8 @@ static bool store_response(struct av_flow *flow, const struct av_packet *packet,
 	uint32_t index = (uint32_t)(requester->oldest - av_wqe_span(wqe).start);
 	bool reading = wqe->wr.opcode == IBV_WR_RDMA_READ;
 
-	if (!awaited || requester->oldest < awaited->start || reading != !!(traits & AV_HAS_PAYLOAD) ||
+	if (!awaited || requester->oldest < awaited->start ||
+	    reading != !!(traits & AV_HAS_PAYLOAD) ||
 	    (reading && packet->length != av_share(flow, wqe->length, index)))
 		return av_refuse(cause, WIRE_BAD_RESPONSE, flow->qp->attr.dest_qp_num,
 				 packet->opcode, packet->syndrome, packet->length);

@@ -1,7 +1,7 @@
 /* The responder's answering half. Replies leave in PSN order, so an ACK waits behind responses. */
 #include "link/roce/transport/parts.h"
 
-/* Memory that changes while it is lent spoils a response, and a duplicate READ may mean just that. */
+/* Memory that changes while it is lent spoils a response, and a duplicate READ may mean that. */
 #define CAREFUL_READS 64
 
 static struct av_answer *answer_at(struct av_responder *responder, uint32_t count)

@@ -66,9 +66,11 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 	struct av_span span = av_wqe_span(wqe);
 	uint32_t index = (uint32_t)(requester->next - span.start), offset = index * flow->mtu;
 	uint64_t end = AV_MIN(span.end, requester->next + READ_PIECE - index % READ_PIECE);
-	uint32_t length = AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
+	uint32_t length =
+		AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
 
-	if (requester->next != requester->oldest && end - requester->oldest > requester->window.size)
+	if (requester->next != requester->oldest &&
+	    end - requester->oldest > requester->window.size)
 		return BLOCKED;
 	if (requester->next == requester->frontier) {
 		if (requester->awaited_tail - requester->awaited_head >=

@@ -45,8 +45,8 @@ void av_window_restart(struct av_window *window)
 
 void av_window_measured(struct av_window *window, uint64_t round_trip)
 {
-	uint64_t error = AV_MAX(round_trip, window->round_trip) -
-			 AV_MIN(round_trip, window->round_trip);
+	uint64_t error =
+		AV_MAX(round_trip, window->round_trip) - AV_MIN(round_trip, window->round_trip);
 
 	if (!window->round_trip) {
 		window->round_trip = round_trip + 1;
