@@ -1,8 +1,7 @@
 /* Completion queues and completion channels. */
 #pragma once
 
-#include "device/device.h"
-#include "os/lock.h"
+#include "device/keys.h"
 
 struct av_cq;
 
@@ -16,6 +15,7 @@ struct av_cqe {
 };
 
 enum av_arm {
+#define AV_ARM_MASK 3U
 	AV_DISARMED,
 	AV_ARMED_SOLICITED,
 	AV_ARMED_ANY
@@ -37,10 +37,11 @@ struct av_channel {
 	struct av_event_queue *events;
 };
 
-/* For an API that keeps the entries in a ring of its own. Both run under the CQ's lock. */
+/* For an API that keeps the entries in a ring of its own. All run under the CQ's lock. */
 struct av_cq_sink {
 	bool (*store)(struct av_cq *cq, const struct av_cqe *cqe); /* false: overrun */
 	void (*notify)(struct av_cq *cq); /* optional: in place of the channel's event */
+	void (*purge)(struct av_cq *cq, uint32_t qp_number); /* optional */
 };
 
 struct av_cq {
@@ -50,13 +51,18 @@ struct av_cq {
 		char room[sizeof(struct ibv_cq_ex) + 64];
 	};
 	AV_OWN_LINE struct av_lock lock;
-	uint32_t head, tail, mask, capacity;
+	_Atomic uint32_t count;
+	uint32_t head, mask;
 	struct av_cqe *ring;
 	struct av_cq_record *record;
 	const struct av_cq_sink *sink;
-	bool timestamps, ignore_overrun, overrun;
+	bool timestamps, ignore_overrun, overrun, overrun_settled;
+	bool unattended; /* what is being collected will stay in the ring */
 	enum av_arm armed;
-	struct av_inlets *inlets;        /* the local link's lanes */
+	struct av_inlets *_Atomic inlets; /* the local link's lanes */
+	_Atomic unsigned stalled_count;
+	_Atomic bool event_waiting;      /* in its channel */
+	struct av_local_cache placing;   /* for payloads that are placed under the lock */
 	struct av_list stalled;          /* QPs whose oldest request is waiting */
 	_Atomic unsigned unacknowledged; /* completion events that the program holds */
 	struct av_object object;
@@ -92,6 +98,33 @@ int av_cq_poll_entries(struct av_cq *cq, int count, struct av_cqe *entries);
 /* All that a poll does but take entries: it drives the links. For a CQ with a sink. */
 void av_cq_progress(struct av_cq *cq);
 
+/* Takes the lock, and collects for a program that is not polling. */
+void av_cq_collect_unattended(struct av_cq *cq);
+
 /* Adds an entry; the second with the CQ's lock held. */
 void av_cq_push(struct av_cq *cq, const struct av_cqe *cqe);
 void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *cqe);
+
+/* Under the CQ's lock: if it is armed, disarms it and raises its event. */
+void av_cq_fire_locked(struct av_cq *cq);
+
+/*
+ * Under the CQ's lock: the place of the next entry, for the caller to fill in and commit. It is
+ * spare whenever the entry needs more than storing.
+ */
+AV_INLINE struct av_cqe *av_cq_reserve(struct av_cq *cq, struct av_cqe *spare, bool watching)
+{
+	uint32_t count = av_load(&cq->count);
+
+	if (unlikely(count > cq->mask || cq->sink || cq->armed || cq->timestamps || cq->overrun ||
+		     watching))
+		return spare;
+	av_store(&cq->count, count + 1);
+	return &cq->ring[(cq->head + count) & cq->mask];
+}
+
+AV_INLINE void av_cq_commit(struct av_cq *cq, const struct av_cqe *cqe, const struct av_cqe *spare)
+{
+	if (unlikely(cqe == spare))
+		av_cq_push_locked(cq, cqe);
+}

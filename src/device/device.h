@@ -35,11 +35,16 @@ enum av_limits {
 	AV_GRH_BYTES = 40,
 };
 
+struct av_object;
+
 struct av_context {
 	uint32_t generation;
 	struct av_list node;
 	struct av_event_queue *events;
-	void *provider;         /* the API's own state */
+	void *provider; /* the API's own state */
+	/* Optional. True takes the event out of the ordinary queue. object is NULL for a port's. */
+	bool (*divert_event)(struct av_context *context, struct av_object *object,
+			     const struct ibv_async_event *event);
 	uint64_t newer_ops[32]; /* verbs_context grows downwards in later headers */
 	struct verbs_context verbs;
 };

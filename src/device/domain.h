@@ -45,7 +45,10 @@ int av_pd_destroy(struct av_pd *pd);
 struct av_xrcd *av_xrcd_open(struct av_context *context, int fd, int open_flags);
 int av_xrcd_close(struct av_xrcd *xrcd);
 
+bool av_lid_is_multicast(uint16_t lid);
 bool av_route_resolve(const struct ibv_ah_attr *attr, struct av_route *route,
 		      struct av_cause *cause);
+/* Whether it ends at this port of this host. Ethernet ports may share an address. */
+bool av_route_leads_to(const struct av_route *route, unsigned port);
 struct av_ah *av_ah_create(struct av_pd *pd, const struct ibv_ah_attr *attr);
 int av_ah_destroy(struct av_ah *ah);

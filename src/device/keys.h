@@ -3,6 +3,7 @@
 
 #include "device/device.h"
 #include "memory/hazard.h"
+#include "os/lock.h"
 
 /*
  * A key is a tag (bits 0-7) and a secret permutation of its slot (bits 8-29). An rkey also has bit
@@ -25,11 +26,14 @@ struct av_key_entry {
 	AV_OWN_LINE _Atomic uint32_t live_key; /* without the remote bit; 0 unless it is usable */
 	uint32_t last_key;
 	uint32_t pd;
-	uint32_t access;
+	uint32_t region_key; /* for a window */
 	av_pin_id pin;
 	uint32_t bound_qp;        /* for a type 2 window */
 	_Atomic uint32_t version; /* rises each time that the key dies */
+	uint8_t access;
+	bool one_key; /* its rkey was issued without the remote bit */
 	uint8_t kind;
+	bool allocated;
 	uint64_t start, length; /* as requests address it */
 	uint64_t address;       /* of start, in the owner */
 	uint64_t died;          /* av_now() */
@@ -62,6 +66,13 @@ struct av_grant {
 	av_pin_id pin;
 	uint32_t access;
 	uint32_t guard_offset, guard_value;
+	bool write_only; /* a DMA mapping that the device may not read */
+};
+
+/* A grant on plain memory of our own, remembered for as long as our epoch stays the same. */
+struct av_local_cache {
+	uint32_t key, epoch, access, pd;
+	uint64_t start, length, to_address;
 };
 
 struct av_key_table *av_key_table(char *arena);
@@ -78,8 +89,13 @@ bool av_key_check_invalidate(char *arena, enum av_key_role role, uint32_t key, u
 			     struct av_cause *cause);
 void av_key_kill(struct av_key_entry *entry);
 
-/* Our own table, under av_device_lock. A new key is not live; 0 means that the table is full. */
+/* Our own table. Its entries change under av_keys_lock, inside which no other lock is taken. */
+extern struct av_lock av_keys_lock;
 int av_keys_start(void);
+/* A new key is not live, and its entry is blank. 0 means that the table is full. */
 uint32_t av_key_allocate(void);
 void av_key_free(uint32_t key);
 uint32_t av_key_as_rkey(uint32_t key);
+/* The key of a DMA mapping's entry and the mapping's addresses lead to each other. */
+uint64_t av_key_dma_base(uint32_t key);
+struct av_key_entry *av_key_dma_entry(char *arena, uint64_t dma_address);

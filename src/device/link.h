@@ -36,6 +36,13 @@ struct av_link {
 	 */
 	enum av_step (*execute)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 				struct av_cause *cause);
+	/*
+	 * A short cut for a request with at most one buffer, while the send queue is empty. False
+	 * leaves it to execute.
+	 */
+	bool (*attempt)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+	/* An injected fault stands for a refusal by the other end, which should fail as well. */
+	void (*fail_responder)(struct av_qp *qp, const struct av_cause *cause);
 	/* For a link that keeps many requests in flight: av_sq_peek may have more to give. */
 	void (*transmit)(struct av_qp *qp);
 
@@ -43,14 +50,20 @@ struct av_link {
 	 */
 	void (*poll)(void);
 	void (*arming)(void);
+	/* Whether collect may find something. No lock is held. */
+	bool (*pending)(struct av_cq *cq);
 	/* With the CQ's lock held: hand over all that has arrived for it; then, free cq->inlets. */
 	void (*collect)(struct av_cq *cq);
 	void (*forget_cq)(struct av_cq *cq);
+	/* collect for every CQ, with none of their locks held. */
+	void (*collect_all)(void);
 
 	/* This process has claimed or released a block of queue numbers. Under av_device_lock. */
 	int (*block_changed)(uint32_t block, bool ours);
 	/* A QP joins or leaves a multicast group. Under av_device_lock. */
 	int (*group_changed)(struct av_qp *qp, const union ibv_gid *group, bool member);
+	/* What is known of the way to another host, as sentences for an explanation. */
+	void (*describe_path)(const struct av_route *route, char *text, size_t size);
 };
 
 /* Before av_device_start. Idempotent. */

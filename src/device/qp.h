@@ -40,13 +40,9 @@ struct av_sq {
 	uint32_t capacity, stride;
 	uint32_t drain_at; /* in SQD: the first request that must wait */
 	bool draining;
+	bool stalled;       /* the QP is on its CQ's list */
+	bool stall_renewed; /* by the run that is going on */
 	char *ring;
-};
-
-/* The last local key that passed its check. */
-struct av_local_cache {
-	uint32_t key, epoch, access;
-	uint64_t start, length, to_address;
 };
 
 struct av_qp {
@@ -60,8 +56,9 @@ struct av_qp {
 	bool signal_all;
 	bool self_retiring; /* slots return on completion, not on polling */
 	uint32_t pd_number;
-	uint32_t opcodes;           /* a bit for each that its transport allows */
-	const struct av_link *link; /* from RTR on; NULL for UD */
+	uint32_t opcodes; /* a bit for each that its transport allows */
+	const struct av_link
+		*link; /* from RTR on; for UD the last link, which passes datagrams on */
 	void *link_state;
 	struct av_sq sq;
 	struct av_local_cache local;
@@ -69,12 +66,18 @@ struct av_qp {
 	struct ibv_qp_attr attr; /* cap is as granted; a link may advance sq_psn */
 	struct av_route route;
 
+	_Atomic uint64_t sent_bytes, read_bytes, received_bytes; /* of what has completed */
+	_Atomic bool in_transit; /* the oldest request waits only for an engine thread */
 	struct av_timer timer;
 	struct av_list stalled_node;
 	struct av_list groups; /* multicast */
 	struct av_xrcd *xrcd;
-	bool opened;            /* a handle from av_qp_open, with no queue behind it */
-	struct av_rq *receives; /* own_rq, the SRQ's, or NULL */
+	bool opened;                 /* a handle from av_qp_open, with no queue behind it */
+	struct av_peer *opened_in;   /* for such a handle: the QP's process */
+	_Atomic bool failed;         /* it is in ERR, and the program did not ask for that */
+	bool receive_failed;         /* under the receive CQ's lock: what arrives later is void */
+	uint32_t failed_incarnation; /* the one that ended when it last entered ERR */
+	struct av_rq *receives;      /* own_rq, the SRQ's, or NULL */
 	struct av_object object;
 	AV_OWN_LINE struct av_rq own_rq;
 };
@@ -106,6 +109,9 @@ int av_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr *
 int av_qp_post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
 	       const void *site, bool all_or_none);
 
+int av_qp_post_receive(struct av_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr,
+		       const void *site);
+
 /* A QP of ours by number, kept alive until av_qp_put. */
 static inline struct av_qp *av_qp_get(uint32_t number)
 {
@@ -119,5 +125,11 @@ static inline void av_qp_put(struct av_qp *qp)
 	av_record_put(qp->ibv.qp_num);
 }
 
-/* Moves to ERR and flushes, with the QP's lock held. */
+static inline bool av_qp_is_reliable(const struct av_qp *qp)
+{
+	return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+}
+
+/* Moves to ERR and flushes, with the QP's lock held. The second only if its record says ERR. */
 void av_qp_enter_error(struct av_qp *qp);
+void av_qp_notice_failure(struct av_qp *qp);

@@ -9,13 +9,14 @@ struct av_mr {
 	struct av_object object;
 	av_pin_id pin;
 	unsigned access;
+	uint32_t key; /* the program may write to ibv.lkey */
 	uint64_t iova;
 };
 
 struct av_mw {
 	struct ibv_mw ibv;
 	struct av_object object;
-	uint32_t key; /* as last bound; the program may write to ibv.rkey */
+	uint32_t key; /* as first issued; the program may write to ibv.rkey */
 };
 
 #define av_mr(pointer) ((struct av_mr *)(pointer))

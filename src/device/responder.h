@@ -6,7 +6,8 @@
 
 #include <sys/uio.h>
 
-#include "device/qp.h"
+#include "device/receive.h"
+#include "device/watch/watch.h"
 
 /* A one-sided request, as its first packet describes it. */
 struct av_request {
@@ -31,6 +32,14 @@ struct av_arrival {
 	uint32_t immediate; /* as posted, or with IBV_WC_WITH_INV the key */
 	unsigned wc_flags;
 	bool solicited;
+};
+
+/* The rest of what it says: who took the message, who sent it, and when. */
+struct av_origin {
+	uint32_t qp_number, source_qp;
+	uint16_t source_lid;
+	uint8_t sl;
+	uint64_t timestamp; /* 0 for now */
 };
 
 struct av_datagram {
@@ -75,3 +84,47 @@ void av_responder_fail(struct av_qp *qp, const struct av_claim *claim,
 /* Delivers or drops a whole UD message, for a QP or for our members of a group. No lock is held. */
 void av_responder_datagram(uint32_t qp_number, const struct av_datagram *datagram);
 void av_responder_multicast(const union ibv_gid *group, const struct av_datagram *datagram);
+
+/* For a link that brings messages under the receive CQ's lock. */
+
+/* The QP has been checked. It claims a receive, places the datagram and completes the receive. */
+void av_responder_place_datagram(struct av_qp *qp, const struct av_datagram *datagram,
+				 uint64_t timestamp);
+/* Fails a receive. Later arrivals are void, and the QP moves to ERR when its lock is free. */
+void av_responder_fail_receive(struct av_qp *qp, uint32_t slot, const struct av_cause *cause,
+			       bool report);
+/* With the QP's lock held: av_responder_fail without a claim. wr_id is a failed receive's, or NULL.
+ */
+void av_responder_refused(struct av_qp *qp, const struct av_cause *cause, const uint64_t *wr_id);
+
+/* Completes a receive well. qp is NULL for an XRC SRQ. */
+AV_INLINE void av_responder_deliver(struct av_cq *cq, struct av_qp *qp, struct av_rq *rq,
+				    uint32_t slot, const struct av_arrival *arrival,
+				    const struct av_origin *origin)
+{
+	struct av_cqe spare;
+	struct av_cqe *cqe = av_cq_reserve(cq, &spare, av_load(&av_watching));
+
+	*cqe = (struct av_cqe){
+		.wc.opcode = arrival->opcode,
+		.wc.byte_len = arrival->length,
+		.wc.imm_data = arrival->immediate,
+		.wc.qp_num = origin->qp_number,
+		.wc.src_qp = origin->source_qp,
+		.wc.wc_flags = arrival->wc_flags,
+		.wc.slid = origin->source_lid,
+		.wc.sl = origin->sl,
+		.solicited = arrival->solicited,
+		.timestamp = origin->timestamp,
+	};
+	av_receive_finish(rq, slot, cqe);
+	av_cq_commit(cq, cqe, &spare);
+	if (qp)
+		av_add(&qp->received_bytes, arrival->length);
+}
+
+AV_INLINE struct av_origin av_connected_origin(const struct av_qp *qp)
+{
+	return (struct av_origin){qp->ibv.qp_num, qp->attr.dest_qp_num, qp->attr.ah_attr.dlid,
+				  qp->attr.ah_attr.sl, 0};
+}

@@ -37,6 +37,7 @@ struct av_rq_view {
 struct av_rq {
 	struct av_lock lock;
 	uint32_t tail, capacity;
+	bool flushing;            /* own queue: its QP is in ERR */
 	_Atomic uint32_t retired; /* own queue: receives whose completions were polled */
 	uint32_t completed;       /* own queue; under the CQ's lock */
 	struct av_rq_view view;
@@ -72,3 +73,5 @@ int av_srq_destroy(struct av_srq *srq);
 
 /* Fits ibv_context_ops.post_srq_recv. */
 int av_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int av_srq_post_from(struct av_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr,
+		     const void *site);

@@ -3,7 +3,7 @@
 
 #include "device/link.h"
 
-extern const struct av_link av_local_link;
-
+/* Returns 0 or an errno. */
+int av_start_device(void);
 /* Every API opens the device through this. NULL with errno on failure. */
 struct av_context *av_open_device(void);

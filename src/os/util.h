@@ -37,6 +37,17 @@ static inline uint64_t av_align_up(uint64_t n, uint64_t power_of_two)
 	return (n + power_of_two - 1) & ~(power_of_two - 1);
 }
 
+/* Whether one range lies inside another. No sum is formed, so nothing overflows. */
+static inline bool av_within(uint64_t start, uint64_t length, uint64_t outer_start,
+			     uint64_t outer_length)
+{
+	return start >= outer_start && length <= outer_length &&
+	       start - outer_start <= outer_length - length;
+}
+
+/* For a counter that has one writer at a time, and readers at any time. */
+#define av_add(counter, amount) av_store(counter, av_load(counter) + (amount))
+
 /* Verbs carries addresses as integers. */
 static inline void *av_pointer(uint64_t address)
 {
@@ -49,5 +60,17 @@ static inline void av_cpu_relax(void)
 	__builtin_ia32_pause();
 #elif defined(__aarch64__)
 	__asm__ volatile("yield");
+#endif
+}
+
+/* Orders earlier stores before later loads. ThreadSanitizer refuses fences, but takes this. */
+static inline void av_full_fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+	static _Atomic int word;
+
+	atomic_fetch_add(&word, 0);
+#else
+	atomic_thread_fence(memory_order_seq_cst);
 #endif
 }

@@ -1,0 +1,343 @@
+/* Completion queues: their ring, polling and arming. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "device/object.h"
+#include "device/watch/watch.h"
+#include "os/clock.h"
+
+/* As on a ConnectX, the ring is a power of two, and the size that is reported is one less. */
+static uint32_t ring_size(int entries)
+{
+	return av_power_of_two((uint32_t)entries + 1);
+}
+
+static int check_size(const char *call, int entries)
+{
+	if (entries < 1)
+		return av_fail_call(call, "cqe", BAD_ARGUMENT, (uint64_t)entries);
+	if (entries > AV_MAX_CQE)
+		return av_fail_call(call, "cqe", OVER_LIMIT, (uint64_t)entries, AV_MAX_CQE);
+	return 0;
+}
+
+static void set_size(struct av_cq *cq, uint32_t size)
+{
+	cq->mask = size - 1;
+	cq->ibv.cqe = (int)cq->mask;
+	av_store(&cq->record->capacity, cq->ignore_overrun ? UINT32_MAX : size);
+}
+
+static int check_attr(const char *call, struct av_context *context, const struct av_cq_attr *attr)
+{
+	int error = av_begin_call(call, context);
+
+	if (!error)
+		error = check_size(call, attr->entries);
+	if (!error && (attr->comp_vector < 0 || attr->comp_vector >= AV_COMP_VECTORS))
+		error = av_fail_call(call, "comp_vector", OVER_LIMIT, (uint64_t)attr->comp_vector,
+				     AV_COMP_VECTORS - 1);
+	if (!error && attr->channel)
+		error = av_check_own(call, &attr->channel->object);
+	return error;
+}
+
+struct av_cq *av_cq_create(struct av_context *context, const struct av_cq_attr *attr)
+{
+	static const char call[] = "ibv_create_cq";
+	static uint32_t last_number;
+
+	if (check_attr(call, context, attr))
+		return NULL;
+	struct av_cq *cq = av_object_allocate(call, AV_CQ, sizeof(*cq), AV_MAX_CQS);
+
+	if (!cq)
+		return NULL;
+	cq->ring = malloc((attr->sink ? 1 : ring_size(attr->entries)) * sizeof(*cq->ring));
+	cq->record = cq->ring ? av_arena_alloc(sizeof(*cq->record)) : NULL;
+	if (!cq->record) {
+		free(cq->ring);
+		free(cq);
+		av_fail_call(call, "CQ", EXHAUSTED, AV_MAX_CQS);
+		return NULL;
+	}
+	cq->ibv.context = &context->verbs.context;
+	cq->ibv.channel = attr->channel ? &attr->channel->ibv : NULL;
+	cq->ibv.cq_context = attr->cq_context;
+	cq->sink = attr->sink;
+	cq->ignore_overrun = attr->ignore_overrun;
+	cq->timestamps = cq->record->timestamps = attr->timestamps;
+	cq->record->wakeable = attr->channel || (attr->sink && attr->sink->notify);
+	cq->object.provider = attr->provider;
+	set_size(cq, ring_size(attr->entries));
+	av_list_init(&cq->stalled);
+
+	pthread_mutex_lock(&av_device_lock);
+	cq->ibv.handle = cq->record->number = last_number = last_number % AV_NUMBER_MASK + 1;
+	if (attr->channel)
+		attr->channel->ibv.refcnt = (int)++attr->channel->object.users;
+	av_object_add(&cq->object, AV_CQ, context);
+	pthread_mutex_unlock(&av_device_lock);
+	return cq;
+}
+
+static struct av_cqe *entry_at(struct av_cq *cq, uint32_t age)
+{
+	return &cq->ring[(cq->head + age) & cq->mask];
+}
+
+void av_cq_collect(struct av_cq *cq)
+{
+	if (av_load(&cq->inlets))
+		av_last_link->collect(cq);
+}
+
+void av_cq_collect_unattended(struct av_cq *cq)
+{
+	av_lock(&cq->lock);
+	cq->unattended = true;
+	av_cq_collect(cq);
+	cq->unattended = false;
+	av_unlock(&cq->lock);
+}
+
+int av_cq_resize(struct av_cq *cq, int entries)
+{
+	static const char call[] = "ibv_resize_cq";
+
+	if (av_check_own(call, &cq->object) || av_begin_call(call, cq->object.context) ||
+	    check_size(call, entries))
+		return errno;
+	uint32_t size = ring_size(entries);
+	struct av_cqe *ring = malloc((cq->sink ? 1 : size) * sizeof(*ring)), *unused = ring;
+
+	if (!ring)
+		return av_fail_call(call, "CQ", EXHAUSTED, AV_MAX_CQE);
+	av_lock(&cq->lock);
+	av_cq_collect(cq);
+	uint32_t count = av_load(&cq->count);
+
+	if (count < size) {
+		for (uint32_t age = 0; age < count; age++)
+			ring[age] = *entry_at(cq, age);
+		unused = cq->ring;
+		cq->ring = ring;
+		cq->head = 0;
+		set_size(cq, size);
+	}
+	av_unlock(&cq->lock);
+	free(unused);
+	return count < size ? 0
+			    : av_fail_call(call, "unpolled entries", OVER_LIMIT, count, size - 1);
+}
+
+int av_cq_destroy(struct av_cq *cq)
+{
+	static const char call[] = "ibv_destroy_cq";
+
+	if (av_inherited(&cq->object))
+		return 0;
+	pthread_mutex_lock(&av_device_lock);
+	int error = av_object_check_unused(call, &cq->object);
+
+	if (!error)
+		av_object_remove(&cq->object);
+	pthread_mutex_unlock(&av_device_lock);
+	if (error)
+		return error;
+	av_last_link->forget_cq(cq);
+	av_channel_forget(cq);
+	av_object_await_events(call, &cq->object);
+	av_retire(cq->record, sizeof(*cq->record));
+	free(cq->ring);
+	free(cq);
+	return 0;
+}
+
+/*
+ * The wake-up protocol. Arming stores record->armed, fences, and collects. A sender stores its lane
+ * entry, fences, and loads record->armed; if that asks for it, it has our engine collect. Of the
+ * two fences one comes first, so the collection sees the entry or the sender sees the arming. Each
+ * sender remembers for itself which arming it has answered: a shared flag would let a stopped
+ * sender swallow the others' wake-ups. If a sender dies between its two steps, its hang-up
+ * collects.
+ */
+static void publish_arming(struct av_cq *cq, enum av_arm arm)
+{
+	cq->armed = arm;
+	atomic_store(&cq->record->armed, ((av_load(&cq->record->armed) | AV_ARM_MASK) + 1) | arm);
+}
+
+int av_cq_arm(struct av_cq *cq, bool solicited_only)
+{
+	enum av_arm arm = solicited_only ? AV_ARMED_SOLICITED : AV_ARMED_ANY;
+
+	if (av_check_own("ibv_req_notify_cq", &cq->object))
+		return errno;
+	av_lock(&cq->lock);
+	av_cq_collect(cq); /* what came before the arming raises no event */
+	publish_arming(cq, AV_MAX(arm, cq->armed));
+	av_full_fence();
+	av_cq_collect(cq);
+	av_unlock(&cq->lock);
+	for (unsigned i = 0; i < av_link_count; i++)
+		if (av_links[i]->arming)
+			av_links[i]->arming();
+	return 0;
+}
+
+void av_cq_fire_locked(struct av_cq *cq)
+{
+	if (!cq->armed)
+		return;
+	publish_arming(cq, AV_DISARMED);
+	if (cq->sink && cq->sink->notify)
+		cq->sink->notify(cq);
+	else
+		av_channel_notify(cq);
+}
+
+static bool store(struct av_cq *cq, const struct av_cqe *cqe)
+{
+	if (cq->sink)
+		return cq->sink->store(cq, cqe);
+	if (av_load(&cq->count) > cq->mask) {
+		if (!cq->ignore_overrun)
+			return false;
+		cq->head++;
+		av_add(&cq->count, -1U);
+	}
+	*entry_at(cq, av_load(&cq->count)) = *cqe;
+	av_add(&cq->count, 1);
+	return true;
+}
+
+void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
+{
+	struct av_cqe cqe = *given;
+
+	if (cq->overrun)
+		return;
+	if (cq->timestamps && !cqe.timestamp)
+		cqe.timestamp = av_now();
+	if (av_load(&av_watching))
+		av_watch_pushed(cq, &cqe);
+	if (!store(cq, &cqe)) {
+		cq->overrun = true;
+		av_watch_overrun(cq);
+		av_trouble_schedule();
+		return;
+	}
+	if (cq->armed == AV_ARMED_ANY || cqe.solicited || cqe.wc.status)
+		av_cq_fire_locked(cq);
+}
+
+void av_cq_push(struct av_cq *cq, const struct av_cqe *cqe)
+{
+	av_lock(&cq->lock);
+	av_cq_push_locked(cq, cqe);
+	av_unlock(&cq->lock);
+}
+
+void av_cq_purge(struct av_cq *cq, uint32_t qp_number)
+{
+	uint32_t kept = 0;
+
+	if (cq->sink && cq->sink->purge)
+		cq->sink->purge(cq, qp_number);
+	for (uint32_t age = 0; age < av_load(&cq->count); age++)
+		if (entry_at(cq, age)->wc.qp_num != qp_number)
+			*entry_at(cq, kept++) = *entry_at(cq, age);
+	av_store(&cq->count, kept);
+}
+
+/* Gives one waiting send queue another try, each in its turn. */
+static AV_COLD void retry_stalled(struct av_cq *cq)
+{
+	struct av_qp *qp = NULL;
+
+	av_lock(&cq->lock);
+	if (!av_list_empty(&cq->stalled)) {
+		struct av_list *node = cq->stalled.next;
+
+		av_list_remove(node);
+		av_list_append(&cq->stalled, node);
+		/* Against the order of the locks, so it must not wait. Holding it keeps the QP
+		 * alive. */
+		qp = av_container(node, struct av_qp, stalled_node);
+		if (!av_trylock(&qp->lock))
+			qp = NULL;
+	}
+	av_unlock(&cq->lock);
+	if (qp) {
+		av_sq_resume(qp);
+		av_unlock(&qp->lock);
+	}
+}
+
+/* An empty CQ is polled without its lock, which a spinning program would keep from other threads.
+ */
+AV_INLINE bool has_entries(struct av_cq *cq)
+{
+	if (av_load(&cq->count))
+		return true;
+	if (av_load(&cq->inlets) && av_last_link->pending(cq))
+		return true;
+	if (av_link_poll)
+		av_link_poll();
+	if (unlikely(av_load(&cq->stalled_count)))
+		retry_stalled(cq);
+	return av_load(&cq->count);
+}
+
+/* Exactly one of wc and entries is given. */
+AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cqe *entries)
+{
+	if (unlikely(av_inherited(&cq->object)))
+		return -av_check_own("ibv_poll_cq", &cq->object);
+	if (!has_entries(cq))
+		return 0;
+
+	bool watching = av_load(&av_watching);
+	int taken = 0;
+
+	av_lock(&cq->lock);
+	av_cq_collect(cq);
+	uint32_t count = av_load(&cq->count);
+
+	for (; taken < wanted && count; taken++, count--, cq->head++) {
+		const struct av_cqe *cqe = entry_at(cq, 0);
+
+		if (unlikely(watching)) {
+			if (!av_watch_may_poll(cq, cqe))
+				break;
+			av_watch_polled(cq, cqe);
+		}
+		if (cqe->retired)
+			av_release(cqe->retired, cqe->retired_value);
+		if (wc)
+			wc[taken] = cqe->wc;
+		else
+			entries[taken] = *cqe;
+	}
+	av_store(&cq->count, count);
+	if (!count)
+		cq->head = 0; /* a large CQ that is kept empty stays in a few cache lines */
+	av_unlock(&cq->lock);
+	return taken;
+}
+
+int av_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	return wc || count <= 0 ? take(av_cq(cq), count, wc, NULL) : -EINVAL;
+}
+
+int av_cq_poll_entries(struct av_cq *cq, int count, struct av_cqe *entries)
+{
+	return take(cq, count, NULL, entries);
+}
+
+void av_cq_progress(struct av_cq *cq)
+{
+	take(cq, 0, NULL, NULL);
+}

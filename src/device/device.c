@@ -1,0 +1,266 @@
+/* Starting the device in a process, its contexts, and the lists of objects. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/object.h"
+#include "device/watch/watch.h"
+#include "fabric/ports.h"
+#include "os/event_queue.h"
+
+pthread_mutex_t av_device_lock = PTHREAD_MUTEX_INITIALIZER;
+struct av_list av_objects[AV_OBJECT_KINDS];
+struct av_list av_contexts;
+
+const struct av_link *av_links[AV_MAX_LINKS];
+unsigned av_link_count;
+const struct av_link *av_last_link;
+void (*av_link_poll)(void);
+
+static const char *const kind_names[AV_OBJECT_KINDS] = {
+	"protection domain", "memory region",      "memory window", "CQ", "SRQ", "QP",
+	"address handle",    "completion channel", "XRC domain",
+};
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool started;
+static _Atomic unsigned object_counts[AV_OBJECT_KINDS];
+static AV_THREAD_LOCAL bool closing_context;
+
+void av_link_install(const struct av_link *link)
+{
+	pthread_mutex_lock(&start_lock);
+	bool known = false;
+
+	for (unsigned i = 0; i < av_link_count; i++)
+		known |= av_links[i] == link;
+	if (!known && av_link_count < AV_MAX_LINKS) {
+		av_links[av_link_count++] = av_last_link = link;
+		if (link->poll)
+			av_link_poll = link->poll;
+	}
+	pthread_mutex_unlock(&start_lock);
+}
+
+static void empty_lists(void)
+{
+	for (unsigned kind = 0; kind < AV_OBJECT_KINDS; kind++) {
+		av_list_init(&av_objects[kind]);
+		av_store(&object_counts[kind], 0);
+	}
+	av_list_init(&av_contexts);
+}
+
+__attribute__((constructor)) static void begin_with_empty_lists(void)
+{
+	if (!av_contexts.next)
+		empty_lists();
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&start_lock);
+	pthread_mutex_lock(&av_device_lock);
+}
+
+static void after_fork(void)
+{
+	pthread_mutex_unlock(&av_device_lock);
+	pthread_mutex_unlock(&start_lock);
+}
+
+static void in_child(void)
+{
+	av_store(&started, false);
+	empty_lists();
+	av_trouble_forget();
+	after_fork();
+}
+
+static int start_layers(void)
+{
+	static const struct av_fork_handlers handlers = {before_fork, after_fork, in_child};
+	static int (*const steps[])(void) = {
+		av_ports_init, av_fabric_join,   av_memory_start,
+		av_keys_start, av_records_start, av_watch_start,
+	};
+	int error = 0;
+
+	begin_with_empty_lists();
+	av_on_fork(AV_FORK_DEVICE, &handlers);
+	for (size_t i = 0; !error && i < AV_COUNT(steps); i++)
+		error = steps[i]();
+	for (unsigned i = 0; !error && i < av_link_count; i++)
+		error = av_links[i]->start();
+	return error;
+}
+
+int av_device_start(void)
+{
+	if (av_acquire(&started))
+		return 0;
+	pthread_mutex_lock(&start_lock);
+	int error = av_load(&started) ? 0 : start_layers();
+
+	av_release(&started, !error);
+	pthread_mutex_unlock(&start_lock);
+	return error;
+}
+
+/* Also for a context that a forked child goes on using: its old descriptor is the parent's. */
+static int enlist_context(struct av_context *context)
+{
+	struct av_event_queue *events = av_async_queue_create();
+
+	if (!events)
+		return errno;
+	context->events = events;
+	context->verbs.context.async_fd = av_event_queue_fd(events);
+	context->generation = av_fork_generation;
+	av_list_append(&av_contexts, &context->node);
+	return 0;
+}
+
+struct av_context *av_context_open(void)
+{
+	int error = av_device_start();
+	struct av_context *context = error ? NULL : calloc(1, sizeof(*context));
+
+	if (context) {
+		context->verbs.context.num_comp_vectors = AV_COMP_VECTORS;
+		pthread_mutex_lock(&av_device_lock);
+		error = enlist_context(context);
+		pthread_mutex_unlock(&av_device_lock);
+		if (!error)
+			return context;
+		free(context);
+	}
+	errno = error ? error : ENOMEM;
+	return NULL;
+}
+
+static int destroy_leftover(struct av_object *object)
+{
+	av_store(&object->unacknowledged, 0);
+	switch (object->kind) {
+	case AV_QP:
+		return av_qp_destroy(av_container(object, struct av_qp, object));
+	case AV_SRQ:
+		return av_srq_destroy(av_container(object, struct av_srq, object));
+	case AV_AH:
+		return av_ah_destroy(av_container(object, struct av_ah, object));
+	case AV_MW:
+		return av_mw_destroy(av_container(object, struct av_mw, object));
+	case AV_MR:
+		return av_mr_destroy(av_container(object, struct av_mr, object));
+	case AV_CQ:
+		av_store(&av_container(object, struct av_cq, object)->unacknowledged, 0);
+		return av_cq_destroy(av_container(object, struct av_cq, object));
+	case AV_XRCD:
+		return av_xrcd_close(av_container(object, struct av_xrcd, object));
+	default:
+		return av_pd_destroy(av_container(object, struct av_pd, object));
+	}
+}
+
+/* The newest first, so that a parent domain goes before its PD. */
+static struct av_object *newest_leftover(struct av_context *context, enum av_object_kind kind)
+{
+	struct av_list *head = &av_objects[kind];
+	struct av_object *found = NULL;
+
+	pthread_mutex_lock(&av_device_lock);
+	for (struct av_list *node = head->prev; node != head && !found; node = node->prev) {
+		struct av_object *object = av_container(node, struct av_object, node);
+
+		if (object->context == context && !object->users)
+			found = object;
+	}
+	pthread_mutex_unlock(&av_device_lock);
+	return found;
+}
+
+void av_context_close(struct av_context *context)
+{
+	static const enum av_object_kind order[] = {AV_QP, AV_SRQ, AV_AH,   AV_MW,
+						    AV_MR, AV_CQ,  AV_XRCD, AV_PD};
+
+	if (context->generation != av_fork_generation)
+		return;
+	closing_context = true;
+	for (size_t i = 0; i < AV_COUNT(order); i++) {
+		struct av_object *object;
+
+		while ((object = newest_leftover(context, order[i])) && !destroy_leftover(object))
+			;
+	}
+	closing_context = false;
+	av_qp_reap_orphans(context);
+
+	pthread_mutex_lock(&av_device_lock);
+	av_list_remove(&context->node);
+	pthread_mutex_unlock(&av_device_lock);
+	av_event_queue_destroy(context->events);
+	free(context);
+}
+
+int av_begin_call(const char *call, struct av_context *context)
+{
+	int error = av_device_start();
+
+	if (!error && context->generation != av_fork_generation) {
+		pthread_mutex_lock(&av_device_lock);
+		error = context->generation == av_fork_generation ? 0 : enlist_context(context);
+		pthread_mutex_unlock(&av_device_lock);
+	}
+	if (!error && av_device_failed())
+		error = av_fail_call(call, NULL, DEVICE_FATAL, 0);
+	if (!error && av_load(&av_watching))
+		error = av_watch_call(call);
+	if (error)
+		errno = error;
+	return error;
+}
+
+int av_check_own(const char *call, const struct av_object *object)
+{
+	return av_inherited(object) ? av_fail_call(call, kind_names[object->kind], INHERITED, 0)
+				    : 0;
+}
+
+void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, unsigned limit)
+{
+	size = av_align_up(size, AV_CACHE_LINE);
+	void *memory =
+		av_load(&object_counts[kind]) < limit ? aligned_alloc(AV_CACHE_LINE, size) : NULL;
+
+	if (!memory) {
+		av_fail_call(call, kind_names[kind], EXHAUSTED, limit);
+		return NULL;
+	}
+	return memset(memory, 0, size);
+}
+
+int av_object_check_unused(const char *call, const struct av_object *object)
+{
+	return object->users ? av_fail_call(call, kind_names[object->kind], IN_USE, object->users)
+			     : 0;
+}
+
+void av_object_add(struct av_object *object, enum av_object_kind kind, struct av_context *context)
+{
+	object->kind = kind;
+	object->generation = av_fork_generation;
+	object->context = context;
+	object->site = av_call_site;
+	av_list_append(&av_objects[kind], &object->node);
+	atomic_fetch_add(&object_counts[kind], 1);
+	av_watch_created(object);
+}
+
+void av_object_remove(struct av_object *object)
+{
+	av_watch_destroying(object, closing_context);
+	av_list_remove(&object->node);
+	atomic_fetch_sub(&object_counts[object->kind], 1);
+}

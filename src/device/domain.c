@@ -1,0 +1,135 @@
+/* Protection domains and XRC domains. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "device/object.h"
+
+struct av_pd *av_pd_create(struct av_context *context, struct av_pd *parent)
+{
+	static uint32_t last_number;
+	const char *call = parent ? "ibv_alloc_parent_domain" : "ibv_alloc_pd";
+
+	if (av_begin_call(call, context))
+		return NULL;
+	struct av_pd *pd = av_object_allocate(call, AV_PD, sizeof(*pd), AV_MAX_PDS);
+
+	if (!pd)
+		return NULL;
+	pd->ibv.context = &context->verbs.context;
+	pd->parent = parent;
+	pthread_mutex_lock(&av_device_lock);
+	if (parent)
+		parent->object.users++;
+	else
+		last_number = last_number % AV_NUMBER_MASK + 1;
+	pd->ibv.handle = parent ? parent->ibv.handle : last_number;
+	av_object_add(&pd->object, AV_PD, context);
+	pthread_mutex_unlock(&av_device_lock);
+	return pd;
+}
+
+int av_pd_destroy(struct av_pd *pd)
+{
+	if (av_inherited(&pd->object))
+		return 0;
+	pthread_mutex_lock(&av_device_lock);
+	int error = av_object_check_unused("ibv_dealloc_pd", &pd->object);
+
+	if (!error) {
+		av_object_remove(&pd->object);
+		if (pd->parent)
+			pd->parent->object.users--;
+		free(pd);
+	}
+	pthread_mutex_unlock(&av_device_lock);
+	return error;
+}
+
+#define PRIVATE_XRCD (UINT64_C(1) << 62)
+
+/*
+ * A domain exists while some process holds a read lock on its byte of the fabric's "xrcd" file, so
+ * it ends with its last user however that user ends.
+ */
+static int hold_shared_domain(struct av_xrcd *xrcd, int fd, int open_flags)
+{
+	struct stat file;
+	char path[PATH_MAX];
+
+	if (fstat(fd, &file))
+		return errno;
+	xrcd->id = ((uint64_t)file.st_ino ^ (uint64_t)file.st_dev * UINT64_C(0x9e3779b97f4a7c15)) %
+			   (PRIVATE_XRCD - 1) +
+		   1;
+	snprintf(path, sizeof(path), "%s/xrcd", av_fabric_directory());
+	xrcd->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+	if (xrcd->fd < 0)
+		return errno;
+
+	struct flock probe = {.l_type = F_WRLCK, .l_start = (off_t)xrcd->id, .l_len = 1};
+	struct flock hold = {.l_type = F_RDLCK, .l_start = (off_t)xrcd->id, .l_len = 1};
+
+	if (fcntl(xrcd->fd, F_OFD_GETLK, &probe))
+		return errno;
+	if (probe.l_type == F_UNLCK && !(open_flags & O_CREAT))
+		return EAGAIN;
+	if (probe.l_type != F_UNLCK && open_flags & O_EXCL)
+		return EINVAL;
+	return fcntl(xrcd->fd, F_OFD_SETLK, &hold) ? errno : 0;
+}
+
+static void free_xrcd(struct av_xrcd *xrcd)
+{
+	if (xrcd->fd >= 0)
+		close(xrcd->fd);
+	free(xrcd);
+}
+
+struct av_xrcd *av_xrcd_open(struct av_context *context, int fd, int open_flags)
+{
+	static const char call[] = "ibv_open_xrcd";
+	static _Atomic uint32_t private_count;
+
+	if (av_begin_call(call, context))
+		return NULL;
+	struct av_xrcd *xrcd = av_object_allocate(call, AV_XRCD, sizeof(*xrcd), AV_MAX_PDS);
+
+	if (!xrcd)
+		return NULL;
+	xrcd->ibv.context = &context->verbs.context;
+	xrcd->fd = -1;
+	xrcd->id = PRIVATE_XRCD | (uint64_t)av_fabric_self() << 24 |
+		   (++private_count & AV_NUMBER_MASK);
+
+	int error = fd == -1 ? 0 : hold_shared_domain(xrcd, fd, open_flags);
+
+	if (error) {
+		free_xrcd(xrcd);
+		errno = error;
+		return NULL;
+	}
+	pthread_mutex_lock(&av_device_lock);
+	av_object_add(&xrcd->object, AV_XRCD, context);
+	pthread_mutex_unlock(&av_device_lock);
+	return xrcd;
+}
+
+int av_xrcd_close(struct av_xrcd *xrcd)
+{
+	if (av_inherited(&xrcd->object))
+		return 0;
+	pthread_mutex_lock(&av_device_lock);
+	int error = av_object_check_unused("ibv_close_xrcd", &xrcd->object);
+
+	if (!error) {
+		av_object_remove(&xrcd->object);
+		free_xrcd(xrcd);
+	}
+	pthread_mutex_unlock(&av_device_lock);
+	return error;
+}

@@ -1,0 +1,262 @@
+/* Posting to a send queue: what is refused at once, what is queued, and what needs no queue. */
+#include <string.h>
+
+#include "device/object.h"
+#include "device/sq.h"
+#include "device/watch/watch.h"
+#include "device/window.h"
+#include "insight/site.h"
+
+static const char call[] = "ibv_post_send";
+
+static bool is_inline(const struct ibv_send_wr *wr)
+{
+	return wr->send_flags & IBV_SEND_INLINE && av_opcode_in(wr->opcode, AV_SENDS | AV_WRITES);
+}
+
+/* Hardware does not look at the list of a request that carries no data. */
+static uint32_t sge_count(const struct ibv_send_wr *wr)
+{
+	return av_opcode_in(wr->opcode, AV_WINDOW_OPS | AV_PLACEHOLDERS) ? 0
+									 : (uint32_t)wr->num_sge;
+}
+
+static uint64_t total_length(const struct ibv_send_wr *wr)
+{
+	uint64_t length = 0;
+
+	for (uint32_t i = 0; i < sge_count(wr); i++)
+		length += wr->sg_list[i].length;
+	return length;
+}
+
+static bool needs_address(const struct av_qp *qp, const struct ibv_send_wr *wr)
+{
+	return qp->ibv.qp_type == IBV_QPT_UD && av_opcode_in(wr->opcode, qp->opcodes & AV_SENDS);
+}
+
+static int check_queue(struct av_qp *qp)
+{
+	enum ibv_qp_state state = av_load(&qp->state);
+
+	if (!qp->opcodes)
+		return av_fail_call(call, NULL, NO_OWN_QUEUE, qp->ibv.qp_type, 0);
+	return state < IBV_QPS_RTS ? av_fail_call(call, NULL, SEND_STATE, state) : 0;
+}
+
+/* ahead is the number of requests that will be posted before this one. */
+static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead)
+{
+	const struct av_sq *sq = &qp->sq;
+	const struct ibv_qp_cap *cap = &qp->attr.cap;
+	uint32_t retired = av_acquire(&sq->retired);
+
+	if (!av_opcode_in(wr->opcode, AV_KNOWN_OPS))
+		return av_fail_call(call, NULL, OPCODE_UNKNOWN, wr->opcode);
+	if (sq->posted + ahead - retired >= sq->capacity)
+		return av_fail_call(call, NULL, SQ_FULL, sq->capacity,
+				    sq->completed - sq->signalled,
+				    qp->self_retiring ? 0 : sq->signalled - retired);
+	if (sge_count(wr) > cap->max_send_sge)
+		return av_fail_call(call, NULL, SEND_SGES, sge_count(wr), cap->max_send_sge);
+	if (sge_count(wr) && !wr->sg_list)
+		return av_fail_call(call, "sg_list", BAD_ARGUMENT, 0);
+	if (is_inline(wr) && total_length(wr) > cap->max_inline_data)
+		return av_fail_call(call, NULL, INLINE_TOO_LONG, total_length(wr),
+				    cap->max_inline_data);
+	if (needs_address(qp, wr) && !wr->wr.ud.ah)
+		return av_fail_call(call, "wr.ud.ah", BAD_ARGUMENT, 0);
+	if (wr->opcode == IBV_WR_BIND_MW &&
+	    (!wr->bind_mw.mw || (wr->bind_mw.bind_info.length && !wr->bind_mw.bind_info.mr)))
+		return av_fail_call(call, "bind_mw", BAD_ARGUMENT, 0);
+	return 0;
+}
+
+static void keep_data(struct av_wqe *wqe, const struct ibv_send_wr *wr, struct ibv_sge *sges)
+{
+	char *bytes = (char *)(sges + 1);
+	uint32_t count = 0, length = 0;
+	bool copying = is_inline(wr);
+
+	for (uint32_t i = 0; i < sge_count(wr); i++) {
+		const struct ibv_sge *sge = &wr->sg_list[i];
+
+		if (copying)
+			av_copy(bytes + length, av_pointer(sge->addr), sge->length);
+		else if (sge->length)
+			sges[count++] = *sge;
+		length += sge->length;
+	}
+	if (copying)
+		sges[count++] = (struct ibv_sge){(uintptr_t)bytes, length, 0};
+	else
+		wqe->wr.send_flags &= ~(unsigned)IBV_SEND_INLINE;
+	wqe->wr.sg_list = sges;
+	wqe->wr.num_sge = (int)count;
+}
+
+static void keep_address(struct av_qp *qp, struct av_wqe *wqe, struct av_ah *copy)
+{
+	const struct av_ah *ah = av_ah(wqe->wr.wr.ud.ah);
+
+	memcpy(copy, ah, offsetof(struct av_ah, object));
+	wqe->wr.wr.ud.ah = &copy->ibv;
+	if (unlikely(ah->pd_number != qp->pd_number))
+		av_watch_incident(&(struct av_incident){
+			.kind = AV_REQUEST_DOUBTFUL,
+			.qp = qp,
+			.wr = &wqe->wr,
+			.site = wqe->site,
+			.cause = &(struct av_cause){AV_CAUSE_AH_PD, {ah->pd_number, qp->pd_number}},
+		});
+}
+
+/* What hardware finds only when the request's turn comes. */
+static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length,
+			struct av_cause *doom)
+{
+	struct ibv_send_wr *wr = &wqe->wr;
+
+	if (wr->opcode == AV_WR_FAIL)
+		return av_set_cause(doom, wqe->extended.cause);
+	if (!av_opcode_in(wr->opcode, qp->opcodes))
+		return av_refuse(doom, OPCODE_TRANSPORT, wr->opcode, qp->ibv.qp_type);
+	if (av_opcode_in(wr->opcode, AV_ATOMICS)) {
+		wqe->length = av_wr_atomic(wr).size;
+		if (!wr->num_sge)
+			return av_refuse(doom, ATOMIC_LENGTH, 0, wqe->length);
+		/* A ConnectX writes the result to the first buffer, whatever its length. */
+		wr->sg_list[0].length = wqe->length;
+		wr->num_sge = 1;
+		return true;
+	}
+	if (wr->opcode == IBV_WR_ATOMIC_WRITE && length != sizeof(uint64_t))
+		return av_refuse(doom, ATOMIC_LENGTH, length, sizeof(uint64_t));
+	if (qp->ibv.qp_type == IBV_QPT_UD && length > av_mtu_bytes(qp->attr.path_mtu))
+		return av_refuse(doom, DATAGRAM_TOO_LONG, length, av_mtu_bytes(qp->attr.path_mtu));
+	return length <= AV_MAX_MESSAGE ||
+	       av_refuse(doom, MESSAGE_TOO_LONG, length, AV_MAX_MESSAGE);
+}
+
+static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *site)
+{
+	struct av_wqe *wqe = av_sq_at(&qp->sq, qp->sq.posted);
+	struct av_ah *address = (struct av_ah *)(wqe + 1);
+	uint64_t length = total_length(wr);
+
+	if (wr->opcode == AV_WR_FAIL || wr->opcode == AV_WR_MASKED_ATOMIC)
+		wqe->extended = *(const struct av_extended_wr *)wr;
+	else
+		wqe->wr = *wr;
+	wqe->wr.next = NULL;
+	wqe->length = (uint32_t)length;
+	wqe->not_before = wqe->link_data[0] = wqe->link_data[1] = 0;
+	wqe->site = av_site_keep(site);
+	wqe->doom.code = AV_NO_CAUSE;
+	keep_data(wqe, wr, (struct ibv_sge *)(address + (qp->ibv.qp_type == IBV_QPT_UD)));
+	if (needs_address(qp, wr))
+		keep_address(qp, wqe, address);
+	if (wr->opcode == IBV_WR_BIND_MW) {
+		const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+		wqe->link_data[AV_BIND_WINDOW_KEY] = av_mw(wr->bind_mw.mw)->key;
+		wqe->link_data[AV_BIND_REGION_KEY] = info->length ? av_mr(info->mr)->key : 0;
+	}
+	check_later(qp, wqe, length, &wqe->doom);
+	if (unlikely(av_load(&av_watching)))
+		av_watch_posting(qp, wqe);
+	qp->sq.posted++;
+}
+
+static int check_chain(struct av_qp *qp, struct ibv_send_wr *wr)
+{
+	int error = 0;
+
+	for (uint32_t ahead = 0; wr && !error; wr = wr->next)
+		error = check_request(qp, wr, ahead++);
+	return error;
+}
+
+/* On failure *rest is the first request that was not posted. */
+static __attribute__((noinline)) int post_queued(struct av_qp *qp, struct ibv_send_wr **rest,
+						 const void *site)
+{
+	av_call_site = site;
+	int error = check_queue(qp);
+
+	if (!error && unlikely(av_load(&av_watching)))
+		error = av_watch_call(call);
+	if (error)
+		return error;
+	for (; *rest && !(error = check_request(qp, *rest, 0)); *rest = (*rest)->next)
+		enqueue(qp, *rest, site);
+	av_sq_resume(qp);
+	return error;
+}
+
+AV_INLINE bool may_skip_queue(const struct av_qp *qp)
+{
+	return qp->sq.posted == qp->sq.completed && av_load(&qp->state) == IBV_QPS_RTS &&
+	       qp->link->attempt && av_load(&qp->record->state) == IBV_QPS_RTS &&
+	       !av_load(&av_watching);
+}
+
+/* False if the request has to go through the queue, also in order to be refused there. */
+AV_INLINE bool post_directly(struct av_qp *qp, const struct ibv_send_wr *wr)
+{
+	uint32_t length = 0;
+
+	if (likely(wr->num_sge == 1 && wr->sg_list))
+		length = wr->sg_list->length;
+	else if (wr->num_sge)
+		return false;
+	if (unlikely(qp->sq.posted - av_acquire(&qp->sq.retired) >= qp->sq.capacity ||
+		     !av_opcode_in(wr->opcode, qp->opcodes) ||
+		     (wr->send_flags & IBV_SEND_INLINE && length > qp->attr.cap.max_inline_data) ||
+		     !qp->link->attempt(qp, wr, length)))
+		return false;
+	qp->sq.posted++;
+	av_sq_finish(qp, wr, length, NULL, false);
+	return true;
+}
+
+AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+		   const void *site, bool all_or_none)
+{
+	int error = 0;
+
+	if (unlikely(av_inherited(&qp->object))) {
+		av_call_site = site;
+		error = av_check_own(call, &qp->object);
+	} else {
+		av_lock(&qp->lock);
+		if (all_or_none && wr && wr->next) {
+			av_call_site = site;
+			error = check_chain(qp, wr);
+		}
+		if (likely(!error && may_skip_queue(qp)))
+			while (wr && post_directly(qp, wr))
+				wr = wr->next;
+		if (unlikely(wr && !error)) {
+			struct ibv_send_wr *rest = wr;
+
+			error = post_queued(qp, &rest, site);
+			wr = rest;
+		}
+		av_unlock(&qp->lock);
+	}
+	if (unlikely(error) && bad_wr)
+		*bad_wr = wr;
+	return error;
+}
+
+int av_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	return post(av_qp(qp), wr, bad_wr, __builtin_return_address(0), false);
+}
+
+int av_qp_post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+	       const void *site, bool all_or_none)
+{
+	return post(qp, wr, bad_wr, site, all_or_none);
+}

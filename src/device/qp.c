@@ -1,0 +1,242 @@
+/* Making and destroying queue pairs. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "device/object.h"
+#include "device/receive.h"
+#include "device/sq.h"
+
+enum {
+	INLINE_HEADER = 4,
+	WQE_UNIT = 64
+};
+
+static bool sends(enum ibv_qp_type type)
+{
+	return type != IBV_QPT_XRC_RECV;
+}
+
+static bool receives(enum ibv_qp_type type)
+{
+	return type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV;
+}
+
+static int check_limits(const char *call, const struct ibv_qp_cap *cap, bool own_receives)
+{
+	const struct {
+		const char *name;
+		uint32_t value, limit;
+	} limits[] = {
+		{"max_send_wr", cap->max_send_wr, AV_MAX_WR},
+		{"max_send_sge", cap->max_send_sge, AV_MAX_SGE},
+		{"max_inline_data", cap->max_inline_data, AV_MAX_INLINE},
+		{"max_recv_wr", own_receives ? cap->max_recv_wr : 0, AV_MAX_WR},
+		{"max_recv_sge", own_receives ? cap->max_recv_sge : 0, AV_MAX_SGE},
+	};
+
+	for (size_t i = 0; i < AV_COUNT(limits); i++)
+		if (limits[i].value > limits[i].limit)
+			return av_fail_call(call, limits[i].name, OVER_LIMIT, limits[i].value,
+					    limits[i].limit);
+	return 0;
+}
+
+static int check_attr(const char *call, const struct ibv_qp_init_attr_ex *init)
+{
+	enum ibv_qp_type type = init->qp_type;
+
+	if (type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER)
+		return av_fail_call(call, "qp_type", UNSUPPORTED, type);
+	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type))
+		return av_fail_call(call, "qp_type", BAD_ARGUMENT, type);
+	if (!sends(type))
+		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd
+			       ? 0
+			       : av_fail_call(call, "xrcd", BAD_ARGUMENT, 0);
+	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd)
+		return av_fail_call(call, "pd", BAD_ARGUMENT, 0);
+	if (!init->send_cq || (receives(type) && !init->recv_cq))
+		return av_fail_call(call, init->send_cq ? "recv_cq" : "send_cq", BAD_ARGUMENT, 0);
+	if (av_check_own(call, &av_cq(init->send_cq)->object) ||
+	    (receives(type) && av_check_own(call, &av_cq(init->recv_cq)->object)))
+		return errno;
+	if (receives(type) && init->srq) {
+		if (av_check_own(call, &av_srq(init->srq)->object))
+			return errno;
+		if (av_srq(init->srq)->xrcd)
+			return av_fail_call(call, "srq, which is an XRC SRQ", BAD_ARGUMENT,
+					    init->srq->handle);
+	}
+	return check_limits(call, &init->cap, receives(type) && !init->srq);
+}
+
+static uint32_t granted_depth(uint32_t wanted)
+{
+	return wanted ? av_power_of_two(wanted) : 0;
+}
+
+/* Sizes are rounded up as a ConnectX rounds them. */
+static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
+{
+	const struct ibv_qp_cap *wanted = &attr->init.cap;
+	struct ibv_qp_cap *cap = &qp->attr.cap;
+
+	if (!sends(qp->ibv.qp_type))
+		return true;
+	cap->max_send_wr = granted_depth(wanted->max_send_wr);
+	cap->max_send_sge = AV_MAX(wanted->max_send_sge, 1U);
+	cap->max_inline_data = (uint32_t)AV_MIN(
+		av_align_up(wanted->max_inline_data + INLINE_HEADER, WQE_UNIT) - INLINE_HEADER,
+		(uint64_t)AV_MAX_INLINE);
+	if (qp->ibv.srq) {
+		qp->receives = &av_srq(qp->ibv.srq)->rq;
+	} else if (receives(qp->ibv.qp_type)) {
+		qp->receives = &qp->own_rq;
+		qp->own_rq.refill = attr->refill;
+		qp->own_rq.owner = &qp->object;
+		if (!av_rq_create(&qp->own_rq, granted_depth(wanted->max_recv_wr),
+				  wanted->max_recv_sge, false, qp->pd_number))
+			return false;
+		cap->max_recv_wr = qp->own_rq.capacity;
+		cap->max_recv_sge = qp->own_rq.view.max_sge;
+	}
+	return av_sq_create(qp);
+}
+
+static void count_uses(struct av_qp *qp, int change)
+{
+	struct av_object *used[] = {
+		qp->ibv.pd ? &av_pd(qp->ibv.pd)->object : NULL,
+		qp->ibv.send_cq ? &av_cq(qp->ibv.send_cq)->object : NULL,
+		qp->ibv.recv_cq ? &av_cq(qp->ibv.recv_cq)->object : NULL,
+		qp->ibv.srq ? &av_srq(qp->ibv.srq)->object : NULL,
+		qp->xrcd ? &qp->xrcd->object : NULL,
+	};
+
+	for (size_t i = 0; i < AV_COUNT(used); i++)
+		if (used[i])
+			used[i]->users += (unsigned)change;
+}
+
+static bool enlist(struct av_qp *qp, struct av_context *context)
+{
+	qp->object.kind = AV_QP;
+	pthread_mutex_lock(&av_device_lock);
+	av_lock(&qp->lock);
+	struct av_record *record = qp->record = av_record_allocate(&qp->object);
+
+	if (record) {
+		qp->ibv.handle = qp->ibv.qp_num = record->number;
+		record->type = (uint8_t)qp->ibv.qp_type;
+		record->pd = qp->pd_number;
+		record->rq = qp->receives ? av_arena_offset(qp->receives->view.record) : 0;
+		record->cq = qp->ibv.recv_cq ? av_arena_offset(av_cq(qp->ibv.recv_cq)->record) : 0;
+		record->srq_number = qp->ibv.srq ? qp->ibv.srq->handle : 0;
+		record->xrcd = qp->xrcd ? qp->xrcd->id : 0;
+		av_store(&record->openers, 1);
+		av_release(&record->kind, AV_RECORD_QP);
+	}
+	av_unlock(&qp->lock);
+	if (record) {
+		count_uses(qp, 1);
+		av_object_add(&qp->object, AV_QP, context);
+	}
+	pthread_mutex_unlock(&av_device_lock);
+	return record;
+}
+
+static void free_qp(struct av_qp *qp)
+{
+	av_rq_destroy(&qp->own_rq);
+	free(qp->sq.ring);
+	free(qp->object.watch);
+	free(qp);
+}
+
+struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
+{
+	static const char call[] = "ibv_create_qp";
+	struct ibv_qp_init_attr_ex *init = &attr->init;
+	enum ibv_qp_type type = init->qp_type;
+
+	if (av_begin_call(call, context) || check_attr(call, init))
+		return NULL;
+	if (!sends(type))
+		av_qp_reap_orphans(NULL);
+	struct av_qp *qp = av_object_allocate(call, AV_QP, sizeof(*qp), AV_MAX_QPS);
+
+	if (!qp)
+		return NULL;
+	qp->ibv = (struct ibv_qp){
+		.context = &context->verbs.context,
+		.qp_context = init->qp_context,
+		.pd = sends(type) ? init->pd : NULL,
+		.send_cq = sends(type) ? init->send_cq : NULL,
+		.recv_cq = receives(type) ? init->recv_cq : NULL,
+		.srq = receives(type) ? init->srq : NULL,
+		.qp_type = type,
+	};
+	qp->xrcd = sends(type) ? NULL : av_xrcd(init->xrcd);
+	qp->pd_number = qp->ibv.pd ? qp->ibv.pd->handle : 0;
+	qp->opcodes = av_opcodes_of(type);
+	qp->signal_all = init->sq_sig_all;
+	qp->self_retiring = attr->self_retiring;
+	qp->timer.expired = av_sq_expired;
+	qp->object.provider = attr->provider;
+	av_list_init(&qp->groups);
+	if (!make_queues(qp, attr) || !enlist(qp, context)) {
+		free_qp(qp);
+		av_fail_call(call, "QP", EXHAUSTED, AV_MAX_QPS);
+		return NULL;
+	}
+	init->cap = qp->attr.cap;
+	return qp;
+}
+
+void av_qp_dismantle(struct av_qp *qp)
+{
+	av_qp_reset(qp);
+	av_release(&qp->record->kind, AV_RECORD_DESTROYED);
+	av_record_withdraw(qp->record);
+	if (qp->ibv.recv_cq) {
+		/* Whoever collects finds a QP without a reference, but under this lock. */
+		av_lock(&av_cq(qp->ibv.recv_cq)->lock);
+		av_unlock(&av_cq(qp->ibv.recv_cq)->lock);
+	}
+	av_timer_cancel(&qp->timer);
+	av_object_await_events("ibv_destroy_qp", &qp->object);
+	pthread_mutex_lock(&av_device_lock);
+	av_record_free(qp->record);
+	count_uses(qp, -1);
+	pthread_mutex_unlock(&av_device_lock);
+	free_qp(qp);
+}
+
+/* Under av_device_lock. An XRC target outlives its maker's handle while others are open. */
+static bool becomes_orphan(struct av_qp *qp)
+{
+	if (!qp->xrcd || atomic_fetch_sub(&qp->record->openers, 1) == 1)
+		return false;
+	qp->xrcd->object.users--;
+	qp->xrcd = NULL;
+	av_qp_keep_orphan(qp);
+	return true;
+}
+
+int av_qp_destroy(struct av_qp *qp)
+{
+	if (av_inherited(&qp->object))
+		return 0;
+	if (qp->opened)
+		return av_qp_close_handle(qp);
+	av_qp_linger(qp);
+	pthread_mutex_lock(&av_device_lock);
+	av_qp_leave_groups(qp);
+	av_object_remove(&qp->object);
+	bool kept = becomes_orphan(qp);
+
+	pthread_mutex_unlock(&av_device_lock);
+	if (!kept)
+		av_qp_dismantle(qp);
+	return 0;
+}

@@ -1,0 +1,306 @@
+/* A QP's attributes, and what happens as it changes state. */
+#include <errno.h>
+
+#include "device/object.h"
+#include "device/receive.h"
+#include "device/sq.h"
+#include "device/transitions.h"
+#include "device/watch/watch.h"
+#include "fabric/ports.h"
+
+enum {
+	REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
+};
+
+/* Waits out the senders that still go by what the record said before. */
+static void revoke_record(struct av_qp *qp)
+{
+	atomic_fetch_add(&qp->record->gate, 1);
+	av_revoke(qp->ibv.qp_num, 0);
+}
+
+/* What has arrived by now is completed; nothing arrives or leaves afterwards. */
+static void stop(struct av_qp *qp, enum ibv_qp_state state)
+{
+	bool running = qp->link && av_load(&qp->state) != IBV_QPS_ERR;
+
+	av_store(&qp->state, state);
+	atomic_store(&qp->record->state, state);
+	if (!running)
+		return;
+	if (qp->link->halt)
+		qp->link->halt(qp);
+	revoke_record(qp);
+
+	struct av_cq *cq = av_cq(qp->ibv.recv_cq);
+
+	if (cq) {
+		av_lock(&cq->lock);
+		av_cq_collect(cq);
+	}
+	qp->failed_incarnation = av_load(&qp->record->incarnation);
+	av_record_renew(qp->record);
+	if (cq)
+		av_unlock(&cq->lock);
+}
+
+static void enter_error(struct av_qp *qp, bool failed)
+{
+	if (av_load(&qp->state) == IBV_QPS_ERR)
+		return;
+	av_store(&qp->failed, failed);
+	stop(qp, IBV_QPS_ERR);
+	unsigned sends = av_sq_flush(qp);
+
+	av_watch_flushed(qp, sends, av_rq_flush(qp), failed);
+	if (qp->ibv.srq)
+		av_raise_event(&qp->object, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void av_qp_enter_error(struct av_qp *qp)
+{
+	enter_error(qp, true);
+}
+
+void av_qp_notice_failure(struct av_qp *qp)
+{
+	if (unlikely(av_acquire(&qp->record->state) == IBV_QPS_ERR) &&
+	    av_load(&qp->state) >= IBV_QPS_RTR)
+		enter_error(qp, true);
+}
+
+static void purge(struct av_qp *qp, struct ibv_cq *ibv_cq)
+{
+	struct av_cq *cq = av_cq(ibv_cq);
+
+	if (!cq)
+		return;
+	av_lock(&cq->lock);
+	av_cq_purge(cq, qp->ibv.qp_num);
+	if (ibv_cq == qp->ibv.recv_cq) {
+		qp->receive_failed = false;
+		if (qp->receives == &qp->own_rq)
+			av_rq_reset(qp);
+	}
+	av_unlock(&cq->lock);
+}
+
+void av_qp_reset(struct av_qp *qp)
+{
+	av_lock(&qp->lock);
+	enum ibv_qp_state from = av_load(&qp->state);
+	const struct av_link *link = qp->link;
+	void *link_state = qp->link_state;
+
+	if (from != IBV_QPS_RESET) {
+		stop(qp, IBV_QPS_RESET);
+		av_watch_resetting(qp);
+		purge(qp, qp->ibv.send_cq);
+		if (qp->ibv.recv_cq != qp->ibv.send_cq)
+			purge(qp, qp->ibv.recv_cq);
+		av_sq_reset(qp);
+	}
+	qp->link = NULL;
+	qp->link_state = NULL;
+	qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+	qp->route = (struct av_route){0};
+	qp->ibv.state = IBV_QPS_RESET;
+	av_store(&qp->failed, false);
+	av_store(&qp->record->announced, 0);
+	if (av_load(&av_watching) && av_list_linked(&qp->object.node))
+		av_watch_modified(qp, from);
+	av_unlock(&qp->lock);
+	if (link && link->release)
+		link->release(link_state);
+}
+
+static bool check_range(int mask, int attribute, uint64_t value, uint64_t lowest, uint64_t highest,
+			struct av_cause *cause)
+{
+	return !(mask & attribute) || (value >= lowest && value <= highest) ||
+	       av_refuse(cause, ATTRIBUTE_RANGE, (unsigned)attribute, value, highest);
+}
+
+static bool check_values(const struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
+			 struct av_route *route, struct av_cause *cause)
+{
+	unsigned port = mask & IBV_QP_PORT ? attr->port_num : qp->attr.port_num;
+
+	if (mask & IBV_QP_PORT && !av_port(port))
+		return av_refuse(cause, NO_SUCH_PORT, port, av_port_count());
+	if (mask & IBV_QP_AV && !av_route_resolve(&attr->ah_attr, route, cause))
+		return false;
+	if (mask & IBV_QP_AV && attr->ah_attr.port_num != port)
+		return av_refuse(cause, ADDRESS_PORT, attr->ah_attr.port_num, port);
+	/* A connection cannot move between this host and the wire. */
+	if (mask & IBV_QP_AV && qp->link && route->link != qp->link)
+		return av_refuse(cause, UNSUPPORTED, IBV_QP_AV);
+	return check_range(mask, IBV_QP_PKEY_INDEX, attr->pkey_index, 0, 0, cause) &&
+	       check_range(mask, IBV_QP_PATH_MTU, attr->path_mtu, IBV_MTU_256, IBV_MTU_4096,
+			   cause) &&
+	       check_range(mask, IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, 0, AV_MAX_RD_ATOMIC,
+			   cause) &&
+	       check_range(mask, IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, 0,
+			   AV_MAX_RD_ATOMIC, cause);
+}
+
+/* Hardware keeps only as many bits as a field has. */
+#define TAKE(attribute, field, bits) \
+	(to->field = mask & (attribute) ? from->field & (bits) : to->field)
+
+static void take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
+{
+	TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags, REMOTE_ACCESS | IBV_ACCESS_LOCAL_WRITE);
+	TAKE(IBV_QP_PORT, port_num, UINT8_MAX);
+	TAKE(IBV_QP_QKEY, qkey, UINT32_MAX);
+	TAKE(IBV_QP_PATH_MTU, path_mtu, 7);
+	TAKE(IBV_QP_TIMEOUT, timeout, 31);
+	TAKE(IBV_QP_RETRY_CNT, retry_cnt, 7);
+	TAKE(IBV_QP_RNR_RETRY, rnr_retry, 7);
+	TAKE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer, 31);
+	TAKE(IBV_QP_RQ_PSN, rq_psn, AV_PSN_MASK);
+	TAKE(IBV_QP_SQ_PSN, sq_psn, AV_PSN_MASK);
+	TAKE(IBV_QP_DEST_QPN, dest_qp_num, AV_NUMBER_MASK);
+	TAKE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic, UINT8_MAX);
+	TAKE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, UINT8_MAX);
+	TAKE(IBV_QP_PATH_MIG_STATE, path_mig_state, 3);
+	TAKE(IBV_QP_ALT_PATH, alt_pkey_index, UINT16_MAX);
+	TAKE(IBV_QP_ALT_PATH, alt_port_num, UINT8_MAX);
+	TAKE(IBV_QP_ALT_PATH, alt_timeout, 31);
+	if (mask & IBV_QP_AV)
+		to->ah_attr = from->ah_attr;
+	if (mask & IBV_QP_ALT_PATH)
+		to->alt_ah_attr = from->alt_ah_attr;
+}
+
+/* True if something changed. Equal values are not stored, since senders may be reading them. */
+#define PUBLISH(field, value) (record->field != (value) && (record->field = (value), true))
+
+static bool publish_attributes(struct av_qp *qp)
+{
+	struct av_record *record = qp->record;
+	const struct ibv_qp_attr *attr = &qp->attr;
+	bool changed = PUBLISH(port, attr->port_num);
+
+	changed |= PUBLISH(dest_port, qp->route.dest_port);
+	changed |= PUBLISH(mtu, (uint8_t)attr->path_mtu);
+	changed |= PUBLISH(max_dest_rd_atomic, attr->max_dest_rd_atomic);
+	changed |= PUBLISH(min_rnr_timer, attr->min_rnr_timer);
+	changed |= PUBLISH(access, attr->qp_access_flags & REMOTE_ACCESS);
+	changed |= PUBLISH(qkey, attr->qkey);
+	changed |= PUBLISH(dest_qp, attr->dest_qp_num);
+	return changed;
+}
+
+static int connect_link(struct av_qp *qp)
+{
+	bool datagrams = qp->ibv.qp_type == IBV_QPT_UD;
+
+	if (datagrams)
+		qp->attr.path_mtu = av_port(qp->attr.port_num)->mtu;
+	qp->link = datagrams ? av_last_link : qp->route.link;
+	av_store(&qp->record->expected_psn, qp->attr.rq_psn);
+	return qp->link->connect ? qp->link->connect(qp) : 0;
+}
+
+/* To any state but RESET and ERR. */
+static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
+		   const struct av_route *route, enum ibv_qp_state to)
+{
+	enum ibv_qp_state from = av_load(&qp->state);
+	struct ibv_qp_attr before = qp->attr;
+	uint8_t published = (uint8_t)from;
+
+	take_attributes(&qp->attr, attr, mask);
+	if (mask & IBV_QP_AV)
+		qp->route = *route;
+	int error = from == IBV_QPS_INIT && to == IBV_QPS_RTR ? connect_link(qp) : 0;
+
+	if (error) {
+		qp->attr = before;
+		qp->link = NULL;
+		return errno = error;
+	}
+	if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
+		qp->attr.en_sqd_async_notify =
+			mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attr->en_sqd_async_notify;
+		qp->sq.drain_at = qp->sq.posted;
+	}
+	if (from != to)
+		qp->sq.draining = to == IBV_QPS_SQD;
+	if (publish_attributes(qp) && from >= IBV_QPS_RTR)
+		revoke_record(qp);
+	av_store(&qp->state, to);
+	/* A sender may have stored ERR meanwhile, and that stands. */
+	atomic_compare_exchange_strong(&qp->record->state, &published, (uint8_t)to);
+	if (qp->link && qp->link->modified)
+		qp->link->modified(qp, from, mask);
+	return 0;
+}
+
+int av_qp_modify(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+	static const char call[] = "ibv_modify_qp";
+	struct av_cause cause;
+	struct av_route route;
+	int error = 0;
+
+	if (av_check_own(call, &qp->object) || av_begin_call(call, qp->object.context))
+		return errno;
+	if (qp->opened)
+		return av_qp_modify_handle(qp, attr, mask);
+	if (mask & IBV_QP_STATE &&
+	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
+		av_qp_linger(qp);
+
+	av_lock(&qp->lock);
+	av_qp_notice_failure(qp);
+	enum ibv_qp_state from = av_load(&qp->state),
+			  to = mask & IBV_QP_STATE ? attr->qp_state : from;
+
+	if (!av_transition_check(qp->ibv.qp_type, from, to, mask, &cause) ||
+	    !check_values(qp, attr, mask, &route, &cause))
+		error = av_report_call(call, "QP", &cause);
+	else if (to == IBV_QPS_ERR)
+		enter_error(qp, false);
+	else if (to != IBV_QPS_RESET)
+		error = advance(qp, attr, mask, &route, to);
+	if (!error && to != IBV_QPS_RESET) {
+		qp->ibv.state = to;
+		if (av_load(&av_watching))
+			av_watch_modified(qp, from);
+		av_sq_resume(qp);
+	}
+	av_unlock(&qp->lock);
+	if (!error && to == IBV_QPS_RESET)
+		av_qp_reset(qp);
+	return error;
+}
+
+int av_qp_query(struct av_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+{
+	if (av_check_own("ibv_query_qp", &qp->object))
+		return errno;
+	av_lock(&qp->lock);
+	*init = (struct ibv_qp_init_attr){
+		.qp_context = qp->ibv.qp_context,
+		.send_cq = qp->ibv.send_cq,
+		.recv_cq = qp->ibv.recv_cq,
+		.srq = qp->ibv.srq,
+		.cap = qp->attr.cap,
+		.qp_type = qp->ibv.qp_type,
+		.sq_sig_all = qp->signal_all,
+	};
+	if (qp->opened) {
+		av_qp_query_handle(qp, attr);
+	} else {
+		av_qp_notice_failure(qp);
+		*attr = qp->attr;
+		qp->ibv.state = attr->qp_state = attr->cur_qp_state = av_load(&qp->state);
+		attr->sq_draining = qp->sq.draining;
+		if (qp->link)
+			attr->rq_psn = av_load(&qp->record->expected_psn);
+	}
+	av_unlock(&qp->lock);
+	return 0;
+}

@@ -1,0 +1,106 @@
+/* Address vectors: checking them, choosing their link, and address handles. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/object.h"
+#include "fabric/gid.h"
+#include "fabric/ports.h"
+
+enum {
+	FIRST_MULTICAST_LID = 0xc000,
+	PERMISSIVE_LID = 0xffff
+};
+
+static const struct av_port *destination_port(const struct av_port *source,
+					      const struct ibv_ah_attr *attr)
+{
+	if (source->ethernet)
+		return av_port_by_gid(&attr->grh.dgid, source->number);
+
+	/* Switches go by the LID, but the port that it leads to drops a GRH with another's GID. */
+	const struct av_port *port = av_port_by_lid(attr->dlid);
+
+	if (port && attr->is_global && av_port_by_gid(&attr->grh.dgid, port->number) != port)
+		return NULL;
+	return port;
+}
+
+bool av_route_resolve(const struct ibv_ah_attr *attr, struct av_route *route,
+		      struct av_cause *cause)
+{
+	const struct av_port *source = av_port(attr->port_num);
+
+	if (!source)
+		return av_refuse(cause, NO_SUCH_PORT, attr->port_num, av_port_count());
+	if (source->ethernet && !attr->is_global)
+		return av_refuse(cause, GRH_REQUIRED, attr->port_num);
+	if (attr->is_global && attr->grh.sgid_index >= source->gid_count)
+		return av_refuse(cause, NO_SUCH_GID, attr->port_num, attr->grh.sgid_index,
+				 source->gid_count);
+
+	const struct av_port *destination = destination_port(source, attr);
+
+	*route = (struct av_route){
+		.attr = *attr,
+		.sgid = source->gids[attr->is_global ? attr->grh.sgid_index : 0].gid,
+		.link = av_last_link,
+		.dest_port = destination ? destination->number : 0,
+		.multicast = attr->is_global && av_gid_is_multicast(&attr->grh.dgid),
+	};
+	for (unsigned i = 0; i + 1 < av_link_count && route->link == av_last_link; i++)
+		if (av_links[i]->reaches(route))
+			route->link = av_links[i];
+	return true;
+}
+
+bool av_route_leads_to(const struct av_route *route, unsigned port)
+{
+	if (likely(route->dest_port == port))
+		return true;
+	const struct av_port *other = av_port(port);
+
+	return other && other->ethernet && av_port_by_gid(&route->attr.grh.dgid, port) == other;
+}
+
+bool av_lid_is_multicast(uint16_t lid)
+{
+	return lid >= FIRST_MULTICAST_LID && lid != PERMISSIVE_LID;
+}
+
+struct av_ah *av_ah_create(struct av_pd *pd, const struct ibv_ah_attr *attr)
+{
+	static const char call[] = "ibv_create_ah";
+	struct av_route route;
+	struct av_cause cause;
+
+	if (av_begin_call(call, pd->object.context))
+		return NULL;
+	if (!av_route_resolve(attr, &route, &cause)) {
+		av_report_call(call, NULL, &cause);
+		return NULL;
+	}
+	struct av_ah *ah = av_object_allocate(call, AV_AH, sizeof(*ah), AV_MAX_AHS);
+
+	if (!ah)
+		return NULL;
+	ah->ibv = (struct ibv_ah){.context = pd->ibv.context, .pd = &pd->ibv};
+	ah->pd_number = pd->ibv.handle;
+	ah->route = route;
+	pthread_mutex_lock(&av_device_lock);
+	pd->object.users++;
+	av_object_add(&ah->object, AV_AH, pd->object.context);
+	pthread_mutex_unlock(&av_device_lock);
+	return ah;
+}
+
+int av_ah_destroy(struct av_ah *ah)
+{
+	if (av_inherited(&ah->object))
+		return 0;
+	pthread_mutex_lock(&av_device_lock);
+	av_object_remove(&ah->object);
+	av_pd(ah->ibv.pd)->object.users--;
+	pthread_mutex_unlock(&av_device_lock);
+	free(ah);
+	return 0;
+}

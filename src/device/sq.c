@@ -1,0 +1,284 @@
+/* The send queue: running its requests in order, completing them, and waiting. */
+#include "device/sq.h"
+
+#include <stdlib.h>
+
+#include "device/object.h"
+#include "device/watch/watch.h"
+#include "device/window.h"
+#include "os/clock.h"
+
+#define BUSY_RETRY (100 * AV_MICROSECOND)
+#define LONGEST_LINGER (200 * AV_MILLISECOND)
+
+const uint8_t av_completion_opcodes[32] = {
+	[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = IBV_WC_RDMA_WRITE,
+	[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+	[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+	[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+	[IBV_WR_ATOMIC_WRITE] = IBV_WC_ATOMIC_WRITE,
+	[AV_WR_MASKED_ATOMIC] = IBV_WC_COMP_SWAP,
+};
+
+/* After each request comes its address handle, if it has one, and then its buffers or bytes. */
+bool av_sq_create(struct av_qp *qp)
+{
+	const struct ibv_qp_cap *cap = &qp->attr.cap;
+	size_t address = qp->ibv.qp_type == IBV_QPT_UD ? sizeof(struct av_ah) : 0;
+	size_t data = AV_MAX(cap->max_send_sge * sizeof(struct ibv_sge),
+			     sizeof(struct ibv_sge) + cap->max_inline_data);
+
+	qp->sq.capacity = cap->max_send_wr;
+	qp->sq.stride = (uint32_t)av_align_up(sizeof(struct av_wqe) + address + data,
+					      _Alignof(struct av_wqe));
+	qp->sq.ring = malloc((size_t)AV_MAX(qp->sq.capacity, 1U) * qp->sq.stride);
+	return qp->sq.ring;
+}
+
+static void set_stalled(struct av_qp *qp, bool stalled)
+{
+	struct av_cq *cq = av_cq(qp->ibv.send_cq);
+
+	if (qp->sq.stalled == stalled)
+		return;
+	qp->sq.stalled = stalled;
+	av_lock(&cq->lock);
+	if (stalled)
+		av_list_append(&cq->stalled, &qp->stalled_node);
+	else
+		av_list_remove(&qp->stalled_node);
+	av_add(&cq->stalled_count, stalled ? 1U : -1U);
+	av_unlock(&cq->lock);
+}
+
+void av_sq_stall(struct av_qp *qp, uint64_t deadline)
+{
+	qp->sq.stall_renewed = true;
+	set_stalled(qp, true);
+	if (deadline != AV_NEVER)
+		av_timer_arm(&qp->timer, AV_MAX(deadline, UINT64_C(1)));
+}
+
+static void finish_oldest(struct av_qp *qp, const struct av_cause *cause)
+{
+	const struct av_wqe *wqe = av_sq_at(&qp->sq, qp->sq.completed);
+	bool watching = av_load(&av_watching);
+	struct av_outcome failure;
+
+	if (cause)
+		failure = av_outcome(cause);
+	if (unlikely(watching))
+		av_watch_completed(qp, wqe, cause);
+	av_sq_finish(qp, &wqe->wr, wqe->length, cause ? &failure : NULL, watching);
+}
+
+static void stop_waiting(struct av_qp *qp)
+{
+	set_stalled(qp, false);
+	av_store(&qp->in_transit, false);
+}
+
+unsigned av_sq_flush(struct av_qp *qp)
+{
+	unsigned count = qp->sq.posted - qp->sq.completed;
+
+	while (qp->sq.completed != qp->sq.posted)
+		finish_oldest(qp, &(struct av_cause){.code = AV_CAUSE_FLUSHED});
+	qp->sq.draining = false;
+	stop_waiting(qp);
+	return count;
+}
+
+void av_sq_reset(struct av_qp *qp)
+{
+	stop_waiting(qp);
+	qp->sq.posted = qp->sq.completed = qp->sq.signalled = 0;
+	qp->sq.draining = false;
+	av_store(&qp->sq.retired, 0);
+}
+
+static void note_drained(struct av_qp *qp)
+{
+	if (likely(!qp->sq.draining) || qp->sq.completed != qp->sq.drain_at)
+		return;
+	qp->sq.draining = false;
+	if (qp->attr.en_sqd_async_notify)
+		av_raise_event(&qp->object, IBV_EVENT_SQ_DRAINED);
+}
+
+/* An unreliable QP goes on receiving after a failed request. */
+static void enter_send_error(struct av_qp *qp)
+{
+	uint8_t state = (uint8_t)av_load(&qp->state);
+
+	atomic_compare_exchange_strong(&qp->record->state, &state, IBV_QPS_SQE);
+	av_store(&qp->state, IBV_QPS_SQE);
+	av_watch_flushed(qp, av_sq_flush(qp), 0, true);
+}
+
+static AV_COLD void fail_oldest(struct av_qp *qp, const struct av_cause *cause)
+{
+	const struct av_wqe *wqe = av_sq_at(&qp->sq, qp->sq.completed);
+	enum av_effect effect = av_outcome(cause).effect;
+	bool dropped =
+		!av_qp_is_reliable(qp) &&
+		(effect == AV_EFFECT_NAK || effect == AV_EFFECT_RNR || effect == AV_EFFECT_SILENCE);
+
+	av_watch_incident(&(struct av_incident){
+		.kind = dropped ? AV_REQUEST_DROPPED : AV_REQUEST_FAILED,
+		.qp = qp,
+		.wr = &wqe->wr,
+		.site = wqe->site,
+		.cause = cause,
+	});
+	if (effect == AV_EFFECT_EVENT) {
+		av_raise_event(&qp->object, IBV_EVENT_QP_FATAL);
+		av_qp_enter_error(qp);
+		return;
+	}
+	if (dropped) {
+		finish_oldest(qp, NULL);
+		return;
+	}
+	finish_oldest(qp, cause);
+	if (av_qp_is_reliable(qp))
+		av_qp_enter_error(qp);
+	else
+		enter_send_error(qp);
+}
+
+static void complete(struct av_qp *qp, const struct av_cause *cause)
+{
+	if (unlikely(cause))
+		fail_oldest(qp, cause);
+	else
+		finish_oldest(qp, NULL);
+	note_drained(qp);
+}
+
+static bool runs_in_device(const struct av_wqe *wqe)
+{
+	return wqe->doom.code != AV_NO_CAUSE ||
+	       av_opcode_in(wqe->wr.opcode, AV_WINDOW_OPS | AV_PLACEHOLDERS);
+}
+
+/* The request with this count, if it may run now. */
+static struct av_wqe *due(struct av_qp *qp, uint32_t count)
+{
+	enum ibv_qp_state state = av_load(&qp->state);
+	uint32_t end = state == IBV_QPS_SQD ? qp->sq.drain_at : qp->sq.posted;
+
+	if ((state != IBV_QPS_RTS && state != IBV_QPS_SQD) ||
+	    count - qp->sq.completed >= end - qp->sq.completed)
+		return NULL;
+	struct av_wqe *wqe = av_sq_at(&qp->sq, count);
+
+	if (unlikely(wqe->not_before) && av_now() < wqe->not_before) {
+		av_sq_stall(qp, wqe->not_before);
+		return NULL;
+	}
+	return wqe;
+}
+
+struct av_wqe *av_sq_peek(struct av_qp *qp, uint32_t count)
+{
+	struct av_wqe *wqe = due(qp, count);
+
+	return wqe && !runs_in_device(wqe) ? wqe : NULL;
+}
+
+void av_sq_complete(struct av_qp *qp, const struct av_cause *cause)
+{
+	complete(qp, cause);
+	/* Not at once: the link is in the middle of its own work. */
+	if (qp->sq.completed != qp->sq.posted &&
+	    runs_in_device(av_sq_at(&qp->sq, qp->sq.completed)))
+		av_sq_stall(qp, av_now());
+}
+
+static enum av_step run_in_device(struct av_qp *qp, const struct av_wqe *wqe,
+				  struct av_cause *cause)
+{
+	bool done = true;
+
+	if (wqe->doom.code != AV_NO_CAUSE) {
+		*cause = wqe->doom;
+		if (av_outcome(cause).effect == AV_EFFECT_NAK && av_qp_is_reliable(qp) &&
+		    qp->link->fail_responder)
+			qp->link->fail_responder(qp, cause);
+		done = false;
+	} else if (wqe->wr.opcode == IBV_WR_BIND_MW) {
+		done = av_window_bind(qp, wqe, cause);
+	} else if (wqe->wr.opcode == IBV_WR_LOCAL_INV) {
+		done = av_window_invalidate(qp, AV_KEY_LOCAL, wqe->wr.invalidate_rkey, cause);
+	}
+	return done ? AV_STEP_DONE : AV_STEP_FAILED;
+}
+
+static void run(struct av_qp *qp)
+{
+	struct av_wqe *wqe;
+
+	while ((wqe = due(qp, qp->sq.completed))) {
+		struct av_cause cause;
+		enum av_step step;
+
+		if (unlikely(runs_in_device(wqe))) {
+			step = run_in_device(qp, wqe, &cause);
+		} else if (qp->link->transmit) {
+			qp->link->transmit(qp);
+			return;
+		} else {
+			step = qp->link->execute(qp, &wqe->wr, wqe->length, &cause);
+		}
+		if (step == AV_STEP_WAIT)
+			return;
+		av_store(&qp->in_transit, false);
+		complete(qp, step == AV_STEP_FAILED ? &cause : NULL);
+	}
+}
+
+void av_sq_resume(struct av_qp *qp)
+{
+	enum ibv_qp_state state;
+
+	av_qp_notice_failure(qp);
+	state = av_load(&qp->state);
+	if (unlikely(state == IBV_QPS_ERR || state == IBV_QPS_SQE)) {
+		if (qp->sq.completed != qp->sq.posted)
+			av_watch_flushed(qp, av_sq_flush(qp), 0,
+					 state == IBV_QPS_SQE || qp->failed);
+		return;
+	}
+	qp->sq.stall_renewed = false;
+	run(qp);
+	note_drained(qp);
+	if (!qp->sq.stall_renewed)
+		set_stalled(qp, false);
+}
+
+void av_sq_expired(struct av_timer *timer)
+{
+	struct av_qp *qp = av_container(timer, struct av_qp, timer);
+
+	/* The holder of the lock may be waiting for the engine. */
+	if (!av_trylock(&qp->lock)) {
+		av_timer_arm(timer, av_now() + BUSY_RETRY);
+		return;
+	}
+	av_sq_resume(qp);
+	av_unlock(&qp->lock);
+}
+
+void av_qp_linger(struct av_qp *qp)
+{
+	if (!av_load(&qp->in_transit) || av_on_engine_thread())
+		return;
+	uint64_t deadline = av_now() + LONGEST_LINGER;
+
+	for (unsigned round = 0; av_load(&qp->in_transit) && av_now() < deadline;)
+		av_back_off(&round);
+}

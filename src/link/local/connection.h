@@ -1,0 +1,139 @@
+/*
+ * A QP's state on the local link, and the steps of a request.
+ *
+ * A step returns false with a cause, or with none if the target has changed meanwhile. The request
+ * is then run again from the top: it checks everything anew, and takes up its claim and its
+ * progress.
+ */
+#pragma once
+
+#include "device/request.h"
+#include "link/local/remote.h"
+
+#define AV_DATAGRAM_REMOTES 16
+
+struct av_connection {
+	bool quick; /* the last request found nothing that the short cut would have to check */
+	bool quick_fetches; /* nor for READs and atomics */
+	bool unplaced;      /* payloads up to last_carried may still be in the lane */
+	bool cut_off;       /* the oldest request is an atomic whose effect is unknown */
+	uint16_t source_lid;
+	uint32_t last_carried;
+	uint32_t doubted_key;
+	struct av_remote target;
+	struct av_remote
+		*queue; /* whose receives and memory the request uses: target, or an XRC SRQ */
+	struct av_remote *others; /* that SRQ, or the latest destinations of datagrams */
+	unsigned other_count;
+
+	/* The oldest request. */
+	uint32_t moved;          /* bytes; for a multicast, how far the table has been served */
+	uint32_t incarnation;    /* of the queue to which moved, claim and parcel belong */
+	bool invalidated;        /* it has killed the key that it names */
+	struct av_cause refusal; /* one that the target keeps to itself */
+	struct {
+		bool held;
+		uint32_t slot, srq_number;
+		av_member_id owner;
+	} claim;
+	struct {
+		struct av_parcel *parcel;
+		struct av_peer *peer;
+		uint32_t length;
+	} errand;
+	struct {
+		enum av_need need;
+		enum av_cause_code code;
+		uint64_t since, next_nudge;
+		unsigned rounds;
+		bool reported;
+	} wait;
+
+	struct {
+		uint32_t count, retired;
+		uint64_t last;
+	} fetches; /* READs and atomics that hardware would have had in flight together */
+};
+
+static inline struct av_connection *av_connection(const struct av_qp *qp)
+{
+	return qp->link_state;
+}
+
+/* execute.c */
+enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+			      struct av_cause *cause);
+void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause);
+/* Gives back what the oldest request holds, and forgets its progress. */
+void av_local_abandon(struct av_connection *connection);
+void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
+		     const struct av_cause *cause);
+
+/* quick.c */
+bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+
+/* wait.c: whether to wait, to give up, or (AV_STEP_DONE) to try again at once. */
+enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
+			   const struct av_cause *cause);
+
+/* transfer.c. The use's range holds the bytes of the message from offset on. */
+bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
+		       uint32_t offset, struct av_cause *cause);
+bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
+		     uint64_t *old_value, struct av_cause *cause);
+/* Checks the use, and tells whether all of its range is mapped here. */
+bool av_local_survey(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
+		     struct av_cause *cause);
+void av_local_drop_errand(struct av_connection *connection);
+
+/* message.c: requests that take a receive. */
+bool av_local_claim(struct av_qp *qp, struct av_cause *cause);
+void av_local_hold_claim(struct av_connection *connection, uint32_t slot);
+void av_local_announce_limit(const struct av_remote *remote);
+bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+		   struct av_cause *cause);
+/* Completes the claimed receive. payload is NULL if the bytes are in place. */
+bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *head,
+			       const struct av_buffers *payload, struct av_cause *cause);
+/* Keeps a one-sided request from overtaking payloads that are still in the lane. */
+bool av_local_await_placement(struct av_connection *connection, struct av_cause *cause);
+
+/* datagram.c */
+enum av_step av_local_send_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+				    struct av_cause *cause);
+
+static inline bool av_route_refuse(const struct av_route *route, struct av_cause *cause)
+{
+	const union ibv_gid *gid = &route->attr.grh.dgid;
+	bool global = route->attr.is_global;
+
+	return av_refuse(cause, NO_ROUTE, route->attr.dlid,
+			 global ? be64toh(gid->global.subnet_prefix) : 0,
+			 global ? be64toh(gid->global.interface_id) : 0, route->attr.port_num);
+}
+
+AV_INLINE struct av_entry_head av_entry_for(const struct av_qp *qp, const struct av_remote *queue,
+					    const struct ibv_send_wr *wr, uint32_t length,
+					    uint32_t slot)
+{
+	static const uint8_t flags[] = {
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = AV_ENTRY_WRITE | AV_ENTRY_WITH_IMM,
+		[IBV_WR_SEND_WITH_IMM] = AV_ENTRY_WITH_IMM,
+		[IBV_WR_SEND_WITH_INV] = AV_ENTRY_WITH_INV,
+	};
+	const struct av_connection *connection = av_connection(qp);
+
+	return (struct av_entry_head){
+		.number = queue->number,
+		.incarnation = queue->incarnation,
+		.slot = slot,
+		.length = length,
+		.immediate = wr->opcode == IBV_WR_SEND ? 0 : wr->imm_data,
+		.other = queue == &connection->target ? queue->srq_number
+						      : connection->target.number,
+		.source_lid = connection->source_lid,
+		.sl = qp->attr.ah_attr.sl,
+		.flags = flags[wr->opcode] |
+			 (wr->send_flags & IBV_SEND_SOLICITED ? AV_ENTRY_SOLICITED : 0),
+	};
+}

@@ -1,0 +1,190 @@
+/*
+ * UD on the local link. A datagram always rides in the lane, and the consumer claims its receive:
+ * a queue with many senders then needs no claim to be recovered.
+ */
+#include "fabric/ports.h"
+#include "fabric/wire/envelope.h"
+#include "link/local/connection.h"
+#include "link/local/groups.h"
+
+enum {
+	HEADER_BYTES = 12 + 8, /* the base and the datagram transport headers */
+	IMMEDIATE_BYTES = 4,
+	NEXT_HEADER_INFINIBAND = 0x1b,
+	/* On Ethernet, the service level of a completion tells the kind of packet. */
+	SL_IPV6 = 1,
+	SL_IPV4 = 2,
+	MAX_CHANGES = 64,
+};
+
+#define QKEY_OF_QP (1U << 31)
+
+static void build_grh(const struct av_route *route, const struct ibv_send_wr *wr, uint32_t length,
+		      bool ethernet, struct ibv_grh *grh)
+{
+	const struct ibv_global_route *global = &route->attr.grh;
+	size_t packet = HEADER_BYTES + (wr->opcode == IBV_WR_SEND_WITH_IMM ? IMMEDIATE_BYTES : 0) +
+			av_align_up(length, 4) + AV_ICRC_BYTES;
+
+	if (ethernet) {
+		av_envelope_grh(&(struct av_envelope){.source = route->sgid,
+						      .dest = global->dgid,
+						      .traffic_class = global->traffic_class,
+						      .hop_limit = global->hop_limit
+									   ? global->hop_limit
+									   : AV_DEFAULT_HOP_LIMIT},
+				packet, grh);
+		return;
+	}
+	*grh = (struct ibv_grh){
+		.version_tclass_flow = htobe32(6U << 28 | (uint32_t)global->traffic_class << 20 |
+					       (global->flow_label & 0xfffff)),
+		.paylen = htobe16((uint16_t)packet),
+		.next_hdr = NEXT_HEADER_INFINIBAND,
+		.hop_limit = global->hop_limit,
+		.sgid = route->sgid,
+		.dgid = global->dgid,
+	};
+}
+
+/* Whether a receive is left for one more datagram, once those in the lane have had theirs. */
+static bool has_credit(struct av_connection *connection, struct av_remote *remote,
+		       struct av_cause *cause)
+{
+	if (likely(remote->credit))
+		return true;
+	const struct av_rq_record *rq = remote->rq.record;
+	uint32_t backlog = av_outlet_backlog(remote->outlet), head = av_acquire(&rq->head);
+	int32_t left = (int32_t)(av_acquire(&rq->tail) - head - backlog);
+
+	if (left > 0) {
+		remote->credit = (uint32_t)left;
+		return true;
+	}
+	if (backlog || rq->lazy)
+		connection->wait.need = AV_NEED_COLLECTION;
+	return backlog ? av_remote_busy(remote, cause)
+		       : av_refuse(cause, NO_RECEIVE, remote->number, 0, 0,
+				   remote->rq.tickets != NULL);
+}
+
+static bool publish(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
+		    uint32_t length, struct av_cause *cause)
+{
+	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
+	struct av_buffers payload = av_wr_buffers(qp, wr, false);
+	struct av_entry_head head = av_entry_for(qp, remote, wr, length, 0);
+	struct av_hazard *slot = av_hazard_slot();
+	bool ethernet = !head.source_lid;
+	struct ibv_grh grh;
+
+	head.other = qp->ibv.qp_num;
+	head.flags |= AV_ENTRY_DATAGRAM | AV_ENTRY_CARRIES;
+	head.sl = route->attr.sl;
+	if (route->attr.is_global) {
+		head.flags |= AV_ENTRY_GRH;
+		build_grh(route, wr, length, ethernet, &grh);
+	}
+	if (ethernet)
+		head.sl = av_gid_is_ipv4(&route->sgid) ? SL_IPV4 : SL_IPV6;
+	if (!av_remote_enter(remote, slot, 0))
+		return false;
+	bool done = av_outlet_publish(remote->outlet, &head, route->attr.is_global ? &grh : NULL,
+				      &payload, cause);
+
+	av_hazard_leave(slot);
+	if (done) {
+		remote->credit--;
+		remote->starved = false;
+		av_outlet_wake(remote->outlet, remote->peer, &head);
+	} else if (cause->code == AV_NO_CAUSE) {
+		av_connection(qp)->wait.need = AV_NEED_COLLECTION;
+		av_remote_busy(remote, cause);
+	}
+	return done;
+}
+
+static bool offer(struct av_qp *qp, struct av_remote *remote, uint32_t number,
+		  const struct ibv_send_wr *wr, uint32_t length, struct av_cause *cause)
+{
+	struct av_connection *connection = av_connection(qp);
+	uint32_t qkey = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
+
+	cause->code = AV_NO_CAUSE;
+	connection->wait.need = AV_NEED_NOTHING;
+	return av_remote_find(remote, number, &connection->wait.need, cause) &&
+	       av_remote_check_path(remote, qp, &av_ah(wr->wr.ud.ah)->route, cause) &&
+	       av_rule_datagram(remote->record, qkey, cause) &&
+	       av_remote_open(remote, &connection->wait.need, cause) &&
+	       has_credit(connection, remote, cause) && publish(qp, remote, wr, length, cause);
+}
+
+static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_send_wr *wr,
+			    uint32_t length, struct av_cause *cause)
+{
+	struct av_connection *connection = av_connection(qp);
+	struct av_remote *remote =
+		&connection->others[(number + number / AV_NUMBERS_PER_BLOCK) % AV_DATAGRAM_REMOTES];
+	enum av_step step = AV_STEP_DONE;
+
+	for (unsigned changes = 0;
+	     step == AV_STEP_DONE && !offer(qp, remote, number, wr, length, cause);) {
+		if (cause->code == AV_NO_CAUSE && ++changes < MAX_CHANGES)
+			continue;
+		if (cause->code == AV_NO_CAUSE)
+			av_remote_busy(remote, cause);
+		step = av_outcome(cause).effect == AV_EFFECT_LOCAL
+			       ? AV_STEP_FAILED
+			       : av_local_wait(qp, remote, wr, cause);
+	}
+	if (step != AV_STEP_WAIT)
+		connection->wait.since = 0;
+	return step;
+}
+
+/* A member that misses its copy is no concern of the sender's. */
+static enum av_step send_to_group(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+				  struct av_cause *cause)
+{
+	struct av_connection *connection = av_connection(qp);
+	const union ibv_gid *group = &av_ah(wr->wr.ud.ah)->route.attr.grh.dgid;
+
+	for (uint32_t number; (number = av_group_next(group, &connection->moved));
+	     connection->moved++)
+		if (send_to(qp, number, wr, length, cause) == AV_STEP_WAIT)
+			return AV_STEP_WAIT;
+	return AV_STEP_DONE;
+}
+
+static enum av_step route_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+				   struct av_cause *cause)
+{
+	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
+
+	if (!av_wr_check(qp, wr, false, cause))
+		return AV_STEP_FAILED;
+	if (route->multicast && send_to_group(qp, wr, length, cause) == AV_STEP_WAIT)
+		return AV_STEP_WAIT;
+	if (route->link != qp->link)
+		return route->link->execute(qp, wr, length, cause);
+	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & AV_PSN_MASK;
+	if (route->multicast)
+		return AV_STEP_DONE;
+	if (route->dest_port)
+		return send_to(qp, wr->wr.ud.remote_qpn & AV_NUMBER_MASK, wr, length, cause);
+	av_route_refuse(route, cause);
+	return AV_STEP_FAILED;
+}
+
+enum av_step av_local_send_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+				    struct av_cause *cause)
+{
+	uint32_t psn = qp->attr.sq_psn;
+	enum av_step step = route_datagram(qp, wr, length, cause);
+
+	if (step == AV_STEP_WAIT)
+		qp->attr.sq_psn = psn;
+	else
+		av_connection(qp)->moved = 0;
+	return step;
+}

@@ -1,0 +1,204 @@
+/* The local link's table of operations, and what its engine does for other processes. */
+#include "link/local/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "fabric/ports.h"
+#include "link/local/connection.h"
+#include "link/local/groups.h"
+#include "link/local/inlet.h"
+
+/* A QP or an SRQ of ours, with a reference. */
+struct queue {
+	struct av_qp *qp;
+	struct av_rq *rq;
+	struct av_cq *cq;
+};
+
+static bool get_queue(uint32_t number, struct queue *queue)
+{
+	struct av_qp *qp = av_qp_get(number);
+	struct av_object *object = qp ? NULL : av_record_get(number, AV_SRQ);
+	struct av_srq *srq = object ? av_container(object, struct av_srq, object) : NULL;
+
+	*queue = (struct queue){0};
+	if (qp)
+		*queue = (struct queue){qp, qp->receives, av_cq(qp->ibv.recv_cq)};
+	else if (srq)
+		*queue = (struct queue){NULL, &srq->rq, srq->cq};
+	return qp || srq;
+}
+
+static void open_lane(struct av_peer *from, const struct queue *queue, uint32_t cq_number)
+{
+	struct av_note answer = {.kind = AV_NOTE_LANE, .cq = cq_number};
+
+	if (queue->cq && queue->cq->ibv.handle == cq_number)
+		answer.lane = av_inlet_open(queue->cq, from->id);
+	av_note_send(from, &answer);
+}
+
+static void collect_for(const struct queue *queue)
+{
+	if (queue->rq && queue->rq->refill)
+		queue->rq->refill(queue->rq->owner);
+	if (queue->cq)
+		av_cq_collect_unattended(queue->cq);
+	else
+		av_inlets_collect_all();
+}
+
+/* The program may have noticed the failure, and moved the QP to ERR, before the note came. */
+static void serve_qp(struct av_qp *qp, const struct av_note *note)
+{
+	av_lock(&qp->lock);
+	bool current = av_load(&qp->state) == IBV_QPS_ERR
+			       ? qp->failed_incarnation == note->incarnation
+			       : av_load(&qp->record->incarnation) == note->incarnation;
+
+	if (current && note->kind == AV_NOTE_ESTABLISHED)
+		av_raise_event(&qp->object, IBV_EVENT_COMM_EST);
+	else if (current)
+		av_responder_refused(qp, &note->cause, note->has_receive ? &note->wr_id : NULL);
+	av_unlock(&qp->lock);
+}
+
+static void serve(struct av_peer *from, const struct av_note *note, const struct queue *queue)
+{
+	bool srq = queue->rq && !queue->qp;
+
+	if (note->kind == AV_NOTE_OPEN)
+		open_lane(from, queue, note->cq);
+	else if (note->kind == AV_NOTE_COLLECT)
+		collect_for(queue);
+	else if (note->kind == AV_NOTE_LIMIT && srq)
+		av_raise_event(queue->rq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
+	else if (note->kind == AV_NOTE_RETURN && srq)
+		av_srq_recover(queue->rq, from->id, note->slot & AV_TICKET_SLOT_MASK);
+	else if ((note->kind == AV_NOTE_ESTABLISHED || note->kind == AV_NOTE_REFUSED) && queue->qp)
+		serve_qp(queue->qp, note);
+}
+
+static void on_message(struct av_peer *from, const void *data, size_t length, int fd)
+{
+	struct av_note note = {0};
+	struct queue queue;
+
+	if (fd >= 0)
+		close(fd);
+	if (length < offsetof(struct av_note, cause) || length > sizeof(note))
+		return;
+	memcpy(&note, data, length);
+	if (note.kind == AV_NOTE_LANE) {
+		av_outlet_on_lane(from, &note);
+		return;
+	}
+	bool found = get_queue(note.number, &queue);
+
+	serve(from, &note, &queue);
+	if (found)
+		av_record_put(note.number);
+}
+
+/* Its finished messages first; the receives that it still holds then go back. */
+static void on_gone(struct av_peer *peer)
+{
+	av_inlets_close(peer->id);
+	pthread_mutex_lock(&av_device_lock);
+	av_list_each(node, &av_objects[AV_SRQ])
+		av_srq_recover(&av_container(node, struct av_srq, object.node)->rq, peer->id,
+			       AV_EVERY_SLOT);
+	pthread_mutex_unlock(&av_device_lock);
+}
+
+static void forget_parent(void)
+{
+	av_inlets_after_fork();
+	av_outlets_after_fork();
+	av_groups_after_fork();
+}
+
+static int start(void)
+{
+	static const struct av_service_ops ops = {
+		.message = on_message, .gone = on_gone, .forget = av_outlets_free};
+	static const struct av_fork_handlers handlers = {.child = forget_parent};
+
+	av_on_fork(AV_FORK_LOCAL_LINK, &handlers);
+	av_peer_serve(AV_SERVICE_LOCAL_LINK, &ops);
+	return 0;
+}
+
+static bool reaches(const struct av_route *route)
+{
+	return route->dest_port;
+}
+
+static unsigned other_count(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_UD ? AV_DATAGRAM_REMOTES : type == IBV_QPT_XRC_SEND;
+}
+
+static int connect_qp(struct av_qp *qp)
+{
+	unsigned others = other_count(qp->ibv.qp_type);
+	struct av_connection *connection =
+		calloc(1, sizeof(*connection) + others * sizeof(struct av_remote));
+
+	if (!connection)
+		return ENOMEM;
+	connection->source_lid = av_port(qp->attr.port_num)->lid;
+	connection->other_count = others;
+	connection->others = others ? (struct av_remote *)(connection + 1) : NULL;
+	connection->queue = others ? connection->others : &connection->target;
+	if (qp->ibv.qp_type != IBV_QPT_UD && qp->opcodes && qp->route.dest_port)
+		av_remote_greet(&connection->target, qp->attr.dest_qp_num);
+	qp->link_state = connection;
+	return 0;
+}
+
+static void modified(struct av_qp *qp, enum ibv_qp_state from, int mask AV_UNUSED)
+{
+	struct av_connection *connection = av_connection(qp);
+
+	connection->quick = false;
+	connection->source_lid = av_port(qp->attr.port_num)->lid;
+	if (from == IBV_QPS_SQE)
+		av_local_abandon(connection);
+}
+
+static void halt(struct av_qp *qp)
+{
+	av_connection(qp)->quick = false;
+	av_local_abandon(av_connection(qp));
+}
+
+static void release(void *link_state)
+{
+	struct av_connection *connection = link_state;
+
+	av_remote_forget(&connection->target);
+	for (unsigned i = 0; i < connection->other_count; i++)
+		av_remote_forget(&connection->others[i]);
+	free(connection);
+}
+
+const struct av_link av_local_link = {
+	.name = "local",
+	.start = start,
+	.reaches = reaches,
+	.connect = connect_qp,
+	.modified = modified,
+	.halt = halt,
+	.release = release,
+	.execute = av_local_execute,
+	.attempt = av_local_attempt,
+	.fail_responder = av_local_fail_responder,
+	.pending = av_inlets_pending,
+	.collect = av_inlets_collect,
+	.forget_cq = av_inlets_forget,
+	.collect_all = av_inlets_collect_all,
+	.group_changed = av_group_changed,
+};

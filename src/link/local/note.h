@@ -1,0 +1,32 @@
+/* The messages between the two ends of the local link. None is on the fast path. */
+#pragma once
+
+#include "fabric/peer.h"
+#include "insight/cause.h"
+
+struct av_note {
+	enum {
+		/* To the process of a queue. */
+		AV_NOTE_OPEN,        /* make me a lane to its CQ */
+		AV_NOTE_COLLECT,     /* look for new receives, and empty its CQ's lanes */
+		AV_NOTE_ESTABLISHED, /* its first message has come */
+		AV_NOTE_LIMIT,       /* the SRQ has fallen below its limit */
+		AV_NOTE_RETURN,      /* I will not use the receive in this slot of the SRQ */
+		AV_NOTE_REFUSED,     /* it has refused a request of mine */
+		/* To a producer. */
+		AV_NOTE_LANE, /* the lane to this CQ; offset 0 if there is none, or none any more */
+	} kind;
+	uint32_t number, incarnation, slot;
+	uint32_t cq, lane;
+	uint32_t has_receive;
+	uint64_t wr_id;
+	struct av_cause cause;
+};
+
+static inline void av_note_send(struct av_peer *peer, const struct av_note *note)
+{
+	size_t length =
+		note->kind == AV_NOTE_REFUSED ? sizeof(*note) : offsetof(struct av_note, cause);
+
+	av_peer_send(peer, AV_SERVICE_LOCAL_LINK, note, length, -1);
+}

@@ -1,0 +1,350 @@
+/* Moves a request's bytes to or from the target, by whichever way reaches each part. */
+#include "link/local/connection.h"
+#include "memory/courier.h"
+#include "memory/reach.h"
+
+enum {
+	BOUNCE_BYTES = 4096
+};
+
+struct transfer {
+	struct av_qp *qp;
+	struct av_connection *connection;
+	struct av_remote *remote;
+	const struct av_key_use *use;
+	struct av_grant grant;
+	struct av_buffers own;
+	bool reading;
+	struct av_span span;
+	uint64_t address; /* of the next byte, in the target */
+	uint32_t left;    /* of the use's range */
+};
+
+static void remember(struct av_remote *remote, const struct av_key_use *use,
+		     const struct av_grant *grant, const struct av_span *span)
+{
+	uint64_t granted = grant->start + grant->to_address;
+	uint64_t start = AV_MAX(granted, span->start);
+	bool receiving = use->role == AV_KEY_RECEIVE;
+
+	if (span->way != AV_WAY_MAPPED)
+		return;
+	*(receiving ? &remote->receive_memory : &remote->memory) = (struct av_mapped){
+		.key = use->key,
+		.access = receiving ? grant->access : grant->access & remote->record->access,
+		.start = start - grant->to_address,
+		.length = AV_MIN(grant->length - (start - granted), span->end - start),
+		.pointer = span->pointer + (start - span->start),
+		.pin = grant->pin,
+	};
+}
+
+bool av_local_survey(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
+		     struct av_cause *cause)
+{
+	struct av_grant grant;
+	struct av_span span;
+
+	if (!av_key_check(remote->peer->arena, use, &grant, cause))
+		return false;
+	av_reach(remote->peer, grant.pin, use->start + grant.to_address, &span);
+	*mapped = span.way == AV_WAY_MAPPED &&
+		  span.end - (use->start + grant.to_address) >= use->length;
+	return true;
+}
+
+/* A ConnectX has one key for both roles, but other adapters do not. */
+static void doubt_key(const struct transfer *transfer, const struct ibv_send_wr *wr)
+{
+	uint32_t key = transfer->use->key;
+
+	if (likely(key & AV_KEY_REMOTE_BIT) || transfer->use->role != AV_KEY_REMOTE ||
+	    transfer->connection->doubted_key == key)
+		return;
+	const struct av_key_entry *entry = av_key_entry(transfer->remote->peer->arena, key);
+
+	transfer->connection->doubted_key = key;
+	if (entry && !entry->one_key)
+		av_local_report(
+			transfer->qp, AV_REQUEST_DOUBTFUL, wr,
+			&(struct av_cause){AV_CAUSE_LKEY_AS_RKEY, {key, key | AV_KEY_REMOTE_BIT}});
+}
+
+static bool begin(struct transfer *transfer, struct av_qp *qp, const struct ibv_send_wr *wr,
+		  const struct av_key_use *use, struct av_cause *cause)
+{
+	transfer->qp = qp;
+	transfer->connection = av_connection(qp);
+	transfer->remote = transfer->connection->queue;
+	transfer->use = use;
+	transfer->reading = use->access == IBV_ACCESS_REMOTE_READ;
+	transfer->own = av_wr_buffers(qp, wr, transfer->reading);
+	if (!av_key_check(transfer->remote->peer->arena, use, &transfer->grant, cause))
+		return false;
+	doubt_key(transfer, wr);
+	return true;
+}
+
+static bool reach(struct transfer *transfer, uint32_t done, struct av_cause *cause)
+{
+	transfer->address = transfer->use->start + done + transfer->grant.to_address;
+	transfer->left = (uint32_t)transfer->use->length - done;
+	av_reach(transfer->remote->peer, transfer->grant.pin, transfer->address, &transfer->span);
+	remember(transfer->remote, transfer->use, &transfer->grant, &transfer->span);
+	return transfer->span.way != AV_WAY_BUSY || av_remote_busy(transfer->remote, cause);
+}
+
+static void answered(uint32_t qp_number)
+{
+	struct av_qp *qp = av_qp_get(qp_number);
+
+	if (qp) {
+		av_timer_arm(&qp->timer, 1);
+		av_qp_put(qp);
+	}
+}
+
+void av_local_drop_errand(struct av_connection *connection)
+{
+	if (!connection->errand.parcel)
+		return;
+	av_parcel_put(connection->errand.parcel);
+	av_peer_put(connection->errand.peer);
+	connection->errand.parcel = NULL;
+}
+
+/* The parcel's bytes, or NULL. */
+static void *take_parcel(struct transfer *transfer, struct av_cause *cause)
+{
+	struct av_connection *connection = transfer->connection;
+
+	connection->errand.parcel = av_parcel_get(transfer->remote->peer);
+	if (!connection->errand.parcel) {
+		av_remote_busy(transfer->remote, cause);
+		return NULL;
+	}
+	av_peer_hold(connection->errand.peer = transfer->remote->peer);
+	return av_parcel_bytes(connection->errand.parcel);
+}
+
+static void send_parcel(struct transfer *transfer, struct av_errand errand)
+{
+	const struct av_remote *remote = transfer->remote;
+
+	errand.channel = remote->number;
+	errand.pin = transfer->grant.pin;
+	errand.address = transfer->address;
+	errand.guards[0] =
+		(struct av_guard){transfer->grant.guard_offset, transfer->grant.guard_value};
+	errand.guards[1] = (struct av_guard){
+		(uint32_t)((char *)&remote->record->gate - remote->peer->arena), remote->gate};
+	transfer->connection->errand.length = errand.length;
+	av_parcel_send(transfer->connection->errand.parcel, &errand);
+}
+
+/* On success the parcel is still held, for its bytes. */
+static bool await_parcel(struct transfer *transfer, struct av_cause *cause)
+{
+	struct av_connection *connection = transfer->connection;
+	enum av_parcel_state state =
+		av_parcel_poll(connection->errand.parcel, answered, transfer->qp->ibv.qp_num);
+
+	if (state == AV_PARCEL_DONE)
+		return true;
+	if (state == AV_PARCEL_PENDING) {
+		connection->wait.need = AV_NEED_ANSWER;
+		return av_remote_busy(transfer->remote, cause);
+	}
+	av_local_drop_errand(connection);
+	transfer->remote->known = false;
+	return state == AV_PARCEL_FAULT && av_key_unmapped(transfer->use, cause);
+}
+
+static void note_progress(struct av_connection *connection, uint32_t length)
+{
+	connection->moved += length;
+	connection->wait.since = 0;
+}
+
+static bool finish_errand(struct transfer *transfer, struct av_cause *cause)
+{
+	struct av_connection *connection = transfer->connection;
+
+	if (!await_parcel(transfer, cause))
+		return false;
+	bool done =
+		!transfer->reading || av_buffers_copy_in(&transfer->own, connection->moved,
+							 av_parcel_bytes(connection->errand.parcel),
+							 connection->errand.length, cause);
+
+	av_local_drop_errand(connection);
+	note_progress(connection, connection->errand.length);
+	return done;
+}
+
+/* Shortens a piece that would end inside the range's final word. 0 if it also begins there. */
+static uint32_t spare_final_word(const struct transfer *transfer, uint32_t length)
+{
+	uint32_t word = (uint32_t)av_final_word(transfer->address, transfer->left);
+
+	return length < transfer->left ? AV_MIN(length, transfer->left - word) : length;
+}
+
+static uint32_t piece_length(const struct transfer *transfer, uint32_t most)
+{
+	uint32_t length = (uint32_t)AV_MIN(transfer->span.end - transfer->address,
+					   (uint64_t)AV_MIN(transfer->left, most));
+	uint32_t spared = spare_final_word(transfer, length);
+
+	return spared ? spared : length;
+}
+
+static bool start_errand(struct transfer *transfer, struct av_cause *cause)
+{
+	struct av_errand errand = {
+		.kind = transfer->reading ? AV_ERRAND_READ : AV_ERRAND_WRITE_ORDERED,
+		.length = piece_length(transfer, AV_PARCEL_BYTES),
+	};
+	void *bytes = take_parcel(transfer, cause);
+
+	if (!bytes)
+		return false;
+	if (!transfer->reading && !av_buffers_copy_out(&transfer->own, transfer->connection->moved,
+						       bytes, errand.length, cause))
+		return false;
+	send_parcel(transfer, errand);
+	return true;
+}
+
+/* Inside the section. */
+static bool touch(struct transfer *transfer, struct av_hazard *slot, void *ours, uint32_t length,
+		  struct av_cause *cause)
+{
+	const struct av_span *span = &transfer->span;
+	struct av_peer *peer = transfer->remote->peer;
+
+	if (span->way == AV_WAY_MAPPED) {
+		char *theirs = span->pointer + (transfer->address - span->start);
+
+		av_copy_ordered(transfer->reading ? ours : theirs,
+				transfer->reading ? theirs : ours, length);
+		return true;
+	}
+	if (span->way == AV_WAY_VOID) {
+		if (transfer->reading)
+			memset(ours, 0, length);
+		return true;
+	}
+	enum av_attach_result result =
+		transfer->reading ? av_attach_read(slot, peer, transfer->address, ours, length)
+				  : av_attach_write(slot, peer, transfer->address, ours, length,
+						    length == transfer->left);
+
+	return result == AV_ATTACH_DONE ||
+	       (result == AV_ATTACH_FAULT && av_key_unmapped(transfer->use, cause));
+}
+
+/* Inside the section. For memory of ours that is not plain, or is in pieces too small to be worth a
+ * call each. */
+static bool bounce(struct transfer *transfer, struct av_hazard *slot, uint32_t length,
+		   struct av_cause *cause)
+{
+	uint32_t offset = transfer->connection->moved;
+	char bytes[BOUNCE_BYTES];
+
+	if (transfer->reading)
+		return touch(transfer, slot, bytes, length, cause) &&
+		       av_buffers_write(&transfer->own, offset, bytes, length, cause);
+	return av_buffers_read(&transfer->own, offset, bytes, length, cause) &&
+	       touch(transfer, slot, bytes, length, cause);
+}
+
+static bool move_piece(struct transfer *transfer, struct av_cause *cause)
+{
+	struct av_hazard *slot = av_hazard_slot();
+	uint32_t wanted = piece_length(transfer, AV_SECTION_BYTES);
+	struct iovec ours;
+
+	if (!av_remote_enter(transfer->remote, slot, transfer->grant.pin))
+		return false;
+	bool done = av_buffers_locate(&transfer->own, transfer->connection->moved, wanted, &ours,
+				      cause);
+	uint32_t length =
+		done && ours.iov_base ? spare_final_word(transfer, (uint32_t)ours.iov_len) : 0;
+	bool gather =
+		transfer->span.way == AV_WAY_ATTACH && length < wanted && length < BOUNCE_BYTES / 2;
+
+	if (length && !gather)
+		done = touch(transfer, slot, ours.iov_base, length, cause);
+	else if (done)
+		done = bounce(transfer, slot, length = piece_length(transfer, BOUNCE_BYTES), cause);
+	if (!av_hazard_leave(slot) || !done)
+		return false;
+	note_progress(transfer->connection, length);
+	return true;
+}
+
+bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
+		       uint32_t offset, struct av_cause *cause)
+{
+	struct av_connection *connection = av_connection(qp);
+	struct transfer transfer;
+	bool going = begin(&transfer, qp, wr, use, cause);
+
+	while (going && connection->moved < offset + use->length) {
+		if (connection->errand.parcel)
+			going = finish_errand(&transfer, cause);
+		else if (!reach(&transfer, connection->moved - offset, cause))
+			going = false;
+		else if (transfer.span.way == AV_WAY_COPY)
+			going = start_errand(&transfer, cause);
+		else
+			going = move_piece(&transfer, cause);
+	}
+	return going;
+}
+
+static bool apply_here(struct transfer *transfer, const struct av_atomic *atomic,
+		       uint64_t *old_value, struct av_cause *cause)
+{
+	struct av_hazard *slot = av_hazard_slot();
+
+	if (!av_remote_enter(transfer->remote, slot, transfer->grant.pin))
+		return false;
+	*old_value = av_atomic_apply(
+		transfer->span.pointer + (transfer->address - transfer->span.start), atomic);
+	transfer->connection->cut_off = !av_hazard_leave(slot);
+	return !transfer->connection->cut_off ||
+	       av_refuse(cause, CUT_OFF, transfer->remote->number);
+}
+
+bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
+		     uint64_t *old_value, struct av_cause *cause)
+{
+	struct av_connection *connection = av_connection(qp);
+	struct av_atomic atomic = av_wr_atomic(wr);
+	struct transfer transfer;
+
+	*old_value = 0;
+	if (!begin(&transfer, qp, wr, use, cause))
+		return false;
+	if (!connection->errand.parcel) {
+		if (!reach(&transfer, 0, cause))
+			return false;
+		if (transfer.address % atomic.size)
+			return av_refuse(cause, ATOMIC_ALIGNMENT, transfer.address, atomic.size);
+		if (transfer.span.way == AV_WAY_VOID)
+			return true;
+		if (transfer.span.way == AV_WAY_MAPPED)
+			return apply_here(&transfer, &atomic, old_value, cause);
+		if (!take_parcel(&transfer, cause))
+			return false;
+		send_parcel(&transfer,
+			    (struct av_errand){.kind = AV_ERRAND_ATOMIC, .atomic = atomic});
+	}
+	if (!await_parcel(&transfer, cause))
+		return false;
+	memcpy(old_value, av_parcel_bytes(connection->errand.parcel), sizeof(*old_value));
+	av_local_drop_errand(connection);
+	return true;
+}
