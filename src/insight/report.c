@@ -25,7 +25,7 @@
 
 AV_THREAD_LOCAL const void *av_call_site;
 
-/* The reports with one code, subject and site. */
+/* The reports with one code and site. */
 struct fold {
 	uint64_t key; /* 0 while unused */
 	uint64_t variants[VARIANTS];
@@ -65,7 +65,10 @@ static uint64_t key_of(const struct av_report *report)
 	uint64_t hash = mix(report->cause->code * 4 + report->severity, &report->site,
 			    sizeof(report->site));
 
-	return mix(hash, report->subject, report->subject ? strlen(report->subject) : 0) | 1;
+	/* A call's subject tells its mistakes apart; a request's only names one peer of many. */
+	if (report->subject && av_outcome(report->cause).effect == AV_EFFECT_CALL)
+		hash = mix(hash, report->subject, strlen(report->subject));
+	return hash | 1;
 }
 
 static uint64_t variant_of(const struct av_report *report)

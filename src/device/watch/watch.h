@@ -27,21 +27,26 @@ struct av_incident {
 
 /* The other end's arena, if it is on this host, can be found from its queue number. */
 void av_watch_incident(const struct av_incident *incident);
+/* Optional, for an API that builds its own requests: lines that describe the QP's oldest one. */
+extern void (*av_watch_describe_request)(struct av_qp *qp, char *text, size_t size);
 /* The program did not ask for the error state if after_failure. */
 void av_watch_flushed(struct av_qp *qp, unsigned sends, unsigned receives, bool after_failure);
 /* With the CQ's lock held; soon after, the second is called on the engine under av_device_lock. */
 void av_watch_overrun(struct av_cq *cq);
 void av_watch_overrun_settled(struct av_cq *cq, const struct av_cause *cause);
 void av_watch_rnr(struct av_qp *qp);
+/* With the QP's lock held, just before RESET clears its counts and attributes. */
+void av_watch_resetting(struct av_qp *qp);
 
-/* Everything else is called only while this is set, by --check, --fault, --pcap or a viewer. */
+/* Under av_device_lock, always. leaked: the context is being closed around it. */
+void av_watch_created(struct av_object *object);
+void av_watch_destroying(struct av_object *object, bool leaked);
+
+/* Everything else is called only while this is set, by --check, --fault or --pcap. */
 extern _Atomic bool av_watching;
 
 /* May return an errno, already reported, to fail the call; call is its libibverbs name. */
 int av_watch_call(const char *call);
-/* Under av_device_lock. leaked: the context is being closed around it. */
-void av_watch_created(struct av_object *object);
-void av_watch_destroying(struct av_object *object, bool leaked);
 /* With the QP's lock held. */
 void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from);
 /* The request has count qp->sq.posted. The callee may set its doom and not_before. */
@@ -55,5 +60,6 @@ void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *
 void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe);
 void av_watch_polled(struct av_cq *cq, const struct av_cqe *cqe);
 bool av_watch_may_poll(struct av_cq *cq, const struct av_cqe *cqe);
-/* No lock is held. The program is about to wait in av_channel_get_event. */
+/* No lock is held. The program is about to wait in av_channel_get_event, or has done so. */
 void av_watch_sleeping(struct av_channel *channel);
+void av_watch_woke(struct av_channel *channel);

@@ -26,13 +26,11 @@ const struct av_wording av_check_wording[] = {
 	 "receive that is still posted (wr_id {other_wr_id}). One message can overwrite another "
 	 "before it is read.",
 	 "give each posted receive a buffer of its own, unless the data is never read."},
-	{AV_CAUSE_CQ_TOO_SMALL, "a CQ is too small for the work that is posted",
-	 "CQ {cq} was asked to hold {capacity} entries, but {outstanding} completions can now "
-	 "arrive before the next poll.",
+	{AV_CAUSE_CQ_TOO_SMALL, "a CQ is too small for its QPs",
+	 "CQ {cq} was made for {capacity} entries, but {outstanding} completions can arrive before the next poll.",
 	 "make the CQ as large as all the send and receive queues that feed it."},
 	{AV_CAUSE_NEVER_ARMED, "a program sleeps on a CQ that is not armed",
-	 "no CQ on the channel is armed, so no completion can raise an event. CQ {cq} is one of "
-	 "them.",
+	 "no CQ on the channel is armed, so no completion can raise an event. CQ {cq} has {entries} entries waiting.",
 	 "call ibv_req_notify_cq before the first wait, and again after each event."},
 	{AV_CAUSE_SLEEP_UNPOLLED, "a program sleeps while its CQ holds entries",
 	 "CQ {cq} holds entries that arrived before it was armed, and those raise no event. "
@@ -46,7 +44,7 @@ const struct av_wording av_check_wording[] = {
 	{AV_CAUSE_HARDWARE_LIMIT, "a size is above what common adapters take",
 	 "{subject} is {value}. This device takes that, but a ConnectX takes only {limit}.",
 	 "keep within what ibv_query_device reports on the adapter that you deploy on."},
-	{AV_CAUSE_LEAK, "objects were never destroyed", "left at {subject}: {count}.",
+	{AV_CAUSE_LEAK, "objects were never destroyed", "these were never destroyed: {subject}.",
 	 "destroy each object before closing the device. The kernel frees them at exit, but a "
 	 "long-lived process runs out."},
 	{AV_NO_CAUSE, NULL, NULL, NULL},

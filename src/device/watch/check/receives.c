@@ -1,0 +1,178 @@
+/* Posted receives, whose buffers belong to the device until it has filled or flushed them. */
+#include <stdlib.h>
+
+#include "device/watch/check/state.h"
+#include "insight/interval.h"
+#include "insight/site.h"
+
+struct buffer {
+	struct av_interval range;
+	struct receive *receive;
+	uint32_t key;
+	bool withdrawn;
+};
+
+struct receive {
+	struct av_list node;
+	uint64_t wr_id;
+	const void *site;
+	uint32_t queue;
+	unsigned buffer_count;
+	struct buffer buffers[];
+};
+
+static struct av_interval *buffers;
+
+static struct buffer *buffer_of(struct av_interval *range)
+{
+	return av_container(range, struct buffer, range);
+}
+
+static void discard(struct receive *receive)
+{
+	for (unsigned i = 0; i < receive->buffer_count; i++)
+		if (!receive->buffers[i].withdrawn)
+			av_interval_remove(&buffers, &receive->buffers[i].range);
+	av_list_remove(&receive->node);
+	free(receive);
+}
+
+void av_receives_drop(struct av_receives *receives)
+{
+	av_list_each(node, &receives->posted)
+		discard(av_container(node, struct receive, node));
+}
+
+/* Benchmarks post one buffer many times and never read it, so that alone is not taken for a bug. */
+static void check_overlap(const struct av_interval *range, struct av_finding *finding)
+{
+	struct av_interval *other = av_interval_find(buffers, range->start, range->end, NULL, NULL);
+
+	if (!other || finding->cause.code)
+		return;
+	av_refuse(&finding->cause, RECEIVES_OVERLAP, range->start, range->end - range->start,
+		  other->start, other->end - other->start, buffer_of(other)->receive->wr_id);
+	finding->is_bug = other->start != range->start || other->end != range->end;
+	finding->other_site = buffer_of(other)->receive->site;
+}
+
+/* UD receives may share the place for their headers, which few programs read. */
+static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, uint32_t header,
+		  const void *site, struct av_finding *finding)
+{
+	struct receive *receive =
+		malloc(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
+
+	if (!receive)
+		return;
+	*receive = (struct receive){.wr_id = wr->wr_id, .site = site, .queue = receives->queue};
+	for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
+		uint64_t address = av_regions_locate(sge, finding);
+		uint32_t skipped = AV_MIN(header, sge->length);
+		struct buffer *buffer = &receive->buffers[receive->buffer_count];
+
+		header -= skipped;
+		if (!address || skipped == sge->length)
+			continue;
+		*buffer =
+			(struct buffer){{.start = address + skipped, .end = address + sge->length},
+					receive,
+					sge->lkey & ~AV_KEY_REMOTE_BIT,
+					false};
+		check_overlap(&buffer->range, finding);
+		av_interval_insert(&buffers, &buffer->range);
+		receive->buffer_count++;
+	}
+	av_list_append(&receives->posted, &receive->node);
+}
+
+void av_check_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,
+			     const void *site)
+{
+	struct av_qp *qp = owner->kind == AV_QP ? av_container(owner, struct av_qp, object) : NULL;
+	struct av_finding finding = {
+		.operation = "a receive", .wr_id = wr->wr_id, .site = av_site_keep(site)};
+
+	av_check_lock();
+	struct av_checked_qp *checked = qp ? av_checked_qp(qp) : NULL;
+	struct av_receives *receives = !qp ? owner->watch : checked ? &checked->receives : NULL;
+
+	if (receives) {
+		/* An SRQ may serve UD QPs. */
+		track(receives, wr, !qp || qp->ibv.qp_type == IBV_QPT_UD ? AV_GRH_BYTES : 0,
+		      finding.site, &finding);
+		finding.queue = receives->queue;
+	}
+	if (checked)
+		av_queues_expect(qp->ibv.recv_cq, &checked->expected_receives, &finding);
+	av_check_conclude(&finding);
+}
+
+static void complete(struct av_checked_qp *checked, struct av_receives *receives, uint64_t wr_id)
+{
+	av_list_each(node, &receives->posted) {
+		struct receive *receive = av_container(node, struct receive, node);
+
+		if (receive->wr_id != wr_id)
+			continue;
+		for (unsigned i = 0; i < receive->buffer_count; i++)
+			av_sends_excuse(checked, receive->buffers[i].range.start,
+					receive->buffers[i].range.end);
+		discard(receive);
+		return;
+	}
+}
+
+void av_check_received(const struct av_cqe *cqe)
+{
+	struct av_qp *qp = av_qp_get(cqe->wc.qp_num);
+
+	if (!qp)
+		return;
+	av_check_lock();
+	struct av_checked_qp *checked = av_checked_qp(qp);
+
+	if (checked && !qp->ibv.srq)
+		complete(checked, &checked->receives, cqe->wc.wr_id);
+	else if (checked && av_srq(qp->ibv.srq)->object.watch)
+		complete(checked, av_srq(qp->ibv.srq)->object.watch, cqe->wc.wr_id);
+	av_check_unlock();
+	av_qp_put(qp);
+}
+
+static bool has_key(struct av_interval *range, void *argument)
+{
+	const uint32_t *key = argument;
+
+	return !*key || buffer_of(range)->key == *key;
+}
+
+/* Without its key a receive can only fail, and that has an explanation of its own. So it is no bug
+ * yet. */
+void av_receives_withdraw(const struct av_withdrawal *withdrawal, struct av_finding *finding)
+{
+	uint32_t key = withdrawal->key;
+	struct av_interval *range;
+
+	while ((range = av_interval_find(buffers, withdrawal->start, withdrawal->end, has_key,
+					 &key))) {
+		const struct receive *receive = buffer_of(range)->receive;
+
+		if (!finding->cause.code) {
+			av_finding_of_withdrawal(finding, withdrawal, range->start,
+						 range->end - range->start);
+			finding->is_bug = !key;
+			finding->operation = "a receive";
+			finding->wr_id = receive->wr_id;
+			finding->queue = receive->queue;
+			finding->other_site = receive->site;
+		}
+		av_interval_remove(&buffers, range);
+		buffer_of(range)->withdrawn = true;
+	}
+}
+
+void av_receives_forget(void)
+{
+	buffers = NULL;
+}
