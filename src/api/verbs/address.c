@@ -1,6 +1,7 @@
 /* Address handles, and the way back to the sender of a datagram. */
 #include <endian.h>
 #include <netinet/ip.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "api/verbs/internal.h"
@@ -18,7 +19,11 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return av_enter(ah) ? av_provider(ah->context)->destroy_ah(av_ah(ah)) : EINVAL;
+	if (!av_enter(ah))
+		return EINVAL;
+	free(av_ah(ah)->object.provider); /* a vendor's form of the address */
+	av_ah(ah)->object.provider = NULL;
+	return av_ah_destroy(av_ah(ah));
 }
 
 static union ibv_gid gid_of_ipv4(uint32_t address)

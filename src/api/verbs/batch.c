@@ -78,6 +78,14 @@ AV_INLINE struct ibv_send_wr *begin(struct ibv_qp_ex *qp, enum ibv_wr_opcode opc
 	return wr;
 }
 
+struct ibv_send_wr *av_batch_append(struct av_qp *qp, enum ibv_wr_opcode opcode, uint32_t *place)
+{
+	struct ibv_send_wr *wr = begin(&qp->ex, opcode);
+
+	*place = av_batch_of(qp)->count - 1;
+	return wr;
+}
+
 AV_INLINE struct ibv_send_wr *begin_rdma(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcode,
 					 uint32_t rkey, uint64_t remote_addr)
 {

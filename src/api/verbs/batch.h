@@ -18,3 +18,6 @@ _Static_assert(sizeof(struct av_extended_qp) <= sizeof(av_qp(NULL)->room), "fits
 bool av_batch_create(struct av_qp *qp, bool single_threaded);
 /* batch may be NULL. */
 void av_batch_destroy(struct av_batch *batch);
+
+/* For a vendor's builders. *place is the request's in the batch, at most the QP's max_send_wr. */
+struct ibv_send_wr *av_batch_append(struct av_qp *qp, enum ibv_wr_opcode opcode, uint32_t *place);

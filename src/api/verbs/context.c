@@ -32,15 +32,12 @@ static const struct av_provider plain_provider = {
 	.resize_cq = av_cq_resize,
 	.destroy_cq = av_cq_destroy,
 	.poll = av_cq_poll_entries,
-	.arm = av_cq_arm,
-	.ack_events = av_cq_ack_events,
 	.create_qp = av_qp_create,
 	.modify_qp = av_qp_modify,
 	.destroy_qp = av_qp_destroy,
 	.post = av_qp_post,
 	.create_srq = av_srq_create,
 	.destroy_srq = av_srq_destroy,
-	.destroy_ah = av_ah_destroy,
 };
 
 static const struct av_provider *mlx5_provider = &plain_provider;
@@ -151,7 +148,7 @@ static void free_additions(struct av_object *object)
 
 int ibv_close_device(struct ibv_context *context)
 {
-	static const enum av_object_kind kinds[] = {AV_QP, AV_CQ, AV_PD};
+	static const enum av_object_kind kinds[] = {AV_QP, AV_CQ, AV_PD, AV_AH};
 	struct av_verbs_context *state;
 
 	if (!av_enter(context))

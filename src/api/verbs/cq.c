@@ -53,13 +53,13 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
 {
 	if (av_enter(cq))
-		av_provider(cq->context)->ack_events(av_cq(cq), nevents);
+		av_cq_ack_events(av_cq(cq), nevents);
 }
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
 	av_note_call_site();
-	return av_provider(cq->context)->arm(av_cq(cq), solicited_only);
+	return av_cq_arm(av_cq(cq), solicited_only);
 }
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,

@@ -19,8 +19,6 @@ struct av_provider {
 	int (*resize_cq)(struct av_cq *cq, int entries);
 	int (*destroy_cq)(struct av_cq *cq);
 	int (*poll)(struct av_cq *cq, int count, struct av_cqe *entries);
-	int (*arm)(struct av_cq *cq, bool solicited_only);
-	void (*ack_events)(struct av_cq *cq, unsigned count);
 
 	struct av_qp *(*create_qp)(struct av_context *context, struct av_qp_attr *attr);
 	int (*modify_qp)(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask);
@@ -30,8 +28,6 @@ struct av_provider {
 
 	struct av_srq *(*create_srq)(struct av_context *context, struct av_srq_attr *attr);
 	int (*destroy_srq)(struct av_srq *srq);
-
-	int (*destroy_ah)(struct av_ah *ah);
 };
 
 /* What av_context.provider points to. */
