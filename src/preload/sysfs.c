@@ -13,8 +13,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "device/watch/survey.h"
 #include "fabric/identity.h"
 #include "fabric/ports.h"
+#include "insight/counters.h"
 #include "os/util.h"
 
 #define DEVICE "sys/class/infiniband/" AV_DEVICE_NAME
@@ -89,6 +91,17 @@ static void show_gid(struct walk *walk, const struct av_port *port, unsigned ind
 		offer(walk, name, interface, false);
 }
 
+static void show_counters(struct walk *walk, const struct av_port *port)
+{
+	char text[24];
+
+	for (enum av_counter counter = 0; counter < AV_COUNTERS; counter++) {
+		snprintf(text, sizeof(text), "%" PRIu64,
+			 walk->current ? av_counter_value(port->number, counter) : 0);
+		offer(walk, av_counter_path(counter), text, true);
+	}
+}
+
 static void show_port(struct walk *walk, const struct av_port *port)
 {
 	enter(walk, DEVICE "/ports/%u", port->number);
@@ -105,6 +118,7 @@ static void show_port(struct walk *walk, const struct av_port *port)
 	show(walk, "pkeys/0", "0x%04x", AV_DEFAULT_PKEY);
 	for (unsigned i = 0; i < AV_MAX_GIDS; i++)
 		show_gid(walk, port, i);
+	show_counters(walk, port);
 }
 
 /* A port with no interface of its own serves every local address, of which loopback always exists.
@@ -140,14 +154,16 @@ static void show_device(struct walk *walk)
 	show(walk, "infiniband_verbs/uverbs0/ibdev", AV_DEVICE_NAME);
 }
 
-int av_sysfs_each(const char *prefix, bool current,
+int av_sysfs_each(const char *prefix,
 		  void (*visit)(const struct av_sysfs_file *file, void *argument), void *argument)
 {
-	struct walk walk = {prefix, current, visit, argument, ""};
+	struct walk walk = {prefix, strstr(prefix, "counters") != NULL, visit, argument, ""};
 	int error = av_ports_init();
 
 	if (error)
 		return error;
+	if (walk.current)
+		av_survey_settle_counters();
 	enter(&walk, "dev/infiniband");
 	offer(&walk, "uverbs0", NULL, false);
 	offer(&walk, "rdma_cm", NULL, false);
@@ -221,7 +237,7 @@ static ssize_t read_ours(const char *path, char *buffer, size_t size)
 	struct reading reading = {tidy, buffer, size, -1};
 
 	if (av_tidy_device_path(path, tidy, sizeof(tidy)))
-		av_sysfs_each(tidy, true, copy_text, &reading);
+		av_sysfs_each(tidy, copy_text, &reading);
 	if (reading.length < 0)
 		errno = ENOENT;
 	return reading.length;

@@ -11,10 +11,10 @@ struct av_sysfs_file {
 };
 
 /*
- * Visits each file whose path starts with prefix. Live files read 0 unless current is set. Returns
- * 0, or an errno after one line on stderr.
+ * Visits each file whose path starts with prefix. Live files read 0 unless the prefix names
+ * counters. Returns 0, or an errno after one line on stderr.
  */
-int av_sysfs_each(const char *prefix, bool current,
+int av_sysfs_each(const char *prefix,
 		  void (*visit)(const struct av_sysfs_file *file, void *argument), void *argument);
 
 /*

@@ -78,8 +78,7 @@ static void name_view(void)
 {
 	uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
-	if (av_sysfs_each("", false, hash_file, &hash) ||
-	    av_fabric_check_directory(av_fabric_directory()))
+	if (av_sysfs_each("", hash_file, &hash) || av_fabric_check_directory(av_fabric_directory()))
 		return;
 	if (snprintf(root, sizeof(root), "%s/" VIEW_PREFIX "%016" PRIx64, av_fabric_directory(),
 		     hash) >= (int)sizeof(root))
@@ -135,7 +134,7 @@ static bool build_view(void)
 	if (!mkdtemp(draft)) {
 		writing.error = errno;
 	} else {
-		av_sysfs_each("", false, create_file, &writing);
+		av_sysfs_each("", create_file, &writing);
 		/* The rename fails if another process was quicker, whose view is as good. */
 		if (writing.error || rename(draft, root))
 			remove_tree(draft);
@@ -171,7 +170,7 @@ static const char *locate(const char *path, char buffer[PATH_MAX])
 	if (!root[0] || (utimensat(AT_FDCWD, root, NULL, 0) && !build_view()))
 		return NOWHERE;
 	if (strstr(tidy, "counters"))
-		av_sysfs_each(tidy, true, refresh_file, NULL);
+		av_sysfs_each(tidy, refresh_file, NULL);
 	snprintf(buffer, PATH_MAX, "%s/%s", root, tidy);
 	return buffer;
 }

@@ -55,6 +55,19 @@ class Programs(unittest.TestCase):
         self.expect_failure(client("127.0.0.1", "1", "2", "4321"), 1,
                             "no server listens on 127.0.0.1, port 4321")
 
+    def test_sysfs__counters_follow_traffic(self):
+        def packets():
+            path = "/sys/class/infiniband/anyverbs0/ports/1/counters/port_xmit_packets"
+            return int(anyverbs("run", "cat", path).stdout)
+
+        server = self.start("run", f"{EXAMPLES}/sum-server", "5000")
+        self.assertEqual(anyverbs("wait", "5000").returncode, 0)
+        before = packets()
+        self.add(1, 2)
+        self.assertGreaterEqual(packets(), before + 2)
+        self.assertEqual(client("127.0.0.1", "1", "2", "5000").returncode, 0)
+        self.expect_success(server)
+
     def test_wait__returns_only_for_its_port(self):
         waiters = [self.start("wait", port) for port in ("5000", "5001")]
         time.sleep(0.1)

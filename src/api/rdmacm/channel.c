@@ -183,7 +183,7 @@ int av_rdmacm_open(int flags)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	av_on_fork(AV_FORK_RDMACM, &handlers);
 	av_cm_start(&av_ucm_client);
-	int error = av_device_start();
+	int error = av_start_device();
 
 	if (!error) {
 		pthread_mutex_lock(&av_cm_lock);
