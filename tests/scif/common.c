@@ -1,6 +1,7 @@
 #include "common.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/time.h>
 
@@ -101,6 +102,21 @@ void fence(scif_epd_t epd, int side)
 
 	assert_ok(scif_fence_mark(epd, side, &mark));
 	assert_ok(scif_fence_wait(epd, mark));
+}
+
+void kill_second_during(struct peer *peer, void *(*body)(void *argument), void *argument)
+{
+	pthread_t thread;
+
+	if (!is_first(peer)) {
+		barrier(peer);
+		idle_until_joined(peer);
+		return;
+	}
+	assert_ok(pthread_create(&thread, NULL, body, argument));
+	barrier(peer);
+	kill_peer(peer);
+	assert_ok(pthread_join(thread, NULL));
 }
 
 static void ignore(__attribute__((unused)) int signal)

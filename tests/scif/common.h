@@ -12,9 +12,9 @@
 
 #define assert_fails(call, expected) assert_errno((intptr_t)(call) == -1, expected)
 /* And the process has said why, under this code. */
-#define assert_explained(call, expected, code) \
-	do {                                   \
-		assert_fails(call, expected);  \
+#define assert_explained(call, expected, code)     \
+	do {                                       \
+		assert_fails(call, expected);      \
 		expect_stderr(NULL, "[" code "]"); \
 	} while (0)
 
@@ -42,6 +42,9 @@ struct windows {
 struct windows open_windows(struct peer *peer, size_t length, int protection);
 off_t register_at(scif_epd_t epd, void *memory, size_t length, off_t offset, int protection);
 void fence(scif_epd_t epd, int side);
+
+/* The first side runs body on a thread, and kills the second once that has called this too. */
+void kill_second_during(struct peer *peer, void *(*body)(void *argument), void *argument);
 
 /* From now on SIGALRM comes every few milliseconds; flags are sigaction's. */
 void start_signals(int flags);

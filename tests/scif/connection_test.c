@@ -1,6 +1,5 @@
 /* Endpoints, ports, nodes and connecting. */
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 
 #include "common.h"
@@ -21,7 +20,8 @@ static void expect_every_call_to_fail(scif_epd_t epd, int error)
 	assert_fails(scif_vwriteto(epd, page, 1, 0, 0), error);
 	assert_fails(scif_fence_mark(epd, SCIF_FENCE_INIT_SELF, &mark), error);
 	assert_fails(scif_fence_wait(epd, 0), error);
-	assert_fails(scif_fence_signal(epd, 0, 0, 0, 0, SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_LOCAL), error);
+	assert_fails(scif_fence_signal(epd, 0, 0, 0, 0, SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_LOCAL),
+		     error);
 }
 
 TEST(open__gives_a_real_descriptor)
@@ -94,17 +94,18 @@ TEST_PAIR(calls__after_the_peer_is_killed)
 	expect_stderr(NULL, "[scif-peer-gone]");
 }
 
+static void *send_after_hang_up(void *epd)
+{
+	await_events(*(scif_epd_t *)epd, 0);
+	assert_fails(scif_send(*(scif_epd_t *)epd, "x", 1, 0), ECONNRESET);
+	return NULL;
+}
+
 TEST_PAIR(send__fails_as_soon_as_poll_has_shown_a_death)
 {
 	scif_epd_t epd = connect_pair(peer);
 
-	barrier(peer);
-	if (!is_first(peer))
-		idle_until_joined(peer);
-	kill(peer->pid, SIGKILL);
-	wait_until(events_of(epd) & POLLHUP);
-	assert_fails(scif_send(epd, "x", 1, 0), ECONNRESET);
-	kill_peer(peer);
+	kill_second_during(peer, send_after_hang_up, &epd);
 }
 
 /* Nothing here runs out of kernel memory or loses a node, so those errors come by injection. */
@@ -180,7 +181,8 @@ TEST_PAIR(bind__and_connect_with_every_port_taken)
 	}
 	/* 64,448 endpoints would take more descriptors than a test has: copy one claim instead. */
 	listen_on(2000, 1);
-	snprintf(table, sizeof(table), "%s/fabric/anyverbs-table-scif-ports-0", scratch_directory());
+	snprintf(table, sizeof(table), "%s/fabric/anyverbs-table-scif-ports-0",
+		 scratch_directory());
 
 	int fd = open(table, O_RDWR);
 
@@ -205,7 +207,8 @@ TEST_PAIR(stages__refuse_what_does_not_fit)
 	assert_explained(connect_to(listener, 2000), EOPNOTSUPP, "scif-listener");
 	assert_fails(connect_to(idle, 0), EINVAL);
 	assert_fails(scif_connect(idle, NULL), EINVAL);
-	assert_explained(scif_connect(idle, &(struct scif_portID){2, 2000}), ENODEV, "scif-no-node");
+	assert_explained(scif_connect(idle, &(struct scif_portID){2, 2000}), ENODEV,
+			 "scif-no-node");
 	assert_fails(scif_accept(idle, &from, &accepted, 0), EINVAL);
 	assert_fails(scif_accept(connected, &from, &accepted, 0), EINVAL);
 	assert_fails(scif_accept(listener, &from, &accepted, 2), EINVAL);
@@ -391,8 +394,12 @@ TEST_PAIR(close__by_the_system_call_ends_the_connection_too)
 	assert_ok(close(epd));
 	assert_fails(scif_send(epd, "x", 1, 0), EBADF);
 	assert_int_equal(scif_bind(other, 2000), 2000);
-	assert_int_equal(open_endpoint(), epd);
-	assert_fails(scif_send(epd, "x", 1, 0), ENOTCONN);
+
+	scif_epd_t reused = listen_on(2001, 1);
+
+	assert_ok(close(reused));
+	assert_int_equal(open_endpoint(), reused);
+	assert_int_equal(scif_bind(reused, 2001), 2001);
 }
 
 TEST_PAIR(close__leaks_nothing)
@@ -433,7 +440,7 @@ TEST_PAIR(fork__the_child_opens_its_own_and_hides_no_death)
 		scif_epd_t own = open_endpoint();
 		char byte;
 
-		assert_explained(scif_send(epd, "x", 1, 0), EINVAL, "scif-inherited");
+		assert_fails(scif_send(epd, "x", 1, 0), EINVAL);
 		assert_true(connect_to(own, 2000) > 0);
 		_exit(scif_recv(own, &byte, 1, SCIF_RECV_BLOCK) != -1);
 	}

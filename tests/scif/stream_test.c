@@ -26,7 +26,8 @@ TEST_PAIR(stream__keeps_order_across_any_sizes)
 		if (!blocking)
 			await_events(epd, is_first(peer) ? POLLOUT : POLLIN);
 
-		int moved = (is_first(peer) ? scif_send : scif_recv)(epd, bytes + done, size, blocking);
+		int moved =
+			(is_first(peer) ? scif_send : scif_recv)(epd, bytes + done, size, blocking);
 
 		assert_in_range(moved, blocking ? size : !is_first(peer), size);
 		done += moved;
@@ -109,7 +110,8 @@ TEST_PAIR(stream__a_signal_gives_the_partial_count)
 		start_signals(0);
 		assert_int_equal(scif_recv(epd, bytes, 10, SCIF_RECV_BLOCK), 3);
 		assert_fails(scif_recv(epd, bytes, 10, SCIF_RECV_BLOCK), EINTR);
-		assert_int_equal(scif_send(epd, bytes, sizeof(bytes), SCIF_SEND_BLOCK), RING_CAPACITY);
+		assert_int_equal(scif_send(epd, bytes, sizeof(bytes), SCIF_SEND_BLOCK),
+				 RING_CAPACITY);
 		assert_fails(scif_send(epd, bytes, 1, SCIF_SEND_BLOCK), EINTR);
 		assert_fails(scif_poll(&(struct scif_pollepd){epd, SCIF_POLLIN, 0}, 1, -1), EINTR);
 		stop_signals();
@@ -141,18 +143,23 @@ TEST_PAIR(recv__gets_what_was_queued_before_a_close)
 	assert_string_equal(stderr_of(NULL), "");
 }
 
+static void *send_until_cut_short(void *epd)
+{
+	char bytes[2 * RING_CAPACITY] = {0};
+
+	assert_int_equal(scif_send(*(scif_epd_t *)epd, bytes, sizeof(bytes), SCIF_SEND_BLOCK),
+			 RING_CAPACITY);
+	assert_fails(scif_send(*(scif_epd_t *)epd, bytes, 1, SCIF_SEND_BLOCK), ECONNRESET);
+	return NULL;
+}
+
 TEST_PAIR(send__cut_short_by_a_death_gives_the_partial_count)
 {
 	scif_epd_t epd = connect_pair(peer);
-	char bytes[2 * RING_CAPACITY] = {0};
 
-	if (!is_first(peer)) {
+	if (!is_first(peer))
 		await_events(epd, POLLIN);
-		raise(SIGKILL);
-	}
-	assert_int_equal(scif_send(epd, bytes, sizeof(bytes), SCIF_SEND_BLOCK), RING_CAPACITY);
-	assert_fails(scif_send(epd, bytes, 1, SCIF_SEND_BLOCK), ECONNRESET);
-	kill_peer(peer);
+	kill_second_during(peer, send_until_cut_short, &epd);
 }
 
 static void *receive_until_closed(void *epd)

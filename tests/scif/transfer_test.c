@@ -1,5 +1,4 @@
 /* Transfers, fences and signals, at once and under --fault delay. */
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -40,20 +39,24 @@ TEST_PAIR(transfers__random_ranges_across_windows, .each = EACH_MEMORY)
 	fill_pattern(remote, total, 2);
 	for (size_t at = 0; at < total; at += PART) {
 		memcpy(at_offset(memory, at), (is_first(peer) ? local : remote) + at, PART);
-		assert_int_equal(register_at(epd, at_offset(memory, at), PART, (off_t)at, READ_WRITE), at);
+		assert_int_equal(
+			register_at(epd, at_offset(memory, at), PART, (off_t)at, READ_WRITE), at);
 	}
 	barrier(peer);
 	for (int round = 0; round < 300; round++) {
 		size_t length = 1 + random_below(random_below(2) ? 100 : total);
-		size_t here = random_below(total - length + 1), there = random_below(total - length + 1);
+		size_t here = random_below(total - length + 1),
+		       there = random_below(total - length + 1);
 		int flags = (int)random_below(16), kind = (int)random_below(4);
 
 		if (kind == 3)
 			fill_pattern(plain, length, (uint64_t)round);
 		if (is_first(peer) && kind < 2)
-			assert_ok((kind ? scif_writeto : scif_readfrom)(epd, (off_t)here, length, (off_t)there, flags));
+			assert_ok((kind ? scif_writeto : scif_readfrom)(epd, (off_t)here, length,
+									(off_t)there, flags));
 		else if (is_first(peer))
-			assert_ok((kind == 3 ? scif_vwriteto : scif_vreadfrom)(epd, plain, length, (off_t)there, flags));
+			assert_ok((kind == 3 ? scif_vwriteto : scif_vreadfrom)(
+				epd, plain, length, (off_t)there, flags));
 		if (kind == 0)
 			memcpy(local + here, remote + there, length);
 		else if (kind != 2)
@@ -63,7 +66,8 @@ TEST_PAIR(transfers__random_ranges_across_windows, .each = EACH_MEMORY)
 	}
 	barrier(peer);
 	for (size_t at = 0; at < total; at += PART)
-		assert_memory_equal(at_offset(memory, at), (is_first(peer) ? local : remote) + at, PART);
+		assert_memory_equal(at_offset(memory, at), (is_first(peer) ? local : remote) + at,
+				    PART);
 }
 
 TEST_PAIR(transfers__bad_arguments)
@@ -84,7 +88,8 @@ TEST_PAIR(transfers__bad_arguments)
 	assert_fails(scif_vwriteto(w.epd, page, 1, source, 0), EACCES);
 	assert_fails(scif_vreadfrom(w.epd, page, 1, sink, 0), EACCES);
 
-	assert_explained(scif_writeto(w.epd, w.mine, 2, w.theirs + (off_t)PAGE - 1, 0), ENXIO, "scif-past-window");
+	assert_explained(scif_writeto(w.epd, w.mine, 2, w.theirs + (off_t)PAGE - 1, 0), ENXIO,
+			 "scif-past-window");
 	assert_fails(scif_readfrom(w.epd, w.mine + (off_t)PAGE, 1, w.theirs, 0), ENXIO);
 	assert_fails(scif_vwriteto(w.epd, page, 1, -1, 0), ENXIO);
 	assert_fails(scif_vreadfrom(w.epd, page, SIZE_MAX, w.theirs, 0), ENXIO);
@@ -109,7 +114,8 @@ TEST_PAIR(fences__bad_arguments)
 	int mark;
 
 	for (size_t i = 0; i < 3; i++)
-		assert_true(register_at(epd, memory + i * PAGE, PAGE, (off_t)(i * PAGE), i < 2 ? READ_WRITE : SCIF_PROT_READ) >= 0);
+		assert_true(register_at(epd, memory + i * PAGE, PAGE, (off_t)(i * PAGE),
+					i < 2 ? READ_WRITE : SCIF_PROT_READ) >= 0);
 	barrier(peer);
 	assert_explained(scif_fence_mark(epd, 0, &mark), EINVAL, "scif-fence-flags");
 	assert_fails(scif_fence_mark(epd, both, &mark), EINVAL);
@@ -120,7 +126,8 @@ TEST_PAIR(fences__bad_arguments)
 	assert_fails(scif_fence_signal(epd, 0, 1, 0, 1, SIGNAL_PEER | SCIF_FENCE_RAS_PEER), EINVAL);
 	assert_fails(scif_fence_signal(epd, 0, 1, 2, 1, SIGNAL_PEER), EINVAL);
 	assert_fails(scif_fence_signal(epd, 2, 1, 0, 1, SIGNAL_PEER | SCIF_SIGNAL_LOCAL), EINVAL);
-	assert_explained(scif_fence_signal(epd, 0, 1, (off_t)PAGE - 4, 1, SIGNAL_PEER), ENXIO, "scif-signal-spans");
+	assert_explained(scif_fence_signal(epd, 0, 1, (off_t)PAGE - 4, 1, SIGNAL_PEER), ENXIO,
+			 "scif-signal-spans");
 	assert_fails(scif_fence_signal(epd, 0, 1, (off_t)(3 * PAGE), 1, SIGNAL_PEER), ENXIO);
 	assert_fails(scif_fence_signal(epd, 0, 1, (off_t)(2 * PAGE), 1, SIGNAL_PEER), EACCES);
 	barrier(peer);
@@ -146,8 +153,11 @@ static void write_blocks_to_a_spinning_receiver(struct peer *peer)
 	} else {
 		fill_pattern(data, size, 3);
 		for (size_t at = 0; at < size; at += block)
-			assert_ok(scif_vwriteto(w.epd, data + at, size - at < block ? size - at : block, w.theirs + (off_t)at, 0));
-		assert_ok(scif_fence_signal(w.epd, 0, 0, w.theirs + (off_t)size, 0xff, SIGNAL_PEER));
+			assert_ok(scif_vwriteto(w.epd, data + at,
+						size - at < block ? size - at : block,
+						w.theirs + (off_t)at, 0));
+		assert_ok(
+			scif_fence_signal(w.epd, 0, 0, w.theirs + (off_t)size, 0xff, SIGNAL_PEER));
 		fence(w.epd, SCIF_FENCE_INIT_SELF);
 	}
 	free(data);
@@ -176,38 +186,42 @@ TEST_PAIR(transfers__reach_a_stopped_peer)
 	assert_string_equal((char *)w.memory, is_first(peer) ? "" : "hello");
 }
 
+#define LARGE (1 << 20)
+
+static void *write_until_reset(void *argument)
+{
+	struct windows *w = argument;
+
+	memset(w->memory, 1, LARGE);
+	while (!scif_writeto(w->epd, w->mine, LARGE, w->theirs, 0))
+		continue;
+	assert_int_equal(errno, ECONNRESET);
+	return NULL;
+}
+
 TEST_PAIR(transfers__end_when_the_peer_dies_under_them, .each = EACH_MEMORY)
 {
-	size_t size = 1 << 20;
-	struct windows w = open_windows(peer, size, READ_WRITE);
+	struct windows w = open_windows(peer, LARGE, READ_WRITE);
 
-	if (!is_first(peer)) {
+	if (!is_first(peer))
 		wait_until(word_at(w.memory));
-		raise(SIGKILL);
-	}
-	memset(w.memory, 1, size);
-	wait_until(scif_writeto(w.epd, w.mine, size, w.theirs, 0));
-	assert_int_equal(errno, ECONNRESET);
-	kill_peer(peer);
+	kill_second_during(peer, write_until_reset, &w);
 }
 
 TEST_PAIR(close__no_write_lands_afterwards, .each = EACH_MEMORY)
 {
-	size_t size = 1 << 20;
-	struct windows w = open_windows(peer, size, READ_WRITE);
+	struct windows w = open_windows(peer, LARGE, READ_WRITE);
 
 	if (is_first(peer)) {
-		memset(w.memory, 1, size);
-		wait_until(scif_writeto(w.epd, w.mine, size, w.theirs, 0));
-		assert_int_equal(errno, ECONNRESET);
+		write_until_reset(&w);
 		barrier(peer);
 		return;
 	}
 	wait_until(word_at(w.memory));
 	assert_ok(scif_close(w.epd));
-	memset(w.memory, 0, size);
+	memset(w.memory, 0, LARGE);
 	barrier(peer);
-	expect_filled(w.memory, size, 0);
+	expect_filled(w.memory, LARGE, 0);
 }
 
 TEST_PAIR(delay__shows_a_missing_fence, .env = "ANYVERBS_FAULT=delay=30s")
@@ -264,7 +278,8 @@ TEST_PAIR(delay__only_ordered_puts_the_end_last, .env = "ANYVERBS_FAULT=delay=20
 	if (is_first(peer)) {
 		memset(w.memory, 1, PAGE);
 		assert_ok(scif_writeto(w.epd, w.mine, PAGE, w.theirs, 0));
-		assert_ok(scif_writeto(w.epd, w.mine, PAGE, w.theirs + (off_t)PAGE, SCIF_RMA_ORDERED));
+		assert_ok(scif_writeto(w.epd, w.mine, PAGE, w.theirs + (off_t)PAGE,
+				       SCIF_RMA_ORDERED));
 		return;
 	}
 	wait_until(word_at(w.memory + PAGE - 8));
@@ -279,12 +294,14 @@ TEST_PAIR(delay__a_signal_waits_for_the_peers_transfers, .env = DELAYED)
 
 	assert_ok(scif_vwriteto(w.epd, "hello", 6, w.theirs, 0));
 	barrier(peer);
-	assert_ok(scif_fence_signal(w.epd, w.mine + 64, 1, 0, 0, SCIF_FENCE_INIT_PEER | SCIF_SIGNAL_LOCAL));
+	assert_ok(scif_fence_signal(w.epd, w.mine + 64, 1, 0, 0,
+				    SCIF_FENCE_INIT_PEER | SCIF_SIGNAL_LOCAL));
 	wait_until(word_at(w.memory + 64));
 	assert_string_equal((char *)w.memory, "hello");
 }
 
-TEST_PAIR(delay__a_transfer_holds_its_window_and_an_exit_completes_it, .env = "ANYVERBS_FAULT=delay=30s")
+TEST_PAIR(delay__a_transfer_holds_its_window_and_an_exit_completes_it,
+	  .env = "ANYVERBS_FAULT=delay=30s")
 {
 	struct windows w = open_windows(peer, PAGE, READ_WRITE);
 

@@ -14,14 +14,16 @@ TEST_PAIR(register__bad_arguments)
 	scif_epd_t epd = connect_pair(peer);
 	char *memory = map_pages(2 * PAGE);
 
-	assert_explained(scif_register(epd, memory + 1, PAGE, 0, READ_WRITE, 0), EINVAL, "scif-misaligned");
+	assert_explained(scif_register(epd, memory + 1, PAGE, 0, READ_WRITE, 0), EINVAL,
+			 "scif-misaligned");
 	assert_fails(scif_register(epd, memory, PAGE + 1, 0, READ_WRITE, 0), EINVAL);
 	assert_fails(scif_register(epd, memory, 0, 0, READ_WRITE, 0), EINVAL);
 	assert_fails(scif_register(epd, memory, PAGE, 0, 4, 0), EINVAL);
 	assert_fails(scif_register(epd, memory, PAGE, 0, READ_WRITE, SCIF_MAP_KERNEL), EINVAL);
 	assert_fails(register_at(epd, memory, PAGE, 1, READ_WRITE), EINVAL);
 	assert_fails(register_at(epd, memory, PAGE, -pages(1), READ_WRITE), EINVAL);
-	assert_fails(register_at(epd, memory, 2 * PAGE, INT64_MAX - pages(1) + 1, READ_WRITE), EINVAL);
+	assert_fails(register_at(epd, memory, 2 * PAGE, INT64_MAX - pages(1) + 1, READ_WRITE),
+		     EINVAL);
 	assert_ok(mprotect(memory, PAGE, PROT_READ));
 	assert_ok(mprotect(memory + PAGE, PAGE, PROT_NONE));
 	assert_fails(scif_register(epd, memory, PAGE, 0, READ_WRITE, 0), EFAULT);
@@ -37,7 +39,8 @@ TEST_PAIR(register__fixed_offsets_and_unregister)
 
 	assert_int_equal(register_at(epd, memory, PAGE, 0, READ_WRITE), 0);
 	assert_int_equal(register_at(epd, memory, 2 * PAGE, pages(2), READ_WRITE), pages(2));
-	assert_explained(register_at(epd, memory, 2 * PAGE, pages(1), READ_WRITE), EADDRINUSE, "scif-overlap");
+	assert_explained(register_at(epd, memory, 2 * PAGE, pages(1), READ_WRITE), EADDRINUSE,
+			 "scif-overlap");
 	assert_fails(scif_unregister(epd, 1, PAGE), EINVAL);
 	assert_fails(scif_unregister(epd, 0, 1), EINVAL);
 	assert_fails(scif_unregister(epd, 0, 0), EINVAL);
@@ -70,7 +73,9 @@ TEST_PAIR(register__random_windows_agree_with_a_model)
 			if (open[place])
 				assert_ok(scif_unregister(epd, pages(place), PAGE));
 			else
-				assert_int_equal(register_at(epd, memory + place * PAGE, PAGE, pages(place), READ_WRITE), pages(place));
+				assert_int_equal(register_at(epd, memory + place * PAGE, PAGE,
+							     pages(place), READ_WRITE),
+						 pages(place));
 			open[place] = !open[place];
 		}
 		exchange(peer, open, theirs, sizeof(open));
@@ -78,7 +83,9 @@ TEST_PAIR(register__random_windows_agree_with_a_model)
 		size_t first = random_below(PLACES), count = 1 + random_below(3);
 		bool whole = !memchr(theirs + first, 0, count);
 
-		assert_int_equal(scif_vreadfrom(epd, map_pages(count * PAGE), count * PAGE, pages(first), 0), whole ? 0 : -1);
+		assert_int_equal(
+			scif_vreadfrom(epd, map_pages(count * PAGE), count * PAGE, pages(first), 0),
+			whole ? 0 : -1);
 		barrier(peer);
 	}
 }
@@ -87,7 +94,8 @@ TEST_PAIR(register__any_memory_will_do, .each = EACH_MEMORY)
 {
 	static char in_data[3 << 16];
 	char on_stack[3 << 16];
-	char *shared = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	char *shared =
+		mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	char *kinds[] = {in_data, on_stack, shared};
 	scif_epd_t epd = connect_pair(peer);
 
@@ -98,7 +106,8 @@ TEST_PAIR(register__any_memory_will_do, .each = EACH_MEMORY)
 		barrier(peer);
 		assert_ok(scif_vwriteto(epd, "hello", 6, 100, SCIF_RMA_SYNC));
 		if (i == 2)
-			assert_explained(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0), EOPNOTSUPP, "scif-unshared");
+			assert_explained(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0),
+					 EOPNOTSUPP, "scif-unshared");
 		barrier(peer);
 		assert_string_equal(page + 100, "hello");
 		assert_ok(scif_unregister(epd, 0, PAGE));
@@ -112,7 +121,9 @@ TEST_PAIR(window__keeps_its_pages_when_the_address_is_reused, .each = EACH_MEMOR
 
 	memcpy(w.memory, "old", 4);
 	assert_ok(munmap(w.memory, PAGE));
-	assert_ptr_equal(mmap(w.memory, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0), w.memory);
+	assert_ptr_equal(mmap(w.memory, PAGE, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+			 w.memory);
 	barrier(peer);
 	assert_ok(scif_writeto(w.epd, w.mine, 4, w.theirs + 4, SCIF_RMA_SYNC));
 	assert_ok(scif_vreadfrom(w.epd, bytes, 8, w.theirs, SCIF_RMA_SYNC));
@@ -147,7 +158,8 @@ TEST_PAIR(mmap__bad_arguments)
 	assert_fails(scif_mmap(NULL, 0, SCIF_PROT_READ, 0, w.epd, w.theirs), EINVAL);
 	assert_fails(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, w.epd, w.theirs + 1), EINVAL);
 	assert_fails(scif_mmap(NULL, PAGE, 8, 0, w.epd, w.theirs), EINVAL);
-	assert_fails(scif_mmap(w.memory + 1, PAGE, SCIF_PROT_READ, SCIF_MAP_FIXED, w.epd, w.theirs), EINVAL);
+	assert_fails(scif_mmap(w.memory + 1, PAGE, SCIF_PROT_READ, SCIF_MAP_FIXED, w.epd, w.theirs),
+		     EINVAL);
 	assert_fails(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, w.epd, 0), ENXIO);
 	assert_fails(scif_mmap(NULL, 2 * PAGE, SCIF_PROT_READ, 0, w.epd, w.theirs), ENXIO);
 	assert_fails(scif_mmap(NULL, PAGE, READ_WRITE, 0, w.epd, w.theirs), EACCES);
@@ -168,7 +180,8 @@ TEST_PAIR(mmap__keeps_a_closed_window_and_its_offsets)
 	assert_ok(scif_munmap(mapped, PAGE));
 	barrier(peer);
 	assert_int_equal(w.memory[0], 1);
-	assert_explained(register_at(w.epd, w.memory, PAGE, w.mine, READ_WRITE), EADDRINUSE, "scif-lingers");
+	assert_explained(register_at(w.epd, w.memory, PAGE, w.mine, READ_WRITE), EADDRINUSE,
+			 "scif-lingers");
 	barrier(peer);
 	assert_ok(scif_munmap(mapped + 2 * PAGE, PAGE));
 	barrier(peer);

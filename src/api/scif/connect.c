@@ -31,7 +31,8 @@ static int request(struct endpoint *endpoint, struct scif_portID to)
 	struct av_peer *peer = callee ? callee : av_peer_get(av_fabric_self());
 	int file = channel_create(), callee_end = -1;
 	struct link *link = link_create(peer, file < 0 ? NULL : channel_map(file), true);
-	int error = link ? replace_descriptor(endpoint->fd, open_token_sockets(&callee_end)) : errno;
+	int error =
+		link ? replace_descriptor(endpoint->fd, open_token_sockets(&callee_end)) : errno;
 
 	if (link && !error) {
 		link->remote = to;
@@ -77,7 +78,7 @@ static int explain_refusal(const struct link *link)
 {
 	struct scif_portID to = link->remote;
 
-	switch (link->channel->verdict) {
+	switch (atomic_load(&link->channel->verdict)) {
 	case WITHDRAWN:
 		return EINTR;
 	case BACKLOG_FULL:

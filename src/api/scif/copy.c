@@ -65,8 +65,8 @@ static enum progress copy_attached(const struct step *step)
 		return AGAIN;
 
 	enum av_attach_result result =
-		step->writes ? av_attach_write(slot, step->target, step->remote.address, step->local,
-					       step->length, step->ordered)
+		step->writes ? av_attach_write(slot, step->target, step->remote.address,
+					       step->local, step->length, step->ordered)
 			     : av_attach_read(slot, step->target, step->remote.address, step->local,
 					      step->length);
 

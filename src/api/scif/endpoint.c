@@ -122,6 +122,9 @@ int find_link(const char *call, scif_epd_t epd, enum lookup how, struct link **l
 	else if (!error)
 		error = refuse(call, SCIF_NOT_CONNECTED, (uint32_t)epd);
 	pthread_mutex_unlock(&endpoints_lock);
+	/* The program may have seen POLLHUP before our engine has. */
+	if (!error && how == CONFIRMED && shows_hang_up(epd))
+		(*link)->hung_up = true;
 	return error;
 }
 
@@ -136,7 +139,8 @@ int find_live_link(const char *call, scif_epd_t epd, enum lookup how, struct lin
 	return error;
 }
 
-/* Returns its link, for finish_closing. Without has_descriptor, its number is now another file's. */
+/* Returns its link, for finish_closing. Without has_descriptor, its number is now another file's.
+ */
 static struct link *remove_endpoint(struct endpoint *endpoint, bool has_descriptor)
 {
 	struct link *link = is_inherited(endpoint) ? NULL : endpoint->link;

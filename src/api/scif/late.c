@@ -103,9 +103,10 @@ static void retire(struct job *job)
 	av_list_remove(&job->in_all);
 	av_list_remove(&job->in_link);
 	job_count--;
-	link->mine->finished = av_list_empty(&link->late)
-				       ? link->mine->started
-				       : av_container(link->late.next, struct job, in_link)->count - 1;
+	link->mine->finished =
+		av_list_empty(&link->late)
+			? link->mine->started
+			: av_container(link->late.next, struct job, in_link)->count - 1;
 	ring_bell(link->mine);
 	ring_bell(link->theirs);
 	pthread_cond_broadcast(&changed);
@@ -191,8 +192,9 @@ bool transfer_late(struct link *link, const struct transfer *transfer, uint64_t 
 {
 	uint64_t length = transfer->remote.length, middle = length / 2;
 	struct part head = {0, middle, 0}, tail = {middle, length, 0};
-	struct job job = {.transfer = *transfer,
-			  .parts = {transfer->ordered ? head : tail, transfer->ordered ? tail : head}};
+	struct job job = {
+		.transfer = *transfer,
+		.parts = {transfer->ordered ? head : tail, transfer->ordered ? tail : head}};
 
 	job.parts[0].due = av_now() + delay;
 	job.parts[1].due = job.parts[0].due + av_fault_transfer_delay() / 2;

@@ -1,4 +1,5 @@
-/* Work that completes after its call: transfers under --fault delay, and the signals behind them. */
+/* Work that completes after its call: transfers under --fault delay, and the signals behind them.
+ */
 #pragma once
 
 #include "api/scif/copy.h"

@@ -113,19 +113,26 @@ void link_hang_up(struct link *link)
 	pthread_mutex_unlock(&link->socket_lock);
 }
 
-void link_shut(struct link *link)
+static void drain_socket(const struct link *link)
 {
 	char token;
 
+	if (av_descriptor_is_ours(link->socket, AV_FD_ENDPOINT))
+		while (syscall(SYS_recvfrom, link->socket, &token, 1L, MSG_DONTWAIT, NULL, NULL) >
+		       0)
+			continue;
+}
+
+void link_shut(struct link *link)
+{
 	av_timer_cancel(&link->timeout);
 	av_engine_unwatch(&link->watcher);
 	link->mine->closed = true;
 	pthread_mutex_lock(&link->socket_lock);
+	/* Unread tokens would keep POLLOUT from a refused caller, and later show as POLLERR. */
+	drain_socket(link);
 	shut_socket(link);
-	/* Tokens left unread would show as POLLERR at the peer. */
-	if (av_descriptor_is_ours(link->socket, AV_FD_ENDPOINT))
-		while (syscall(SYS_recvfrom, link->socket, &token, 1L, MSG_DONTWAIT, NULL, NULL) > 0)
-			continue;
+	drain_socket(link);
 	link->socket = -1;
 	pthread_mutex_unlock(&link->socket_lock);
 	ring_bell(link->mine);

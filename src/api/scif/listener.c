@@ -29,7 +29,8 @@ static struct link *request_at(struct av_list *node)
 int send_request(struct link *link, uint16_t own_port, int channel_fd, int callee_socket)
 {
 	struct message message = {CHANNEL, {own_node(), own_port}, link->remote.port};
-	int error = av_peer_send(link->peer, AV_SERVICE_SCIF, &message, sizeof(message), channel_fd);
+	int error =
+		av_peer_send(link->peer, AV_SERVICE_SCIF, &message, sizeof(message), channel_fd);
 
 	message.kind = REQUEST;
 	return error ? error
@@ -101,7 +102,8 @@ static struct endpoint *listener_on(uint16_t port)
 		struct endpoint *endpoint = av_container(node, struct endpoint, node);
 
 		if (endpoint->stage == LISTENING && endpoint->port == port)
-			return av_descriptor_is_ours(endpoint->fd, AV_FD_ENDPOINT) ? endpoint : NULL;
+			return av_descriptor_is_ours(endpoint->fd, AV_FD_ENDPOINT) ? endpoint
+										   : NULL;
 	}
 	return NULL;
 }
@@ -274,7 +276,8 @@ int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, in
 	int error;
 
 	if (!peer || !newepd)
-		return result_of(refuse_argument(__func__, peer ? "newepd" : "peer", NULL_ARGUMENT, 0));
+		return result_of(
+			refuse_argument(__func__, peer ? "newepd" : "peer", NULL_ARGUMENT, 0));
 	if (flags & ~SCIF_ACCEPT_SYNC)
 		return result_of(refuse(__func__, SCIF_FLAGS, (unsigned)flags, SCIF_ACCEPT_SYNC));
 	if ((error = av_fault_call(__func__)))

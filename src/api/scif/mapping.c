@@ -49,7 +49,8 @@ static void remove_panes(struct av_range gone)
 		if (!av_ranges_overlap(here, gone))
 			continue;
 		if (here.start < gone.start)
-			add_pane((struct av_range){here.start, gone.start}, pane->link, pane->window);
+			add_pane((struct av_range){here.start, gone.start}, pane->link,
+				 pane->window);
 		if (gone.end < here.end)
 			add_pane((struct av_range){gone.end, here.end}, pane->link, pane->window);
 		pane->window->state--;
@@ -80,8 +81,8 @@ static int map_pieces(const char *call, struct link *link, const struct held_ran
 
 	for (uint64_t at = 0; at < range->length; at += piece.length) {
 		int error = find_piece(range, at, &piece)
-				    ? av_reach_map(link->peer, piece.pin, piece.address, piece.length,
-						   where + at, protection)
+				    ? av_reach_map(link->peer, piece.pin, piece.address,
+						   piece.length, where + at, protection)
 				    : ENXIO;
 
 		if (error && link_is_broken(link))
@@ -100,8 +101,9 @@ static int map_pieces(const char *call, struct link *link, const struct held_ran
 static int map_range(const char *call, struct link *link, const struct held_range *range,
 		     void **address, int protection, int flags)
 {
-	*address = mmap(*address, range->length, PROT_NONE,
-			MAP_PRIVATE | MAP_ANONYMOUS | (flags & SCIF_MAP_FIXED ? MAP_FIXED : 0), -1, 0);
+	*address =
+		mmap(*address, range->length, PROT_NONE,
+		     MAP_PRIVATE | MAP_ANONYMOUS | (flags & SCIF_MAP_FIXED ? MAP_FIXED : 0), -1, 0);
 	if (*address == MAP_FAILED)
 		return refuse_for_shortage(call, errno);
 	/* Whatever was mapped there has been replaced, or was unmapped without scif_munmap. */

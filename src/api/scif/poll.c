@@ -4,7 +4,8 @@
 #include "os/clock.h"
 #include "os/fork.h"
 
-_Static_assert(sizeof(struct scif_pollepd) == sizeof(struct pollfd), "the kernel reads one as the other");
+_Static_assert(sizeof(struct scif_pollepd) == sizeof(struct pollfd),
+	       "the kernel reads one as the other");
 
 #define LONGEST_TIMEOUT_MS (INT64_MAX / (int64_t)AV_MILLISECOND)
 
@@ -28,12 +29,14 @@ int scif_poll(struct scif_pollepd *epds, unsigned int nepds, long timeout_msecs)
 	av_note_call_site();
 
 	bool endless = timeout_msecs < 0 || timeout_msecs > LONGEST_TIMEOUT_MS;
-	struct timespec timeout = av_timespec(endless ? 0 : (uint64_t)timeout_msecs * AV_MILLISECOND);
+	struct timespec timeout =
+		av_timespec(endless ? 0 : (uint64_t)timeout_msecs * AV_MILLISECOND);
 	int ready = ppoll((struct pollfd *)epds, nepds, endless ? NULL : &timeout, NULL);
 
 	if (ready < 0 && errno == EFAULT)
-		return result_of(refuse_argument(__func__, "writable", SCIF_BAD_MEMORY, (uintptr_t)epds,
-						 nepds * sizeof(*epds), (uintptr_t)epds));
+		return result_of(refuse_argument(__func__, "writable", SCIF_BAD_MEMORY,
+						 (uintptr_t)epds, nepds * sizeof(*epds),
+						 (uintptr_t)epds));
 	if (ready < 0 && errno == EINVAL)
 		return result_of(refuse(__func__, SCIF_POLL_COUNT, nepds));
 	for (unsigned i = 0; ready > 0 && i < nepds; i++) {

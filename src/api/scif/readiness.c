@@ -94,16 +94,21 @@ void show_requests(int epd, bool waiting)
 		timerfd_settime(epd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
-static bool becomes_ready(int socket, short events)
+static bool shows(int socket, short events, uint64_t within)
 {
 	struct pollfd watched = {.fd = socket, .events = events};
-	struct timespec patience = av_timespec(PATIENCE);
+	struct timespec patience = av_timespec(within);
 	long ready;
 
 	do
 		ready = syscall(SYS_ppoll, &watched, 1L, &patience, NULL, 0L);
 	while (ready < 0 && errno == EINTR);
 	return ready > 0;
+}
+
+bool shows_hang_up(int epd)
+{
+	return shows(epd, 0, 0);
 }
 
 static void take_tokens(struct link *link, uint32_t count)
@@ -113,11 +118,13 @@ static void take_tokens(struct link *link, uint32_t count)
 	pthread_mutex_lock(&link->socket_lock);
 	link->tokens_owed += count;
 	while (link->tokens_owed && link->socket >= 0) {
-		long got = syscall(SYS_recvfrom, link->socket, &token, 1L, MSG_DONTWAIT, NULL, NULL);
+		long got =
+			syscall(SYS_recvfrom, link->socket, &token, 1L, MSG_DONTWAIT, NULL, NULL);
 
 		if (got > 0)
 			link->tokens_owed--;
-		else if (!got || errno != EAGAIN || !count || !becomes_ready(link->socket, POLLIN))
+		else if (!got || errno != EAGAIN || !count ||
+			 !shows(link->socket, POLLIN, PATIENCE))
 			break;
 	}
 	pthread_mutex_unlock(&link->socket_lock);
@@ -130,7 +137,7 @@ void tokens_open(struct link *link)
 
 void tokens_await_open(int epd)
 {
-	becomes_ready(epd, POLLOUT);
+	shows(epd, POLLOUT, PATIENCE);
 }
 
 void tokens_give_up(struct link *link)

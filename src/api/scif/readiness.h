@@ -19,6 +19,7 @@ int open_token_sockets(int *callee_end);
 int replace_descriptor(int epd, int with);
 
 void show_requests(int epd, bool waiting);
+bool shows_hang_up(int epd);
 
 /* On accepting; on learning of that; and on learning that it will never happen. */
 void tokens_open(struct link *link);

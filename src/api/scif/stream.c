@@ -92,7 +92,8 @@ static int stream(const struct direction *way, scif_epd_t epd, void *bytes, int 
 	uint32_t done = 0;
 
 	if (length < 0)
-		return result_of(refuse_argument(way->call, "len", SCIF_NEGATIVE, (uint64_t)length));
+		return result_of(
+			refuse_argument(way->call, "len", SCIF_NEGATIVE, (uint64_t)length));
 	if (flags && !blocking)
 		return result_of(refuse(way->call, SCIF_FLAGS, (unsigned)flags, SCIF_SEND_BLOCK));
 

@@ -28,18 +28,21 @@ static int explain_failed_copy(const char *call, const struct link *link, int er
 
 static int hold_ends(struct link *link, const struct request *request, struct transfer *transfer)
 {
-	int error = hold_range(request->call, link, link->theirs, request->remote, request->length,
-			       request->writes ? SCIF_PROT_WRITE : SCIF_PROT_READ, &transfer->remote);
+	int error =
+		hold_range(request->call, link, link->theirs, request->remote, request->length,
+			   request->writes ? SCIF_PROT_WRITE : SCIF_PROT_READ, &transfer->remote);
 
 	if (error)
 		return error;
 	if (request->is_virtual)
-		return check_buffer(request->call, request->memory, request->length, !request->writes);
+		return check_buffer(request->call, request->memory, request->length,
+				    !request->writes);
 	return hold_range(request->call, link, link->mine, request->local, request->length,
 			  request->writes ? SCIF_PROT_READ : SCIF_PROT_WRITE, &transfer->local);
 }
 
-static int copy_now(struct link *link, const struct request *request, const struct transfer *transfer)
+static int copy_now(struct link *link, const struct request *request,
+		    const struct transfer *transfer)
 {
 	return explain_failed_copy(request->call, link,
 				   copy_part(link, transfer, 0, request->length), request->remote);
@@ -84,22 +87,25 @@ int scif_readfrom(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int 
 int scif_writeto(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int flags)
 {
 	av_note_call_site();
-	return start_transfer(epd, &(struct request){__func__, .writes = true, .local = loffset,
-						     .remote = roffset, .length = len, .flags = flags});
+	return start_transfer(epd,
+			      &(struct request){__func__, .writes = true, .local = loffset,
+						.remote = roffset, .length = len, .flags = flags});
 }
 
 int scif_vreadfrom(scif_epd_t epd, void *addr, size_t len, off_t roffset, int flags)
 {
 	av_note_call_site();
-	return start_transfer(epd, &(struct request){__func__, .is_virtual = true, .memory = addr,
-						     .remote = roffset, .length = len, .flags = flags});
+	return start_transfer(epd,
+			      &(struct request){__func__, .is_virtual = true, .memory = addr,
+						.remote = roffset, .length = len, .flags = flags});
 }
 
 int scif_vwriteto(scif_epd_t epd, void *addr, size_t len, off_t roffset, int flags)
 {
 	av_note_call_site();
-	return start_transfer(epd, &(struct request){__func__, .writes = true, .is_virtual = true, .memory = addr,
-						     .remote = roffset, .length = len, .flags = flags});
+	return start_transfer(epd, &(struct request){__func__, .writes = true, .is_virtual = true,
+						     .memory = addr, .remote = roffset,
+						     .length = len, .flags = flags});
 }
 
 static bool names_one_side(int flags)
@@ -136,7 +142,8 @@ static const struct side *marked_side(const struct link *link, uint32_t mark)
 /* With nothing under way, even a mark that was never given out has passed. */
 static bool has_passed(const struct link *link, uint32_t mark)
 {
-	return has_finished(marked_side(link, mark), mark) || !has_late_work(marked_side(link, mark));
+	return has_finished(marked_side(link, mark), mark) ||
+	       !has_late_work(marked_side(link, mark));
 }
 
 int scif_fence_wait(scif_epd_t epd, int mark)
@@ -173,7 +180,8 @@ static int hold_signal_word(const char *call, struct link *link, struct side *si
 	return error;
 }
 
-int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uint64_t rval, int flags)
+int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uint64_t rval,
+		      int flags)
 {
 	av_note_call_site();
 

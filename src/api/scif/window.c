@@ -1,8 +1,8 @@
 /*
  * Only the owner changes its windows; either side looks them up without a lock. A hold is taken by
- * compare-and-swap while the window is open, and the owner reuses a window only after it has seen it
- * closed with no hold. So what is found and then held is true, and only a miss needs the sequence
- * lock to be sure.
+ * compare-and-swap while the window is open, and the owner reuses a window only after it has seen
+ * it closed with no hold. So what is found and then held is true, and only a miss needs the
+ * sequence lock to be sure.
  */
 #include "api/scif/window.h"
 
@@ -136,10 +136,9 @@ static int explain_miss(const char *call, const struct link *link, const struct 
 	if (link_is_broken(link))
 		return link_report_reset(link, call);
 	if (at > range->offset)
-		return refuse_argument(call, owner, SCIF_PAST_WINDOW, range->offset, range->length, at,
-				       range->offset + range->length - at);
-	if (rank < count_of(other) && start_of(ranked(other, rank)) <= at &&
-	    !count_of(range->side))
+		return refuse_argument(call, owner, SCIF_PAST_WINDOW, range->offset, range->length,
+				       at, range->offset + range->length - at);
+	if (rank < count_of(other) && start_of(ranked(other, rank)) <= at && !count_of(range->side))
 		return refuse_argument(call, owner, SCIF_WRONG_SIDE, at);
 	return refuse_argument(call, owner, SCIF_NO_WINDOW, range->offset, range->length,
 			       count_of(range->side));
@@ -162,8 +161,10 @@ int hold_range(const char *call, struct link *link, struct side *side, off_t off
 			error = refuse_for_shortage(call, ENOMEM);
 		} else if (protection & ~av_load(&window->protection)) {
 			error = protection & ~av_load(&window->protection) & SCIF_PROT_WRITE
-					? refuse_argument(call, owner_of(link, side), SCIF_NOT_WRITABLE, start_of(window))
-					: refuse_argument(call, owner_of(link, side), SCIF_NOT_READABLE, start_of(window));
+					? refuse_argument(call, owner_of(link, side),
+							  SCIF_NOT_WRITABLE, start_of(window))
+					: refuse_argument(call, owner_of(link, side),
+							  SCIF_NOT_READABLE, start_of(window));
 		} else {
 			at = end_of(window);
 		}
@@ -397,7 +398,8 @@ static int close_windows(const char *call, struct link *link, uint64_t offset, u
 	for (; end < count_of(side) && start_of(ranked(side, end)) < offset + length; end++) {
 		const struct window *window = ranked(side, end);
 
-		if (is_open(window) && (start_of(window) < offset || end_of(window) > offset + length))
+		if (is_open(window) &&
+		    (start_of(window) < offset || end_of(window) > offset + length))
 			return refuse(call, SCIF_CUTS_WINDOW, offset, length, start_of(window),
 				      window->length);
 		open += is_open(window);

@@ -1,0 +1,1 @@
+av_add_program(scif_bench SOURCES transfers.c common.c LIBRARIES av_scif)

@@ -1,0 +1,19 @@
+"""SCIF beside what the machine allows."""
+
+from runner.launch import program
+from runner.model import Figure, Row, Table, at_least, at_most
+from runner.tools import BANDWIDTH, LATENCY
+
+scif = program("bench/scif/scif_bench")
+memcpy = Figure("`memcpy`", BANDWIDTH, scif, "memcpy", rounds=3)
+floor = Figure("bare shared memory", LATENCY, scif, "floor", rounds=3)
+
+TABLES = [
+    Table("scif", [
+        *(Row(f"scif-{call}", Figure(f"`scif_{call}`, 1 MiB", BANDWIDTH, scif, call, rounds=3),
+              memcpy, [at_least(0.8)]) for call in ("writeto", "vwriteto", "readfrom")),
+        Row("scif-mmap", Figure("8 B through `scif_mmap`", LATENCY, scif, "mmap", rounds=3),
+            floor, [at_most(1.2)]),
+        Row("scif-send", Figure("8 B by `scif_send`", LATENCY, scif, "message", rounds=3)),
+    ]),
+]
