@@ -149,7 +149,7 @@ static bool starts_with(const char *text, const char *prefix)
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-void av_directory_clear(const char *directory)
+void av_directory_clear(const char *directory, bool spare_kept)
 {
 	DIR *listing = opendir(directory);
 
@@ -157,7 +157,8 @@ void av_directory_clear(const char *directory)
 		return;
 	for (struct dirent *entry; (entry = readdir(listing));)
 		if (starts_with(entry->d_name, SOCKET_PREFIX) ||
-		    starts_with(entry->d_name, AV_TABLE_PREFIX))
+		    (starts_with(entry->d_name, AV_TABLE_PREFIX) &&
+		     !(spare_kept && starts_with(entry->d_name, AV_TABLE_PREFIX "kept-"))))
 			unlinkat(dirfd(listing), entry->d_name, 0);
 	closedir(listing);
 }

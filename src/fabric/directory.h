@@ -15,7 +15,7 @@ void av_directory_hold(bool held);
 int av_directory_open(const char *directory, const char *name, bool create);
 
 /* Removes the tables and sockets, and nothing that is not ours. */
-void av_directory_clear(const char *directory);
+void av_directory_clear(const char *directory, bool spare_kept);
 /* Visits this user's other default directories, if ours is one. */
 void av_directory_each_sibling(void (*visit)(const char *directory));
 

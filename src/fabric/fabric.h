@@ -35,6 +35,7 @@ bool av_fabric_describe(av_member_id member, int *pid, char name[16]);
 /*
  * A table that all members share, zero when new and cleared with the fabric. Its users must cope
  * with a death at any instruction. Each call maps it anew, until exit or fork. NULL with errno.
+ * One whose name begins with "kept-" lasts as long as the directory, even across versions.
  */
 void *av_fabric_map_table(const char *name, size_t size);
 

@@ -85,7 +85,7 @@ static int found_fabric(int fd)
 
 	if (ftruncate(fd, 0))
 		return errno;
-	av_directory_clear(av_fabric_directory());
+	av_directory_clear(av_fabric_directory(), true);
 
 	int error = reserve(fd, sizeof(*roster));
 
@@ -153,7 +153,7 @@ static void remove_if_dead(const char *directory)
 
 	if (fd >= 0 && set_lock(fd, F_WRLCK, PRESENCE_BYTE) && !fstat(fd, &status) &&
 	    status.st_nlink) {
-		av_directory_clear(directory);
+		av_directory_clear(directory, false);
 		(void)snprintf(path, sizeof(path), "%s/" AV_ROSTER_FILE, directory);
 		unlink(path);
 		rmdir(directory);

@@ -29,6 +29,7 @@ static void leave_traces(struct peer *parent)
 {
 	join_fabric();
 	*(int *)av_fabric_map_table("trace", sizeof(int)) = 7;
+	*(int *)av_fabric_map_table("kept-trace", sizeof(int)) = 8;
 	tell_number(parent, av_block_claim());
 	idle_until_joined(parent);
 }
@@ -41,7 +42,8 @@ TEST(fabric_join__clears_a_dead_fabric_but_no_other_file)
 	kill_peer(child);
 	assert_ok(close(av_directory_open(av_fabric_directory(), "notes.txt", true)));
 	join_fabric();
-	assert_int_equal(count_entries(av_fabric_directory()), 3);
+	assert_int_equal(count_entries(av_fabric_directory()), 4);
+	assert_int_equal(*(int *)av_fabric_map_table("kept-trace", sizeof(int)), 8);
 	assert_int_equal(*(int *)av_fabric_map_table("trace", sizeof(int)), 0);
 }
 
