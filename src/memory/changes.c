@@ -6,11 +6,23 @@
 #include "memory/adopt.h"
 #include "memory/registry.h"
 
-static void (*_Atomic on_unmap)(uint64_t address, uint64_t length);
+static av_unmap_listener *_Atomic listeners[AV_UNMAP_LISTENERS];
 
-void av_on_unmap(void (*unmapping)(uint64_t address, uint64_t length))
+void av_on_unmap(av_unmap_listener *listener)
 {
-	av_release(&on_unmap, unmapping);
+	for (size_t i = 0; i < AV_COUNT(listeners); i++) {
+		av_unmap_listener *present = NULL;
+
+		if (atomic_compare_exchange_strong(&listeners[i], &present, listener) ||
+		    present == listener)
+			return;
+	}
+}
+
+static void tell_listeners(struct av_range pages)
+{
+	for (size_t i = 0; i < AV_COUNT(listeners) && av_acquire(&listeners[i]); i++)
+		av_load(&listeners[i])(pages.start, av_range_length(pages));
 }
 
 /* Empty for arguments that the kernel will refuse. */
@@ -37,14 +49,13 @@ static bool lock_if_pinned(struct av_range pages)
 
 static void detach(struct av_range pages, unsigned flags, bool tell)
 {
-	void (*unmapping)(uint64_t, uint64_t) = tell ? av_acquire(&on_unmap) : NULL;
 	int saved = errno;
 
 	if (!lock_if_pinned(pages))
 		return;
-	if (unmapping) {
+	if (tell && av_load(&listeners[0])) {
 		av_registry_unlock();
-		unmapping(pages.start, av_range_length(pages));
+		tell_listeners(pages);
 		av_registry_lock();
 	}
 	av_detach(pages, flags | AV_RELEASE_HURRIED);

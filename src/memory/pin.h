@@ -44,4 +44,7 @@ bool av_own_read(av_pin_id pin, uint64_t address, void *to, size_t length);
 bool av_own_write(av_pin_id pin, uint64_t address, const void *from, size_t length);
 
 /* Called, with no lock of memory/ held, before the program unmaps a range that overlaps a pin. */
-void av_on_unmap(void (*unmapping)(uint64_t address, uint64_t length));
+typedef void av_unmap_listener(uint64_t address, uint64_t length);
+#define AV_UNMAP_LISTENERS 4
+/* Idempotent. */
+void av_on_unmap(av_unmap_listener *listener);
