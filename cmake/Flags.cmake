@@ -15,7 +15,19 @@ include_directories(src include)
 if(ANYVERBS_WERROR)
   add_compile_options(-Werror)
 endif()
-add_link_options(LINKER:--as-needed LINKER:--unresolved-symbols=ignore-all)
+add_link_options(LINKER:--as-needed)
+# Clang leaves a sanitizer's symbols for the program to supply.
+if(NOT ANYVERBS_INSTRUMENT OR CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  add_link_options(LINKER:--no-undefined)
+endif()
+
+# With relative paths, every checkout and the package build share their objects. Counts of coverage
+# go to absolute paths.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_C_COMPILER_LAUNCHER AND NOT ANYVERBS_INSTRUMENT STREQUAL "coverage")
+  set(CMAKE_C_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_DEPEND=1 ${CCACHE})
+  add_compile_options(-fdebug-prefix-map=${CMAKE_BINARY_DIR}=build)
+endif()
 
 # AV_SANITIZER_RUNTIME is what the launcher must preload for the sake of uninstrumented programs.
 set(AV_SANITIZER_RUNTIME "")

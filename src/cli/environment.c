@@ -10,6 +10,7 @@
 #include "cli/libraries.h"
 #include "fabric/fabric.h"
 #include "fabric/ports.h"
+#include "insight/fault_spec.h"
 #include "link/roce/allow.h"
 #include "os/say.h"
 #include "os/settings.h"
@@ -98,6 +99,7 @@ static bool check_fabric(const struct av_settings *settings)
 static bool check_settings(const struct av_settings *settings)
 {
 	struct av_allow_list allowed;
+	struct av_fault_spec faults;
 
 	if (settings->invalid)
 		return false;
@@ -106,6 +108,8 @@ static bool check_settings(const struct av_settings *settings)
 		return false;
 	}
 	if (settings->allow && av_allow_parse(settings->allow, &allowed) != 0)
+		return false;
+	if (settings->fault && !av_fault_read(settings->fault, &faults))
 		return false;
 	if (!check_fabric(settings) || (settings->net && av_ports_init() != 0))
 		return false;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "os/say.h"
+#include "os/settings.h"
 #include "os/util.h"
 
 #define LIBRARY_DIRECTORY "/lib/anyverbs"
@@ -57,15 +58,29 @@ static void write_foreign_entries(FILE *list)
 	free(copy);
 }
 
-static bool write_our_entries(FILE *list, const char *directory)
+static bool write_our_entry(FILE *list, const char *directory, const char *name)
 {
 	char path[PATH_MAX + NAME_MAX];
 
-	for (size_t i = 0; i < AV_COUNT(libraries); i++) {
-		snprintf(path, sizeof(path), "%s/%s", directory, libraries[i]);
-		if (access(path, R_OK) == 0)
-			fprintf(list, ":%s", path);
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	if (access(path, R_OK) == 0) {
+		fprintf(list, ":%s", path);
+	} else if (strcmp(name, "libscif.so.0") != 0) {
+		av_say(AV_ERROR, "the installation is incomplete: \"%s\": %m", path);
+		return false;
 	}
+	return true;
+}
+
+static bool write_entries(FILE *list, const char *directory)
+{
+	/* It must see each free() before another allocator or a sanitizer takes the call. */
+	if (av_settings()->check && !write_our_entry(list, directory, "libanyverbs-heap.so"))
+		return false;
+	write_foreign_entries(list);
+	for (size_t i = 0; i < AV_COUNT(libraries); i++)
+		if (!write_our_entry(list, directory, libraries[i]))
+			return false;
 	if (*AV_SANITIZER_RUNTIME)
 		fputs(":" AV_SANITIZER_RUNTIME, list);
 	return true;
@@ -89,8 +104,7 @@ bool av_preload_libraries(void)
 		av_say(AV_ERROR, "cannot set LD_PRELOAD: %m");
 		return false;
 	}
-	write_foreign_entries(list);
-	bool complete = write_our_entries(list, directory);
+	bool complete = write_entries(list, directory);
 	fclose(list);
 	if (complete)
 		setenv("LD_PRELOAD", text + 1, 1);

@@ -121,6 +121,11 @@ class Run(Case):
         self.assertEqual(seen("LD_PRELOAD", LD_PRELOAD="libm.so.6 libdl.so.2"),
                          "libm.so.6:libdl.so.2:" + seen("LD_PRELOAD"))
 
+    def test_preload__check_watches_the_heap_first(self):
+        entries = seen("LD_PRELOAD", "--check", LD_PRELOAD="libm.so.6").split(":")
+        self.assertEqual([Path(entry).name for entry in entries[:3]],
+                         ["libanyverbs-heap.so", "libm.so.6", "libanyverbs.so"])
+
     def test_preload__nested_run_adds_nothing(self):
         self.assertEqual(seen("LD_PRELOAD", "anyverbs", "run"), seen("LD_PRELOAD"))
 
