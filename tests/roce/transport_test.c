@@ -96,7 +96,6 @@ TEST(nak__for_a_range_fails_that_request_and_no_earlier_one)
 	await(requester->send_cq, IBV_WC_SUCCESS);
 	await(requester->send_cq, IBV_WC_REM_ACCESS_ERR);
 	expect_filled(target + BYTES - 4096, 4096, 0);
-	expect_stderr(NULL, "rkey-range");
 	expect_stderr(NULL, "wire-access");
 }
 

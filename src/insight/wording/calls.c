@@ -116,8 +116,5 @@ const struct av_wording av_call_wording[] = {
 	 "{events}.",
 	 "acknowledge every event first, with ibv_ack_cq_events, ibv_ack_async_event or "
 	 "rdma_ack_cm_event."},
-	{AV_CAUSE_NO_READ_CREDIT, "a READ or an atomic waits on a QP that allows none",
-	 "the QP's max_rd_atomic is {max_rd_atomic}, so it never starts a READ or an atomic.",
-	 "set max_rd_atomic to 1 or more at RTS. With rdma_cm, set initiator_depth."},
 	{AV_NO_CAUSE, NULL, NULL, NULL},
 };

@@ -120,6 +120,7 @@ const struct av_link av_roce_link = {
 	.transmit = transmit,
 	.poll = av_receiver_poll,
 	.arming = av_receiver_arming,
+	.describe_path = av_describe_path,
 	.block_changed = av_seat_want_block,
 	.group_changed = group_changed,
 };

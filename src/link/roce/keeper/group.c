@@ -29,6 +29,7 @@ static int open_socket(union av_address *address)
 		(struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(AV_ROCE_PORT)};
 	av_set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
 	av_set_option(fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
+	av_set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 1); /* see port/groups.c */
 	return fd;
 }
 

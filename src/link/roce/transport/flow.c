@@ -66,8 +66,6 @@ uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now)
 		return requester->paused_until;
 	if (requester->oldest != requester->frontier)
 		return AV_MIN(requester->timeout_at, requester->probe_at);
-	if (requester->waiting_since && !requester->wait_reported)
-		return requester->waiting_since + AV_SECOND;
 	return AV_NEVER;
 }
 

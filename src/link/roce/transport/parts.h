@@ -34,7 +34,6 @@ void av_take_congestion(struct av_requester *requester);
 void av_retire_requests(struct av_flow *flow);
 void av_start_timers(struct av_flow *flow, uint64_t now);
 void av_check_timers(struct av_flow *flow, uint64_t now);
-void av_report_wait(struct av_flow *flow, const struct av_cause *cause, uint64_t now);
 
 /* arrivals.c: executes the peer's requests. */
 void av_take_request(struct av_flow *flow, struct av_outbox *outbox, const struct av_packet *packet,

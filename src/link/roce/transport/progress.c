@@ -35,7 +35,7 @@ void av_start_timers(struct av_flow *flow, uint64_t now)
 	start_probe(flow, now);
 }
 
-void av_report_wait(struct av_flow *flow, const struct av_cause *cause, uint64_t now)
+static void report_wait(struct av_flow *flow, const struct av_cause *cause, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
 	const struct av_wqe *wqe = oldest_request(flow);
@@ -144,7 +144,7 @@ static void take_rnr(struct av_flow *flow, uint8_t timer, uint64_t now)
 		return;
 	av_watch_rnr(qp);
 	if (qp->attr.rnr_retry == UNLIMITED_RNR_RETRIES) {
-		av_report_wait(flow, &cause, now);
+		report_wait(flow, &cause, now);
 	} else if (requester->rnr_retries++ >= qp->attr.rnr_retry) {
 		av_sq_complete(qp, &cause);
 		return;
@@ -267,7 +267,7 @@ static void report_endless_silence(struct av_flow *flow, uint64_t now)
 	if (requester->wait_reported || now < requester->waiting_since + AV_SECOND)
 		return;
 	cause = why_silent(flow);
-	av_report_wait(flow, &cause, now);
+	report_wait(flow, &cause, now);
 }
 
 void av_check_timers(struct av_flow *flow, uint64_t now)

@@ -74,7 +74,7 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 		return BLOCKED;
 	if (requester->next == requester->frontier) {
 		if (requester->awaited_tail - requester->awaited_head >=
-		    AV_MIN(flow->qp->attr.max_rd_atomic, AV_MAX_RD_ATOMIC))
+		    AV_MAX(flow->qp->attr.max_rd_atomic, 1U))
 			return BLOCKED;
 		requester->awaited[requester->awaited_tail++ % AV_MAX_RD_ATOMIC] =
 			(struct av_span){requester->next, end};
@@ -190,11 +190,8 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 			av_retire_requests(flow);
 	}
 	/* A request fails in its turn, so one that is not the oldest is simply tried again. */
-	if (flow->halted || requester->cursor != flow->qp->sq.completed)
+	if (outcome != FAILED || flow->halted || requester->cursor != flow->qp->sq.completed)
 		return;
 	av_outbox_settle(outbox);
-	if (outcome == FAILED)
-		av_sq_complete(flow->qp, &cause);
-	else if (!flow->qp->attr.max_rd_atomic)
-		av_report_wait(flow, &(struct av_cause){AV_CAUSE_NO_READ_CREDIT, {0}}, now);
+	av_sq_complete(flow->qp, &cause);
 }
