@@ -88,6 +88,9 @@ void av_cq_ack_events(struct av_cq *cq, unsigned count);
 
 struct av_cq *av_cq_create(struct av_context *context, const struct av_cq_attr *attr);
 int av_cq_resize(struct av_cq *cq, int entries);
+/* Gives the requests that are on their way to an entry the time that they would have had on
+ * hardware. */
+void av_cq_linger(struct av_cq *cq);
 int av_cq_destroy(struct av_cq *cq);
 int av_cq_arm(struct av_cq *cq, bool solicited_only);
 

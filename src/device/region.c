@@ -88,7 +88,7 @@ static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr 
 		.context = pd->ibv.context,
 		.pd = &pd->ibv,
 		.addr = attr->address,
-		.length = memory ? attr->length : SIZE_MAX,
+		.length = memory || attr->kind == AV_MR_EMPTY ? attr->length : SIZE_MAX,
 		.handle = key >> 8,
 		.lkey = key,
 		.rkey = attr->kind == AV_MR_DMA || attr->has_tag ? key : av_key_as_rkey(key),

@@ -282,3 +282,23 @@ void av_qp_linger(struct av_qp *qp)
 	for (unsigned round = 0; av_load(&qp->in_transit) && av_now() < deadline;)
 		av_back_off(&round);
 }
+
+static bool any_in_transit(struct av_cq *cq)
+{
+	bool found = false;
+
+	av_lock(&cq->lock);
+	av_list_each(node, &cq->stalled)
+		found |= av_load(&av_container(node, struct av_qp, stalled_node)->in_transit);
+	av_unlock(&cq->lock);
+	return found;
+}
+
+void av_cq_linger(struct av_cq *cq)
+{
+	uint64_t deadline = av_now() + LONGEST_LINGER;
+
+	for (unsigned round = 0;
+	     !av_inherited(&cq->object) && any_in_transit(cq) && av_now() < deadline;)
+		av_back_off(&round);
+}

@@ -303,7 +303,7 @@ struct av_srq *av_mlx5_create_devx_srq(struct av_mlx5_context *context, struct a
 static bool lay_out_srq(struct av_mlx5_srq *srq, struct ibv_srq_init_attr_ex *init)
 {
 	struct av_receive_ring *ring = &srq->receive;
-	uint32_t count = av_power_of_two(init->attr.max_wr + 1);
+	uint32_t count = av_power_of_two(AV_MAX(init->attr.max_wr, 1) + 1);
 	uint32_t stride = av_power_of_two((AV_MAX(init->attr.max_sge, 1) + 1) * AV_WQE_UNIT);
 
 	ring->slots = calloc(count, sizeof(*ring->slots));

@@ -80,7 +80,10 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 
 int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return av_enter(cq) ? av_provider(cq->context)->resize_cq(av_cq(cq), cqe) : EINVAL;
+	if (!av_enter(cq))
+		return EINVAL;
+	av_cq_linger(av_cq(cq));
+	return av_provider(cq->context)->resize_cq(av_cq(cq), cqe);
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)

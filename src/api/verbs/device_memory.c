@@ -37,8 +37,8 @@ static int check_copy(const char *call, const struct device_memory *dm, uint64_t
 {
 	if (check_range(call, dm, offset, length))
 		return EFAULT;
-	if (offset % COPY_UNIT)
-		return av_fail_call(call, NULL, DM_ALIGNMENT, offset);
+	if (offset % COPY_UNIT || length % COPY_UNIT)
+		return av_fail_call(call, NULL, DM_ALIGNMENT, offset, length);
 	return 0;
 }
 
@@ -141,7 +141,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 				size_t length, unsigned access)
 {
 	const char *call = "ibv_reg_dm_mr";
-	struct av_mr_attr attr = {.length = length, .access = access};
+	struct av_mr_attr attr = {
+		.kind = length ? AV_MR_MEMORY : AV_MR_EMPTY, .length = length, .access = access};
 	struct av_mr *mr;
 
 	if (!av_enter_as(call, dm) || check_range(call, device_memory(dm), offset, length))
