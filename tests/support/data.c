@@ -101,3 +101,23 @@ unsigned count_entries(const char *directory)
 	closedir(stream);
 	return count;
 }
+
+size_t resident_bytes(void)
+{
+	char *sizes = read_text("/proc/self/statm");
+	size_t pages = strtoul(sizes + strcspn(sizes, " "), NULL, 10);
+
+	free(sizes);
+	return pages * page_size();
+}
+
+unsigned count_mappings(void)
+{
+	char *mappings = read_text("/proc/self/maps");
+	unsigned lines = 0;
+
+	for (const char *c = mappings; *c; c++)
+		lines += *c == '\n';
+	free(mappings);
+	return lines;
+}

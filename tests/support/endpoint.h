@@ -12,6 +12,7 @@
 #define FULL_ACCESS (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS)
 #define DEFAULT_QKEY 0x11223344
 #define GRH_BYTES 40
+#define MAX_SGES 32
 
 struct endpoint;
 
@@ -145,6 +146,14 @@ int post_request(const struct endpoint *e, struct request request);
 /* For chains: fills wr and sge, and posts nothing. */
 void build_request(const struct endpoint *e, struct request request, struct ibv_send_wr *wr,
 		   struct ibv_sge *sge);
+
+/* Posts a chain through ibv_wr_*, on a QP made with send_ops. Returns an errno. */
+int post_by_builders(struct ibv_qp *qp, const struct ibv_send_wr *chain);
+
+#define RC_SEND_OPS                                                                       \
+	(IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | \
+	 IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |                  \
+	 IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD)
 
 /* By default, the whole buffer; on the SRQ if there is one. */
 #define try_post_receive(e, ...) \

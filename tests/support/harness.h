@@ -148,3 +148,8 @@ void *map_pages(size_t length);
 size_t page_size(void);
 /* The entries of a directory, such as /proc/self/fd, apart from . and .. */
 unsigned count_entries(const char *directory);
+/* The whole of a file, for the caller to free; empty if there is none. */
+char *read_text(const char *path);
+/* Of this process. */
+size_t resident_bytes(void);
+unsigned count_mappings(void);

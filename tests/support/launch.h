@@ -17,5 +17,3 @@ struct peer *launch(peer_body *body, unsigned flags, const char *env);
 void run_if_launched(int argc, char **argv);
 /* Fails if a child has ended badly. */
 void check_children(void);
-/* The whole of a file, for the caller to free; empty if there is none. */
-char *read_text(const char *path);

@@ -40,6 +40,72 @@ int post_request(const struct endpoint *e, struct request request)
 	return error;
 }
 
+static void build_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+{
+	switch (wr->opcode) {
+	case IBV_WR_SEND:
+		return ibv_wr_send(qp);
+	case IBV_WR_SEND_WITH_IMM:
+		return ibv_wr_send_imm(qp, wr->imm_data);
+	case IBV_WR_RDMA_WRITE:
+		return ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return ibv_wr_rdma_write_imm(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr,
+					     wr->imm_data);
+	case IBV_WR_RDMA_READ:
+		return ibv_wr_rdma_read(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		return ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+					       wr->wr.atomic.compare_add);
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+		return ibv_wr_atomic_cmp_swp(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+					     wr->wr.atomic.compare_add, wr->wr.atomic.swap);
+	default:
+		fail_with("no builder for opcode %d", wr->opcode);
+	}
+}
+
+static void build_data(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+{
+	struct ibv_data_buf pieces[MAX_SGES];
+
+	if (!(wr->send_flags & IBV_SEND_INLINE)) {
+		if (wr->num_sge == 1)
+			ibv_wr_set_sge(qp, wr->sg_list->lkey, wr->sg_list->addr,
+				       wr->sg_list->length);
+		else
+			ibv_wr_set_sge_list(qp, wr->num_sge, wr->sg_list);
+		return;
+	}
+	for (int i = 0; i < wr->num_sge; i++)
+		pieces[i] =
+			(struct ibv_data_buf){(void *)wr->sg_list[i].addr, wr->sg_list[i].length};
+	if (wr->num_sge == 1)
+		ibv_wr_set_inline_data(qp, pieces[0].addr, pieces[0].length);
+	else
+		ibv_wr_set_inline_data_list(qp, wr->num_sge, pieces);
+}
+
+int post_by_builders(struct ibv_qp *qp, const struct ibv_send_wr *chain)
+{
+	struct ibv_qp_ex *builder = ibv_qp_to_qp_ex(qp);
+
+	assert_non_null(builder);
+	ibv_wr_start(builder);
+	for (const struct ibv_send_wr *wr = chain; wr; wr = wr->next) {
+		builder->wr_id = wr->wr_id;
+		builder->wr_flags = wr->send_flags & ~IBV_SEND_INLINE;
+		build_operation(builder, wr);
+		if (qp->qp_type == IBV_QPT_UD)
+			ibv_wr_set_ud_addr(builder, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					   wr->wr.ud.remote_qkey);
+		if (qp->qp_type == IBV_QPT_XRC_SEND)
+			ibv_wr_set_xrc_srqn(builder, wr->qp_type.xrc.remote_srqn);
+		build_data(builder, wr);
+	}
+	return ibv_wr_complete(builder);
+}
+
 int post_receive_request(const struct endpoint *e, struct request request)
 {
 	struct ibv_sge sge = {(uintptr_t)request.local, request.length, request.lkey};
