@@ -95,7 +95,7 @@ bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t leng
 /* Completes the claimed receive. payload is NULL if the bytes are in place. */
 bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *head,
 			       const struct av_buffers *payload, struct av_cause *cause);
-/* Keeps a one-sided request from overtaking payloads that are still in the lane. */
+/* Keeps bytes that go straight to memory from overtaking payloads that are still in the lane. */
 bool av_local_await_placement(struct av_connection *connection, struct av_cause *cause);
 
 /* datagram.c */

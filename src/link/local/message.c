@@ -186,7 +186,8 @@ bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t leng
 	if (!direct && !survey(queue, receive, length, &direct, cause))
 		return false;
 	if (direct)
-		return scatter(qp, wr, receive, length, cause) &&
+		return av_local_await_placement(connection, cause) &&
+		       scatter(qp, wr, receive, length, cause) &&
 		       av_local_complete_receive(qp, &head, NULL, cause);
 
 	struct av_buffers payload = av_wr_buffers(qp, wr, false);
