@@ -144,6 +144,7 @@ static int destroy_leftover(struct av_object *object)
 	av_store(&object->unacknowledged, 0);
 	switch (object->kind) {
 	case AV_QP:
+		av_qp_leave_groups(av_container(object, struct av_qp, object));
 		return av_qp_destroy(av_container(object, struct av_qp, object));
 	case AV_SRQ:
 		return av_srq_destroy(av_container(object, struct av_srq, object));

@@ -132,8 +132,10 @@ int av_qp_detach(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 
 void av_qp_leave_groups(struct av_qp *qp)
 {
+	pthread_mutex_lock(&av_device_lock);
 	av_list_each(node, &qp->groups)
 		leave(qp, av_container(node, struct membership, in_qp));
+	pthread_mutex_unlock(&av_device_lock);
 }
 
 void av_responder_multicast(const union ibv_gid *group, const struct av_datagram *datagram)

@@ -39,9 +39,9 @@ extern struct av_list av_contexts;
 
 /* Frees the XRC targets whose last handle has gone, or with a context all of its own. */
 void av_qp_reap_orphans(struct av_context *closing);
+void av_qp_leave_groups(struct av_qp *qp);
 /* Under av_device_lock. */
 void av_qp_keep_orphan(struct av_qp *qp);
-void av_qp_leave_groups(struct av_qp *qp);
 /* What av_qp_destroy, av_qp_query and av_qp_modify do for a handle from av_qp_open. */
 int av_qp_close_handle(struct av_qp *handle);
 int av_qp_query_handle(struct av_qp *handle, struct ibv_qp_attr *attr);

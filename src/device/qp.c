@@ -231,7 +231,10 @@ int av_qp_destroy(struct av_qp *qp)
 		return av_qp_close_handle(qp);
 	av_qp_linger(qp);
 	pthread_mutex_lock(&av_device_lock);
-	av_qp_leave_groups(qp);
+	if (!av_list_empty(&qp->groups)) {
+		pthread_mutex_unlock(&av_device_lock);
+		return av_fail_call("ibv_destroy_qp", NULL, STILL_ATTACHED, 0);
+	}
 	av_object_remove(&qp->object);
 	bool kept = becomes_orphan(qp);
 

@@ -83,6 +83,9 @@ const struct av_wording av_call_wording[] = {
 	 "joining needs a UD QP and a multicast address, but the QP is {type}, the GID is {gid} "
 	 "and the LID is {lid}.",
 	 "use a UD QP, a GID that begins with ff, and on InfiniBand a LID from 0xc000 to 0xfffe."},
+	{AV_CAUSE_STILL_ATTACHED, "a QP is destroyed while it is in a multicast group",
+	 "the QP is still attached to a multicast group.",
+	 "call ibv_detach_mcast or rdma_leave_multicast for each of its groups first."},
 	{AV_CAUSE_NOT_ATTACHED, "a QP leaves a group that it is not in",
 	 "the QP is not attached to group {gid}.",
 	 "detach once, with the GID and LID that were attached."},
