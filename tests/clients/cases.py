@@ -224,7 +224,7 @@ GROUPS = {
              "1000003 bytes in", server_expect="", forever=True,
              prepare=make_file, verify=compare_files),
         cm_example("udpong", "-T echo -S 512 -C 100", r"^custom\s+512\s+200\s",
-                   server_expect="", forever=True, by_lid=True),
+                   server_expect="", forever=True, listens=False, by_lid=True),
         Case("mckey", MCKEY, MCKEY + " -s", CM_DONE, listens=False),
     ],
     "middleware": [

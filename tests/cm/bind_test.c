@@ -156,10 +156,10 @@ TEST(calls__out_of_order)
 {
 	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_TCP);
 
-	assert_errno(rdma_resolve_route(id, 1), EINVAL);
 	assert_ok(rdma_bind_addr(id, address(host(), PORT)));
 	assert_errno(rdma_connect(id, &(struct rdma_conn_param){0}), EINVAL);
 	assert_errno(rdma_disconnect(id), EINVAL);
+	assert_errno(rdma_resolve_route(id, 1), EINVAL);
 	assert_errno(rdma_reject(id, NULL, 0), EINVAL);
 	assert_errno(rdma_set_option(id, RDMA_OPTION_ID, 99, &(int){1}, sizeof(int)), ENOSYS);
 	assert_errno(rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(int){1}, 4), EINVAL);
