@@ -63,12 +63,11 @@ static bool write_our_entry(FILE *list, const char *directory, const char *name)
 	char path[PATH_MAX + NAME_MAX];
 
 	snprintf(path, sizeof(path), "%s/%s", directory, name);
-	if (access(path, R_OK) == 0) {
-		fprintf(list, ":%s", path);
-	} else if (strcmp(name, "libscif.so.0") != 0) {
+	if (access(path, R_OK) != 0) {
 		av_say(AV_ERROR, "the installation is incomplete: \"%s\": %m", path);
 		return false;
 	}
+	fprintf(list, ":%s", path);
 	return true;
 }
 
