@@ -67,7 +67,7 @@ struct av_qp {
 	struct av_route route;
 
 	_Atomic uint64_t sent_bytes, read_bytes, received_bytes; /* of what has completed */
-	_Atomic bool in_transit; /* the oldest request waits only for an engine thread */
+	_Atomic bool in_transit; /* on hardware the oldest request would have left */
 	struct av_timer timer;
 	struct av_list stalled_node;
 	struct av_list groups; /* multicast */

@@ -323,27 +323,38 @@ TEST(datagram__nobody_listens)
 	await_event(client->channel, RDMA_CM_EVENT_UNREACHABLE);
 }
 
+/* The sender is a member too, has no receive for its own copies, and leaves at once. */
 TEST_PAIR(ours__multicast, .each = EACH_LINK)
 {
+	enum {
+		COUNT = 4
+	};
 	static uint8_t buffer[sizeof(struct ibv_grh) + 8];
 	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_UDP);
 	struct sockaddr *group = address("239.255.77.1", 0);
-	struct ibv_wc wc;
+	bool sender = is_first(peer);
 
 	assert_ok(rdma_bind_addr(id, address(host(), 0)));
 	add_qp(id);
-	assert_ok(rdma_post_recv(id, NULL, buffer, sizeof(buffer),
-				 rdma_reg_msgs(id, buffer, sizeof(buffer))));
-	assert_ok(rdma_join_multicast(id, group, buffer));
-	struct rdma_ud_param ud =
-		await_event(id->channel, RDMA_CM_EVENT_MULTICAST_JOIN).cm.param.ud;
+	struct ibv_mr *mr = rdma_reg_msgs(id, buffer, sizeof(buffer));
 
-	assert_ptr_equal(ud.private_data, buffer);
+	for (int i = 0; i < COUNT && !sender; i++)
+		assert_ok(rdma_post_recv(id, NULL, buffer, sizeof(buffer), mr));
+	assert_ok(rdma_join_multicast(id, group, buffer));
+	struct event joined = await_event(id->channel, RDMA_CM_EVENT_MULTICAST_JOIN);
+	struct rdma_ud_param *ud = &joined.cm.param.ud;
+	struct ibv_ah *ah = ibv_create_ah(id->pd, &ud->ah_attr);
+	struct ibv_wc wc;
+
+	assert_ptr_equal(ud->private_data, buffer);
 	barrier(peer);
-	if (is_first(peer))
-		assert_ok(rdma_post_ud_send(id, NULL, "to you all", 8, NULL, IBV_SEND_INLINE,
-					    ibv_create_ah(id->pd, &ud.ah_attr), ud.qp_num));
-	assert_int_equal(rdma_get_recv_comp(id, &wc), 1);
-	assert_memory_equal(buffer + sizeof(struct ibv_grh), "to you a", 8);
+	for (int i = 0; i < COUNT && sender; i++)
+		assert_ok(rdma_post_ud_send(id, NULL, "to them", 8, NULL, IBV_SEND_INLINE, ah,
+					    ud->qp_num));
+	for (int i = 0; i < COUNT && !sender; i++) {
+		wait_until(ibv_poll_cq(id->recv_cq, 1, &wc) == 1);
+		assert_string_equal(buffer + sizeof(struct ibv_grh), "to them");
+	}
 	assert_ok(rdma_leave_multicast(id, group));
+	destroy_id(id);
 }

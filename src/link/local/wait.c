@@ -124,7 +124,9 @@ enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const str
 		connection->wait.reported = true;
 		av_local_report(qp, AV_REQUEST_WAITING, wr, cause);
 	}
-	av_store(&qp->in_transit, cause->code == AV_CAUSE_PEER_STOPPED || connection->wait.need);
+	/* Hardware never holds back what is unreliable, so that too counts as sent. */
+	av_store(&qp->in_transit, cause->code == AV_CAUSE_PEER_STOPPED || connection->wait.need ||
+					  !av_qp_is_reliable(qp));
 	av_sq_stall(qp, now + (waited < limit ? AV_MIN(pause, limit - waited) : LONGEST_RETRY));
 	return AV_STEP_WAIT;
 }
