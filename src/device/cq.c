@@ -302,7 +302,8 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 	int taken = 0;
 
 	av_lock(&cq->lock);
-	av_cq_collect(cq);
+	if (!av_load(&cq->count) || (av_load(&cq->inlets) && av_last_link->pending(cq)))
+		av_cq_collect(cq);
 	uint32_t count = av_load(&cq->count);
 
 	for (; taken < wanted && count; taken++, count--, cq->head++) {

@@ -7,6 +7,7 @@
 #include "device/watch/watch.h"
 
 enum {
+	POSTS_AHEAD = 16,
 	STRIDE_UNIT = 32,
 	MAX_SLOTS = 2 * AV_MAX_WR,
 	MAX_STRIDE = 1024
@@ -192,6 +193,7 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 				av_watch_receive_posted(&qp->object, wr, site);
 			av_receive_fill(receive, wr);
 			av_release(&receive->posted, ++rq->tail);
+			av_prefetch_to_write(av_receive_at(&rq->view, rq->tail + AV_MIN(rq->capacity / 2, (uint32_t)POSTS_AHEAD)));
 		}
 		av_release(&rq->view.record->tail, rq->tail);
 		bool flushing = rq->flushing;

@@ -63,6 +63,16 @@ static inline void av_cpu_relax(void)
 #endif
 }
 
+/* Asks for a cache line in order to write to it. GCC emits this only for a named processor. */
+static inline void av_prefetch_to_write(const void *memory)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)memory));
+#else
+	__builtin_prefetch(memory, 1);
+#endif
+}
+
 /* Orders earlier stores before later loads. ThreadSanitizer refuses fences, but takes this. */
 static inline void av_full_fence(void)
 {

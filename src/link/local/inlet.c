@@ -6,8 +6,13 @@
 #include "device/responder.h"
 #include "link/local/lane.h"
 #include "link/local/note.h"
+#include "os/clock.h"
+
+#define REST AV_MICROSECOND
 
 enum {
+	STREAM_BATCH = 3,
+	RAREST_PROBE = 1023,
 	FIRST_CAPACITY = 4,
 	MAX_GROWTHS = 16
 };
@@ -17,6 +22,8 @@ struct inlet {
 	_Atomic uint32_t consumed;
 	uint32_t bytes_consumed;
 	av_member_id member;
+	_Atomic uint64_t rests_until; /* or 0 */
+	uint16_t probe_in, probe_interval;
 };
 
 /* It changes under the CQ's lock, but av_inlets_pending takes none. So outgrown arrays stay. */
@@ -46,6 +53,13 @@ AV_INLINE bool has_entry(struct av_lane *lane, uint32_t position)
 	return av_acquire(&lane->entries[position % AV_LANE_ENTRIES].sequence) == position + 1;
 }
 
+AV_INLINE bool rests(const struct inlet *inlet)
+{
+	uint64_t until = av_load(&inlet->rests_until);
+
+	return unlikely(until) && av_now() < until;
+}
+
 bool av_inlets_pending(struct av_cq *cq)
 {
 	struct av_inlets *inlets = av_acquire(&cq->inlets);
@@ -53,9 +67,31 @@ bool av_inlets_pending(struct av_cq *cq)
 	struct inlet *array = av_acquire(&inlets->array);
 
 	for (uint32_t i = 0; i < count; i++)
-		if (has_entry(av_acquire(&array[i].lane), av_load(&array[i].consumed)))
+		if (!rests(&array[i]) && has_entry(av_acquire(&array[i].lane), av_load(&array[i].consumed)))
 			return true;
 	return false;
+}
+
+/*
+ * A consumer that keeps up with a stream polls the very line that the producer writes next, and each
+ * message then costs both a trip between cores. So after a batch it leaves the lane alone for a
+ * moment. If that brings no batch, it is no stream, and the next try comes twice as late.
+ */
+AV_INLINE void pace(struct inlet *inlet, struct av_lane *lane, uint32_t batch)
+{
+	bool rested = av_load(&inlet->rests_until), rest = rested && batch >= STREAM_BATCH;
+
+	if (likely(!rested && batch < 2))
+		return;
+	if (rested) {
+		inlet->probe_interval = rest ? 0 : AV_MIN(2 * inlet->probe_interval + 1, RAREST_PROBE);
+		inlet->probe_in = inlet->probe_interval;
+		if (rest || inlet->probe_interval > STREAM_BATCH)
+			av_store(&lane->streaming, rest);
+	} else {
+		rest = !inlet->probe_in--;
+	}
+	av_store(&inlet->rests_until, rest ? av_now() + REST : 0);
 }
 
 AV_INLINE struct av_arrival arrival_of(const struct av_entry_head *head)
@@ -189,6 +225,9 @@ AV_INLINE void drain(struct av_cq *cq, struct inlet *inlet, bool polled)
 		struct av_entry *entry = &lane->entries[position % AV_LANE_ENTRIES];
 		struct av_entry_head head = entry->head;
 
+		if (position != first)
+			__builtin_prefetch(&lane->entries[(position + 4) % AV_LANE_ENTRIES]);
+
 		atomic_signal_fence(memory_order_acquire); /* checks go by the copy */
 		uint64_t size = av_entry_carried(&head);
 
@@ -197,6 +236,8 @@ AV_INLINE void drain(struct av_cq *cq, struct inlet *inlet, bool polled)
 			     av_lane_bytes(lane, entry, (uint32_t)size, &inlet->bytes_consumed),
 			     cq->timestamps ? entry->timestamp : 0);
 	}
+	if (polled)
+		pace(inlet, lane, position - first);
 	if (position == first)
 		return;
 	av_store(&inlet->consumed, position);
@@ -217,12 +258,8 @@ void av_inlets_collect(struct av_cq *cq)
 void av_inlets_collect_all(void)
 {
 	av_lock(&all_lock);
-	av_list_each(node, &all) {
-		struct av_cq *cq = av_container(node, struct av_inlets, node)->cq;
-
-		if (av_inlets_pending(cq))
-			av_cq_collect_unattended(cq);
-	}
+	av_list_each(node, &all)
+		av_cq_collect_unattended(av_container(node, struct av_inlets, node)->cq);
 	av_unlock(&all_lock);
 }
 

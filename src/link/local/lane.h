@@ -16,6 +16,7 @@ enum {
 	AV_LANE_BYTES = 64 << 10,
 	AV_LANE_MAX_CARRIED = 8 << 10,
 	AV_ENTRY_BYTES = 24,
+	AV_LANE_AHEAD = 8, /* how far a streaming producer prefetches */
 };
 
 enum av_entry_flags {
@@ -48,6 +49,7 @@ struct av_lane {
 	AV_OWN_LINE _Atomic uint32_t consumed;
 	_Atomic uint32_t bytes_consumed;
 	_Atomic uint32_t room; /* how many more entries the CQ could take then */
+	_Atomic bool streaming; /* the consumer finds entries in batches */
 	struct av_entry entries[AV_LANE_ENTRIES];
 	char bytes[AV_LANE_BYTES];
 };

@@ -117,6 +117,7 @@ bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced)
 	uint32_t consumed = av_acquire(&lane->consumed), room = av_load(&lane->room);
 	uint32_t backlog = av_load(&outlet->produced) - consumed;
 
+	outlet->streaming = av_load(&lane->streaming);
 	outlet->bytes_limit = av_acquire(&lane->bytes_consumed) + AV_LANE_BYTES;
 	if (backlog >= AV_LANE_ENTRIES || (int32_t)(outlet->bytes_limit - bytes_produced) < 0)
 		return false;

@@ -15,7 +15,7 @@ struct av_outlet {
 	uint32_t bytes_produced, bytes_limit;
 	struct av_lane *_Atomic lane; /* NULL until it is open */
 	const struct av_cq_record *cq;
-	bool wakeable, timestamps;
+	bool wakeable, timestamps, streaming;
 	_Atomic bool crowded;       /* the CQ may have overrun, and its owner has not been told */
 	_Atomic uint32_t woken_for; /* the arming that we last answered */
 	uint32_t crowded_at;
@@ -70,6 +70,11 @@ AV_INLINE bool av_outlet_publish(struct av_outlet *outlet, const struct av_entry
 		entry->head = *head;
 		av_release(&entry->sequence, position + 1);
 		av_store(&outlet->produced, position + 1);
+		/* Not in a dialogue: the consumer would have to wait to get the lines back. */
+		if (outlet->streaming) {
+			av_prefetch_to_write(&lane->entries[(position + 2) % AV_LANE_ENTRIES]);
+			av_prefetch_to_write(&lane->entries[(position + AV_LANE_AHEAD) % AV_LANE_ENTRIES]);
+		}
 	}
 	av_unlock(&outlet->lock);
 	return done;

@@ -5,6 +5,8 @@
  */
 #include "link/local/connection.h"
 
+enum { RECEIVES_AHEAD = 16 };
+
 /* NULL unless the remembered key covers the range. */
 AV_INLINE char *mapped_at(const struct av_mapped *mapped, uint32_t key, uint32_t access,
 			  uint64_t address, uint32_t length)
@@ -144,7 +146,8 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 	if (likely(done)) {
 		av_rq_consume(&target->rq, place);
 		advance_psn(qp, target, length);
-		__builtin_prefetch(av_receive_at(&target->rq, place + 4));
+		if (!target->rq.tickets)
+			__builtin_prefetch(av_receive_at(&target->rq, place + AV_MIN(target->rq.mask / 4 + 1, (uint32_t)RECEIVES_AHEAD)));
 	}
 	av_hazard_leave(slot);
 	if (unlikely(limit_reached))
