@@ -65,9 +65,16 @@ void av_rq_destroy(struct av_rq *rq);
 /* Reports and returns an errno unless the queue has room for the list of buffers. */
 int av_rq_check(const char *call, const struct av_rq *rq, const struct ibv_recv_wr *wr, bool full);
 
-AV_INLINE void av_receive_fill(struct av_receive *receive, const struct ibv_recv_wr *wr)
+AV_INLINE struct av_receive_stub *av_receive_stub(const struct av_rq *rq, uint32_t slot)
 {
-	receive->wr_id = wr->wr_id;
+	return &rq->stubs[slot & rq->view.mask];
+}
+
+AV_INLINE void av_receive_fill(struct av_rq *rq, uint32_t slot, const struct ibv_recv_wr *wr)
+{
+	struct av_receive *receive = av_receive_at(&rq->view, slot);
+
+	receive->wr_id = av_receive_stub(rq, slot)->wr_id = wr->wr_id;
 	receive->sge_count = (uint32_t)wr->num_sge;
 	for (int i = 0; i < wr->num_sge; i++)
 		receive->sges[i] = wr->sg_list[i];
@@ -103,7 +110,7 @@ AV_INLINE void av_receive_finish(struct av_rq *rq, uint32_t slot, struct av_cqe 
 		cqe->wc.wr_id = av_srq_retire(rq, slot);
 		return;
 	}
-	cqe->wc.wr_id = av_receive_at(&rq->view, slot)->wr_id;
+	cqe->wc.wr_id = av_receive_stub(rq, slot)->wr_id;
 	cqe->retired_value = rq->completed = slot + 1;
 	if (av_container(rq, struct av_qp, own_rq)->self_retiring)
 		av_release(&rq->retired, slot + 1);

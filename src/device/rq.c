@@ -1,5 +1,6 @@
 /* What all receive queues share, and a QP's own. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "device/object.h"
@@ -74,13 +75,17 @@ bool av_rq_create(struct av_rq *rq, uint32_t capacity, uint32_t max_sge, bool sh
 	size_t stride = av_align_up(sizeof(struct av_receive) + max_sge * sizeof(struct ibv_sge),
 				    STRIDE_UNIT);
 
+	uint32_t slots = 2 * av_power_of_two(capacity);
+
 	rq->capacity = capacity;
-	return publish(rq, 2 * av_power_of_two(capacity), (uint32_t)stride, shared, pd);
+	rq->stubs = calloc(slots, sizeof(*rq->stubs));
+	return rq->stubs && publish(rq, slots, (uint32_t)stride, shared, pd);
 }
 
 void av_rq_destroy(struct av_rq *rq)
 {
 	av_retire(rq->view.record, view_bytes(&rq->view));
+	free(rq->stubs);
 }
 
 AV_COLD int av_rq_check(const char *call, const struct av_rq *rq, const struct ibv_recv_wr *wr,
@@ -141,6 +146,7 @@ void av_rq_reset(struct av_qp *qp)
 	/* A sender that was cut off may still store to head, so a used queue is left to it. */
 	if (rq->tail && publish(rq, old.mask + 1, old.stride, false, old.pd)) {
 		av_retire(old.record, view_bytes(&old));
+		memset(rq->stubs, 0, AV_MIN(rq->tail, old.mask + 1) * sizeof(*rq->stubs));
 		rq->tail = 0;
 	}
 	rq->completed = rq->tail;
@@ -191,9 +197,12 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 
 			if (unlikely(watching))
 				av_watch_receive_posted(&qp->object, wr, site);
-			av_receive_fill(receive, wr);
+			av_receive_fill(rq, rq->tail, wr);
+			av_release(&av_receive_stub(rq, rq->tail)->posted, rq->tail + 1);
 			av_release(&receive->posted, ++rq->tail);
-			av_prefetch_to_write(av_receive_at(&rq->view, rq->tail + AV_MIN(rq->capacity / 2, (uint32_t)POSTS_AHEAD)));
+			av_prefetch_to_write(
+				av_receive_at(&rq->view, rq->tail + AV_MIN(rq->capacity / 2,
+									   (uint32_t)POSTS_AHEAD)));
 		}
 		av_release(&rq->view.record->tail, rq->tail);
 		bool flushing = rq->flushing;

@@ -34,6 +34,12 @@ struct av_rq_view {
 	uint32_t mask, stride, max_sge, pd;
 };
 
+/* What completing a receive needs, kept apart: the published line has gone to the sender's core. */
+struct av_receive_stub {
+	uint64_t wr_id;
+	_Atomic uint32_t posted;
+};
+
 struct av_rq {
 	struct av_lock lock;
 	uint32_t tail, capacity;
@@ -41,7 +47,8 @@ struct av_rq {
 	_Atomic uint32_t retired; /* own queue: receives whose completions were polled */
 	uint32_t completed;       /* own queue; under the CQ's lock */
 	struct av_rq_view view;
-	struct av_srq_slot *slots; /* shared queue */
+	struct av_receive_stub *stubs; /* by slot */
+	struct av_srq_slot *slots;     /* shared queue */
 	uint32_t first_free, in_use;
 	/* Optional. Posts what the program has announced through memory alone. No CQ lock is held.
 	 */

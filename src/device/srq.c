@@ -88,7 +88,7 @@ bool av_srq_holds(struct av_rq *rq, uint32_t slot)
 uint64_t av_srq_retire(struct av_rq *rq, uint32_t slot)
 {
 	av_lock(&rq->lock);
-	uint64_t wr_id = av_receive_at(&rq->view, slot)->wr_id;
+	uint64_t wr_id = av_receive_stub(rq, slot)->wr_id;
 
 	rq->slots[slot].in_use = false;
 	rq->slots[slot].next_free = rq->first_free;
@@ -136,7 +136,7 @@ int av_srq_post_from(struct av_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv
 				av_watch_receive_posted(&srq->object, wr, site);
 			rq->first_free = rq->slots[slot].next_free;
 			rq->in_use++;
-			av_receive_fill(av_receive_at(&rq->view, slot), wr);
+			av_receive_fill(rq, slot, wr);
 			offer(rq, slot);
 		}
 		av_unlock(&rq->lock);

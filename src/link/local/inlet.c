@@ -67,15 +67,16 @@ bool av_inlets_pending(struct av_cq *cq)
 	struct inlet *array = av_acquire(&inlets->array);
 
 	for (uint32_t i = 0; i < count; i++)
-		if (!rests(&array[i]) && has_entry(av_acquire(&array[i].lane), av_load(&array[i].consumed)))
+		if (!rests(&array[i]) &&
+		    has_entry(av_acquire(&array[i].lane), av_load(&array[i].consumed)))
 			return true;
 	return false;
 }
 
 /*
- * A consumer that keeps up with a stream polls the very line that the producer writes next, and each
- * message then costs both a trip between cores. So after a batch it leaves the lane alone for a
- * moment. If that brings no batch, it is no stream, and the next try comes twice as late.
+ * A consumer that keeps up with a stream polls the very line that the producer writes next, and
+ * each message then costs both a trip between cores. So after a batch it leaves the lane alone for
+ * a moment. If that brings no batch, it is no stream, and the next try comes twice as late.
  */
 AV_INLINE void pace(struct inlet *inlet, struct av_lane *lane, uint32_t batch)
 {
@@ -84,7 +85,8 @@ AV_INLINE void pace(struct inlet *inlet, struct av_lane *lane, uint32_t batch)
 	if (likely(!rested && batch < 2))
 		return;
 	if (rested) {
-		inlet->probe_interval = rest ? 0 : AV_MIN(2 * inlet->probe_interval + 1, RAREST_PROBE);
+		inlet->probe_interval =
+			rest ? 0 : AV_MIN(2 * inlet->probe_interval + 1, RAREST_PROBE);
 		inlet->probe_in = inlet->probe_interval;
 		if (rest || inlet->probe_interval > STREAM_BATCH)
 			av_store(&lane->streaming, rest);
@@ -200,7 +202,7 @@ AV_INLINE void take(struct av_cq *cq, av_member_id from, const struct av_entry_h
 	if (unlikely(rq->view.tickets
 			     ? !av_srq_holds(rq, head->slot)
 			     : head->slot != rq->completed ||
-				       av_acquire(&av_receive_at(&rq->view, head->slot)->posted) !=
+				       av_acquire(&av_receive_stub(rq, head->slot)->posted) !=
 					       head->slot + 1))
 		return;
 	if (head->flags & (AV_ENTRY_CARRIES | AV_ENTRY_FAILED) &&
@@ -219,14 +221,18 @@ AV_INLINE void take(struct av_cq *cq, av_member_id from, const struct av_entry_h
 AV_INLINE void drain(struct av_cq *cq, struct inlet *inlet, bool polled)
 {
 	struct av_lane *lane = av_load(&inlet->lane);
-	uint32_t first = av_load(&inlet->consumed), position = first;
+	uint32_t first = av_load(&inlet->consumed), position = first, fetched = first;
+	uint32_t known = av_load(&inlet->rests_until) ? av_load(&lane->produced) : first;
+
+	if (known - first > AV_LANE_ENTRIES)
+		known = first;
 
 	for (; position - first < AV_LANE_ENTRIES && has_entry(lane, position); position++) {
 		struct av_entry *entry = &lane->entries[position % AV_LANE_ENTRIES];
 		struct av_entry_head head = entry->head;
 
-		if (position != first)
-			__builtin_prefetch(&lane->entries[(position + 4) % AV_LANE_ENTRIES]);
+		for (; fetched != known && fetched - position <= AV_LANE_AHEAD; fetched++)
+			__builtin_prefetch(&lane->entries[fetched % AV_LANE_ENTRIES]);
 
 		atomic_signal_fence(memory_order_acquire); /* checks go by the copy */
 		uint64_t size = av_entry_carried(&head);

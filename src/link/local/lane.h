@@ -16,7 +16,7 @@ enum {
 	AV_LANE_BYTES = 64 << 10,
 	AV_LANE_MAX_CARRIED = 8 << 10,
 	AV_ENTRY_BYTES = 24,
-	AV_LANE_AHEAD = 8, /* how far a streaming producer prefetches */
+	AV_LANE_AHEAD = 16, /* how far both ends of a stream prefetch */
 };
 
 enum av_entry_flags {
@@ -48,8 +48,9 @@ struct av_entry {
 struct av_lane {
 	AV_OWN_LINE _Atomic uint32_t consumed;
 	_Atomic uint32_t bytes_consumed;
-	_Atomic uint32_t room; /* how many more entries the CQ could take then */
-	_Atomic bool streaming; /* the consumer finds entries in batches */
+	_Atomic uint32_t room;                 /* how many more entries the CQ could take then */
+	_Atomic bool streaming;                /* the consumer finds entries in batches */
+	AV_OWN_LINE _Atomic uint32_t produced; /* only a hint, and only while streaming */
 	struct av_entry entries[AV_LANE_ENTRIES];
 	char bytes[AV_LANE_BYTES];
 };

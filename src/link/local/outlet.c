@@ -117,11 +117,16 @@ bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced)
 	uint32_t consumed = av_acquire(&lane->consumed), room = av_load(&lane->room);
 	uint32_t backlog = av_load(&outlet->produced) - consumed;
 
-	outlet->streaming = av_load(&lane->streaming);
+	av_store(&outlet->streaming, av_load(&lane->streaming));
 	outlet->bytes_limit = av_acquire(&lane->bytes_consumed) + AV_LANE_BYTES;
 	if (backlog >= AV_LANE_ENTRIES || (int32_t)(outlet->bytes_limit - bytes_produced) < 0)
 		return false;
 	outlet->limit = consumed + AV_MAX(backlog + 1, AV_MIN(room, (uint32_t)AV_LANE_ENTRIES));
+	for (uint32_t ahead = backlog;
+	     av_load(&outlet->streaming) &&
+	     ahead < AV_MIN(backlog + AV_LANE_AHEAD, outlet->limit - consumed);
+	     ahead++)
+		av_prefetch_to_write(&lane->entries[(consumed + ahead) % AV_LANE_ENTRIES]);
 	/* An overrun raises its event even if nobody ever polls. */
 	if (backlog >= room && outlet->crowded_at != consumed) {
 		outlet->crowded_at = consumed;

@@ -15,7 +15,8 @@ struct av_outlet {
 	uint32_t bytes_produced, bytes_limit;
 	struct av_lane *_Atomic lane; /* NULL until it is open */
 	const struct av_cq_record *cq;
-	bool wakeable, timestamps, streaming;
+	bool wakeable, timestamps;
+	_Atomic bool streaming;
 	_Atomic bool crowded;       /* the CQ may have overrun, and its owner has not been told */
 	_Atomic uint32_t woken_for; /* the arming that we last answered */
 	uint32_t crowded_at;
@@ -35,6 +36,19 @@ void av_outlets_free(struct av_peer *peer);
 
 /* Under the lock: whether there is a place for one more entry, and for bytes up to that count. */
 bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced);
+
+/* Not in a dialogue, where the consumer would have to wait to get these lines back. */
+AV_INLINE void av_outlet_look_ahead(const struct av_outlet *outlet, struct av_lane *lane,
+				    uint32_t produced)
+{
+	uint32_t free = outlet->limit - produced;
+
+	av_store(&lane->produced, produced);
+	if (free > 1)
+		av_prefetch_to_write(&lane->entries[(produced + 1) % AV_LANE_ENTRIES]);
+	if (free > AV_LANE_AHEAD)
+		av_prefetch_to_write(&lane->entries[(produced + AV_LANE_AHEAD) % AV_LANE_ENTRIES]);
+}
 
 /*
  * Inside a section that names the queue. grh and payload are read if the entry carries them. False
@@ -70,11 +84,8 @@ AV_INLINE bool av_outlet_publish(struct av_outlet *outlet, const struct av_entry
 		entry->head = *head;
 		av_release(&entry->sequence, position + 1);
 		av_store(&outlet->produced, position + 1);
-		/* Not in a dialogue: the consumer would have to wait to get the lines back. */
-		if (outlet->streaming) {
-			av_prefetch_to_write(&lane->entries[(position + 2) % AV_LANE_ENTRIES]);
-			av_prefetch_to_write(&lane->entries[(position + AV_LANE_AHEAD) % AV_LANE_ENTRIES]);
-		}
+		if (av_load(&outlet->streaming))
+			av_outlet_look_ahead(outlet, lane, position + 1);
 	}
 	av_unlock(&outlet->lock);
 	return done;

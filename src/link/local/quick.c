@@ -5,7 +5,9 @@
  */
 #include "link/local/connection.h"
 
-enum { RECEIVES_AHEAD = 16 };
+enum {
+	RECEIVES_AHEAD = 16
+};
 
 /* NULL unless the remembered key covers the range. */
 AV_INLINE char *mapped_at(const struct av_mapped *mapped, uint32_t key, uint32_t access,
@@ -147,7 +149,9 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 		av_rq_consume(&target->rq, place);
 		advance_psn(qp, target, length);
 		if (!target->rq.tickets)
-			__builtin_prefetch(av_receive_at(&target->rq, place + AV_MIN(target->rq.mask / 4 + 1, (uint32_t)RECEIVES_AHEAD)));
+			__builtin_prefetch(av_receive_at(
+				&target->rq,
+				place + AV_MIN(target->rq.mask / 4 + 1, (uint32_t)RECEIVES_AHEAD)));
 	}
 	av_hazard_leave(slot);
 	if (unlikely(limit_reached))
@@ -168,8 +172,6 @@ bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t l
 		return false;
 	if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
 		return deliver(qp, target, wr, length, false);
-	if (unlikely(connection->unplaced))
-		return false;
 	if (wr->opcode == IBV_WR_RDMA_WRITE)
 		return copy(qp, target, wr, length, false);
 	switch (wr->opcode) {

@@ -3,6 +3,7 @@
 
 /* Waits this short are spent in the call. Hardware takes longer than this to notice anything. */
 #define SPIN (20 * AV_MICROSECOND)
+#define STREAM_PAUSE (3 * AV_MICROSECOND)
 /* The first request of a connection waits in the call, as the program may not call us again. */
 #define INTRODUCTION (20 * AV_MILLISECOND)
 #define SHORTEST_RETRY (200 * AV_MICROSECOND)
@@ -77,6 +78,16 @@ static bool spins(const struct av_connection *connection, uint64_t waited)
 	return waited < (connection->wait.need == AV_NEED_INTRODUCTION ? INTRODUCTION : SPIN);
 }
 
+/* Polling the line that a streaming receiver is refilling would slow it down further. */
+static void leave_alone(const struct av_remote *remote, uint64_t now)
+{
+	bool streaming = remote->outlet && av_load(&remote->outlet->streaming);
+
+	do
+		av_cpu_relax();
+	while (streaming && av_now() < now + STREAM_PAUSE);
+}
+
 static void nudge(struct av_qp *qp, const struct av_remote *remote, const struct av_cause *cause)
 {
 	if (av_connection(qp)->wait.need == AV_NEED_COLLECTION)
@@ -104,7 +115,7 @@ enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const str
 		if (connection->wait.need == AV_NEED_INTRODUCTION)
 			av_back_off(&connection->wait.rounds);
 		else
-			av_cpu_relax();
+			leave_alone(remote, now);
 		return AV_STEP_DONE;
 	}
 	uint64_t pause = AV_MIN(AV_MAX(waited / 2, SHORTEST_RETRY), LONGEST_RETRY);
