@@ -5,7 +5,7 @@
 #include "fabric/connection.h"
 #include "post.h"
 
-static size_t resident_bytes(void)
+static size_t arena_bytes_in_use(void)
 {
 	struct stat status;
 
@@ -46,12 +46,12 @@ TEST(arena_free__gives_memory_back)
 
 	for (size_t i = 0; i < AV_COUNT(small); i++)
 		small[i] = memset(av_arena_alloc(192), 1, 192);
-	assert_in_range(resident_bytes(), large + 192 * AV_COUNT(small),
+	assert_in_range(arena_bytes_in_use(), large + 192 * AV_COUNT(small),
 			large + 200 * AV_COUNT(small));
 	av_arena_free(block, large);
 	for (size_t i = 0; i < AV_COUNT(small); i++)
 		av_arena_free(small[i], 192);
-	assert_in_range(resident_bytes(), 0, 128 << 10);
+	assert_in_range(arena_bytes_in_use(), 0, 128 << 10);
 }
 
 TEST(arena_alloc__when_full)
