@@ -1,0 +1,21 @@
+/* What the two forms of `anyverbs ps` share. */
+#pragma once
+
+#include "cli/view.h"
+#include "cm/port_table.h"
+
+struct av_listing {
+	struct av_survey survey;
+	struct av_cm_port *listeners;
+	size_t listener_count;
+};
+
+/* How peers reach a region, or the part of it that is not mapped: "mapped", "attach" or "copy". */
+const char *av_way_to(const struct av_survey_process *process, const struct av_survey_region *region);
+bool av_is_connected(const struct av_survey_qp *qp);
+/* The process that has a QP's peer, or NULL. */
+const struct av_survey_process *av_peer_process(const struct av_survey *survey, const struct av_survey_qp *qp);
+/* The peer's address, if it is on another host; else empty. */
+struct av_cell av_peer_host(const struct av_survey_qp *qp);
+
+void av_print_listing_as_json(const struct av_listing *listing);
