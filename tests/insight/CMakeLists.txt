@@ -5,3 +5,10 @@ endforeach()
 av_add_program_test(insight_check SOURCES check_test.c explained.c LIBRARIES test_support ibverbs
   ENVIRONMENT ANYVERBS_CHECK=1 LABELS sanitize)
 av_add_unit_test(insight_tables SOURCES tables_test.c LIBRARIES test_support LABELS sanitize)
+
+foreach(level O0 O2)
+  av_add_program(insight_sample_${level} SOURCES sample.c LIBRARIES ibverbs)
+  target_compile_options(insight_sample_${level} PRIVATE -${level} -g)
+endforeach()
+av_add_test(insight_commands COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
+  BARE NETNS DEPENDS insight_sample_O0 insight_sample_O2)

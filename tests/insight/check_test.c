@@ -158,7 +158,7 @@ TEST(sleeps)
 	assert_ok(ibv_req_notify_cq(right->send_cq, 0));
 	for (int i = 0; i < 3; i++)
 		assert_ok(pthread_create(&sleepers[i], NULL, sleep_on, all[i]->channel));
-	expect_message("error[never-armed]", "CQ %u has 1 entries waiting", unarmed->send_cq->handle);
+	expect_message("error[never-armed]", "in CQ %u: 1.", unarmed->send_cq->handle);
 	expect_message("error[sleep-unpolled]", "CQ %u holds entries", late->send_cq->handle);
 	for (int i = 0; i < 3; i++)
 		wake(all[i], sleepers[i]);

@@ -83,7 +83,14 @@ EACH_ROLE(key__on_demand_hole, "lkey-unmapped", "rkey-unmapped", "recv-key-unmap
 	struct ibv_mr *mr = register_memory(pd_of(loop, role), page, 64, FULL_ACCESS | IBV_ACCESS_ON_DEMAND);
 
 	assert_ok(mprotect(page, page_size(), PROT_NONE));
-	use_in_vain(loop, role, (uintptr_t)page, mr);
+	if (role == RECEIVE) {
+		/* A small message is acknowledged before it is placed, so only the receive fails. */
+		post_receive(loop.b, .local = page, .length = 8, .lkey = mr->lkey);
+		post(loop.a, IBV_WR_SEND);
+		expect_completion(loop.b->recv_cq, IBV_WC_LOC_PROT_ERR);
+	} else {
+		use_in_vain(loop, role, (uintptr_t)page, mr);
+	}
 	expect_message(headline, "8 bytes at %p", page);
 }
 

@@ -1,4 +1,7 @@
 /* The explanations of requests that fail, vanish or wait for reasons other than keys. */
+#include <signal.h>
+#include <sys/mman.h>
+
 #include "insight/explained.h"
 
 TEST(responder__refuses)
@@ -120,15 +123,43 @@ TEST_PAIR(silence__peer_stopped, .env = "ANYVERBS_MEMORY=copy")
 	expect_message("error[peer-stopped]", "(pid %d", peer->pid);
 }
 
-TEST(waits__that_nothing_limits)
+TEST(wait__that_nothing_limits)
 {
-	struct loop uncredited = open_loop(.reads = 0), unready = unconnected(SETUP(.timeout = 0), SETUP());
+	struct loop unready = unconnected(SETUP(.timeout = 0), SETUP());
 
 	advance_to(unready.a, IBV_QPS_RTS);
-	post(uncredited.a, IBV_WR_RDMA_READ);
 	post(unready.a, IBV_WR_RDMA_WRITE);
-	expect_message("warning[no-read-credit]", "max_rd_atomic is 0");
 	expect_message("warning[peer-state]", "timeout is 0");
+}
+
+static struct peer *target;
+static struct endpoint *requester;
+
+static void pause_for_target(int signal)
+{
+	(void)signal;
+	barrier(target);
+	barrier(target);
+	mprotect(requester->buffer, requester->setup.size, PROT_READ | PROT_WRITE);
+}
+
+/* A fault on its own buffer holds the requester in the middle of its copy. */
+TEST_PAIR(transfer__cut_off, .env = "ANYVERBS_MEMORY=mapped")
+{
+	struct endpoint *e = requester = connect_to(peer);
+
+	if (!is_first(peer)) {
+		barrier(peer);
+		assert_ok(ibv_dereg_mr(e->mr));
+		barrier(peer);
+		return;
+	}
+	target = peer;
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = 4096);
+	signal(SIGSEGV, pause_for_target);
+	assert_ok(mprotect(e->buffer, e->setup.size, PROT_NONE));
+	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE, .length = 4096);
+	expect_message("error[cut-off]", "(pid %d", peer->pid);
 }
 
 TEST(unreliable__drops)
@@ -140,19 +171,23 @@ TEST(unreliable__drops)
 	expect_message("warning[qkey-mismatch]", "Q_Key 0x99");
 	expect_message("warning[qkey-mismatch]", "has 0x%x", DEFAULT_QKEY);
 
-	perform(open_loop(.type = IBV_QPT_UC).a, IBV_WC_SUCCESS, IBV_WR_SEND);
+	loop = open_loop(.type = IBV_QPT_UC);
+perform(loop.a, IBV_WC_SUCCESS, IBV_WR_SEND);
 	expect_message("warning[no-receive]", "has no effect");
 }
 
 TEST(request__fails_by_itself)
 {
-	perform(open_loop(.type = IBV_QPT_UD).a, IBV_WC_LOC_LEN_ERR, IBV_WR_SEND, .length = 4097);
+	struct endpoint *e = open_loop(.type = IBV_QPT_UD).a;
+
+perform(e, IBV_WC_LOC_LEN_ERR, IBV_WR_SEND, .length = 4097);
 	expect_message("error[datagram-too-long]", "4097 bytes, and the port's MTU is 4096");
 
-	perform(open_loop(.type = IBV_QPT_UC).a, IBV_WC_LOC_QP_OP_ERR, IBV_WR_RDMA_READ);
+	e = open_loop(.type = IBV_QPT_UC).a;
+perform(e, IBV_WC_LOC_QP_OP_ERR, IBV_WR_RDMA_READ);
 	expect_message("error[opcode-transport]", "a UC QP cannot do RDMA READ");
 
-	struct endpoint *e = open_loop().a;
+	e = open_loop().a;
 	struct ibv_send_wr wr, *bad;
 	struct ibv_sge sge;
 

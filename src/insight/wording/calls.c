@@ -54,6 +54,9 @@ const struct av_wording av_call_wording[] = {
 	 "ah_attr.is_global is 0, but port {port} is an Ethernet port, where only a GID can "
 	 "address a peer.",
 	 "set is_global to 1, and fill in grh.dgid, grh.sgid_index and grh.hop_limit."},
+	{AV_CAUSE_ADDRESS_PORT, "an address leaves by another port than the QP's",
+	 "ah_attr.port_num is {address_port}, but the QP is on port {qp_port}.",
+	 "set ah_attr.port_num to the port_num that the QP was given at INIT."},
 	{AV_CAUSE_NO_SUCH_PORT, "there is no such port",
 	 "there is no port {port}. Ports count from 1, and the device has {count}.",
 	 "set the port number, also in ah_attr.port_num."},

@@ -30,7 +30,7 @@ const struct av_wording av_check_wording[] = {
 	 "CQ {cq} was made for {capacity} entries, but {outstanding} completions can arrive before the next poll.",
 	 "make the CQ as large as all the send and receive queues that feed it."},
 	{AV_CAUSE_NEVER_ARMED, "a program sleeps on a CQ that is not armed",
-	 "no CQ on the channel is armed, so no completion can raise an event. CQ {cq} has {entries} entries waiting.",
+	 "no CQ on the channel is armed, so no completion can raise an event. Entries waiting in CQ {cq}: {entries}.",
 	 "call ibv_req_notify_cq before the first wait, and again after each event."},
 	{AV_CAUSE_SLEEP_UNPOLLED, "a program sleeps while its CQ holds entries",
 	 "CQ {cq} holds entries that arrived before it was armed, and those raise no event. "

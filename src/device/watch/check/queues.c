@@ -102,6 +102,8 @@ void av_queues_add_qp(struct av_qp *qp)
 	depths_of(qp, cqs, depths);
 	av_check_lock();
 	av_sends_add_qp(qp);
+	if (qp->ibv.qp_type == IBV_QPT_UD && av_receives_of(qp))
+		av_receives_of(qp)->for_datagrams = true;
 	for (size_t i = 0; av_checked_qp(qp) && i < AV_COUNT(cqs); i++) {
 		struct av_checked_cq *checked = checked_cq(cqs[i]);
 

@@ -57,11 +57,10 @@ static void check_overlap(const struct av_interval *range, struct av_finding *fi
 }
 
 /* UD receives may share the place for their headers, which few programs read. */
-static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, uint32_t header,
-		  const void *site, struct av_finding *finding)
+static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, const void *site, struct av_finding *finding)
 {
-	struct receive *receive =
-		malloc(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
+	uint32_t header = receives->for_datagrams ? AV_GRH_BYTES : 0;
+struct receive *receive = malloc(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
 
 	if (!receive)
 		return;
@@ -95,12 +94,10 @@ void av_check_receive_posted(struct av_object *owner, const struct ibv_recv_wr *
 
 	av_check_lock();
 	struct av_checked_qp *checked = qp ? av_checked_qp(qp) : NULL;
-	struct av_receives *receives = !qp ? owner->watch : checked ? &checked->receives : NULL;
+	struct av_receives *receives = qp ? av_receives_of(qp) : owner->watch;
 
 	if (receives) {
-		/* An SRQ may serve UD QPs. */
-		track(receives, wr, !qp || qp->ibv.qp_type == IBV_QPT_UD ? AV_GRH_BYTES : 0,
-		      finding.site, &finding);
+		track(receives, wr, finding.site, &finding);
 		finding.queue = receives->queue;
 	}
 	if (checked)
@@ -130,12 +127,8 @@ void av_check_received(const struct av_cqe *cqe)
 	if (!qp)
 		return;
 	av_check_lock();
-	struct av_checked_qp *checked = av_checked_qp(qp);
-
-	if (checked && !qp->ibv.srq)
-		complete(checked, &checked->receives, cqe->wc.wr_id);
-	else if (checked && av_srq(qp->ibv.srq)->object.watch)
-		complete(checked, av_srq(qp->ibv.srq)->object.watch, cqe->wc.wr_id);
+	if (av_receives_of(qp))
+complete(av_checked_qp(qp), av_receives_of(qp), cqe->wc.wr_id);
 	av_check_unlock();
 	av_qp_put(qp);
 }

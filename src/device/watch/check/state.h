@@ -22,6 +22,7 @@ void av_check_conclude(const struct av_finding *finding);
 struct av_receives {
 	struct av_list posted;
 	uint32_t queue;
+	bool for_datagrams;
 };
 
 /* A CQ's object.watch. */
@@ -46,6 +47,14 @@ struct av_checked_qp {
 static inline struct av_checked_qp *av_checked_qp(const struct av_qp *qp)
 {
 	return av_qp_watch(qp) ? av_qp_watch(qp)->checked : NULL;
+}
+
+/* Its own, or its SRQ's; NULL if they are not tracked. */
+static inline struct av_receives *av_receives_of(const struct av_qp *qp)
+{
+	if (!av_checked_qp(qp))
+		return NULL;
+	return qp->ibv.srq ? av_srq(qp->ibv.srq)->object.watch : &av_checked_qp(qp)->receives;
 }
 
 /* A range that the program is taking away, by deregistering the key, or if that is 0 by freeing it.
