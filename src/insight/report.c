@@ -251,16 +251,22 @@ static void hold_probe(const struct av_report *report)
 	av_unlock(&lock);
 }
 
-/* A full queue is how some programs learn to poll; a send queue that polling cannot free is not. */
-static enum av_severity severity_of_call(const struct av_cause *cause)
+/*
+ * Working programs meet some refusals: a full queue tells them to poll, and a careless teardown only
+ * leaves objects to the kernel. A send queue that no poll can free is another matter.
+ */
+static enum av_severity severity_of_call(const char *call, const struct av_cause *cause)
 {
 	switch (cause->code) {
+	case AV_CAUSE_NULL_ARGUMENT:
+		return strstr(call, "_de") ? AV_WARNING : AV_ERROR; /* destroy, dealloc, dereg */
 	case AV_CAUSE_INJECTED_ERRNO:
 	case AV_CAUSE_DEVICE_FATAL:
 		return AV_NOTE;
 	case AV_CAUSE_SQ_FULL:
 		return cause->value[1] >= cause->value[0] ? AV_ERROR : AV_WARNING;
 	case AV_CAUSE_RQ_FULL:
+case AV_CAUSE_IN_USE:
 		return AV_WARNING;
 	default:
 		return AV_ERROR;
@@ -272,14 +278,14 @@ int av_report_call(const char *call, const char *subject, const struct av_cause 
 	int error = av_outcome(cause).error;
 	AV_TEXT(what, HEADLINE_SIZE);
 	struct av_report report = {
-		.severity = severity_of_call(cause),
+		.severity = severity_of_call(call, cause),
 		.cause = cause,
 		.what = what.data,
 		.subject = subject,
 		.site = av_site_keep(av_call_site),
 	};
 
-	av_text_add(&what, "%s failed with ", call);
+	av_text_add(&what, "%s %s with ", call, report.severity == AV_WARNING ? "was refused" : "failed");
 	av_text_add_name(&what, AV_NAMES_ERRNO, (uint64_t)error);
 	if (is_probe(call, subject, cause))
 		hold_probe(&report);

@@ -2,8 +2,10 @@ foreach(name mistakes keys requests calls fault)
   av_add_program_test(insight_${name} SOURCES ${name}_test.c explained.c
     LIBRARIES test_support ibverbs anyverbs LABELS sanitize)
 endforeach()
-av_add_program_test(insight_check SOURCES check_test.c explained.c LIBRARIES test_support ibverbs
-  ENVIRONMENT ANYVERBS_CHECK=1 LABELS sanitize)
+# Its findings are meant, so they must not reach the launcher.
+av_add_program(insight_check SOURCES check_test.c explained.c LIBRARIES test_support ibverbs)
+av_add_test(insight_check COMMAND env -u ANYVERBS_FINDINGS $<TARGET_FILE:insight_check>
+  RUN --check DEPENDS insight_check LABELS sanitize)
 av_add_unit_test(insight_tables SOURCES tables_test.c LIBRARIES test_support LABELS sanitize)
 
 foreach(level O0 O2)

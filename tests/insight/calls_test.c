@@ -111,21 +111,20 @@ TEST(objects__refused)
 	assert_errno(!ibv_create_cq(e->context, 1 << 30, NULL, NULL, 0), EINVAL);
 	expect_message("error[over-limit]", "cqe is 1073741824, and the limit is 4194303");
 	assert_int_equal(ibv_dealloc_pd(e->pd), EBUSY);
-	expect_message("error[in-use]", "protection domain is still in use; objects that depend on it: 2");
+	expect_message("warning[in-use]", "protection domain is still in use; objects that depend on it: 2");
 }
 
 TEST(objects__exhausted)
 {
-	struct endpoint *e = open_endpoint(.type = IBV_QPT_UD);
-	struct ibv_device_attr device;
-	union ibv_gid group = {.raw = {0xff, 0x12}};
+	struct ibv_context *context = open_device();
+	struct ibv_device_attr_ex device;
 
-	assert_ok(ibv_query_device(e->context, &device));
-	for (int i = 0; i <= device.max_mcast_grp; i++) {
-		group.global.interface_id = (uint64_t)i;
-		assert_int_equal(ibv_attach_mcast(e->qp, &group, 0xc001), i < device.max_mcast_grp ? 0 : ENOMEM);
-	}
-	expect_message("error[exhausted]", "the limit is %d", device.max_mcast_grp);
+	assert_ok(ibv_query_device_ex(context, NULL, &device));
+	struct ibv_alloc_dm_attr attr = {.length = device.max_dm_size};
+
+	assert_non_null(ibv_alloc_dm(context, &attr));
+	assert_errno(!ibv_alloc_dm(context, &attr), ENOMEM);
+	expect_message("error[exhausted]", "the limit is %zu", attr.length);
 }
 
 static void await_child(pid_t child, int expected)

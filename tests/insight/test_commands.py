@@ -79,8 +79,8 @@ class Messages(Case):
 
     def test_repeats__are_counted_at_exit(self):
         stderr = anyverbs("run", "--report", self.report, SAMPLE, *["busy"] * 50).stderr
-        self.assertEqual(stderr.count("error[in-use]"), 1)
-        self.assertIn("note[in-use]: 49 more like this: ibv_dealloc_pd failed with EBUSY", stderr)
+        self.assertEqual(stderr.count("warning[in-use]"), 1)
+        self.assertIn("note[in-use]: 49 more like this: ibv_dealloc_pd was refused", stderr)
         self.assertEqual([entry.get("repeats") for entry in read_report(self.report)], [None, 49])
 
     def test_probe__is_shown_only_if_the_program_fails(self):

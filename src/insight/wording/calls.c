@@ -99,7 +99,7 @@ const struct av_wording av_call_wording[] = {
 	 "{subject} is {value}, and the limit is {limit}.",
 	 "keep within the limit; ibv_query_device reports most of them."},
 	{AV_CAUSE_EXHAUSTED, "the device has run out of an object",
-	 "there is no room for another {subject}: the limit is {limit}, or memory ran out first.",
+	 "there is no room for more ({subject}): the limit is {limit}, or memory ran out first.",
 	 "destroy what is no longer used. `anyverbs ps` lists what the process holds."},
 	{AV_CAUSE_IN_USE, "an object is destroyed while others depend on it",
 	 "the {subject} is still in use; objects that depend on it: {users}.",
