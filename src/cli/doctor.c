@@ -35,7 +35,8 @@ static void tell(enum verdict verdict, const char *topic, const char *finding)
 	anything_broken |= verdict == BROKEN;
 }
 
-static void advise(enum verdict verdict, const char *topic, const char *finding, const char *cost, const char *fix)
+static void advise(enum verdict verdict, const char *topic, const char *finding, const char *cost,
+		   const char *fix)
 {
 	AV_TEXT(text, 1024);
 
@@ -48,7 +49,8 @@ static void advise(enum verdict verdict, const char *topic, const char *finding,
 static void check_ways(const struct av_ways *ways)
 {
 	if (ways->no_mapping)
-		advise(LIMITED, "mapped memory", ways->no_mapping, "every transfer takes a system call or a thread switch; see the self-test.",
+		advise(LIMITED, "mapped memory", ways->no_mapping,
+		       "every transfer takes a system call or a thread switch; see the self-test.",
 		       "lift that limit: `ulimit -f unlimited`, or mount /proc.");
 	else if (ways->no_mapping_with_threads)
 		advise(LIMITED, "mapped memory", ways->no_mapping_with_threads,
@@ -58,16 +60,20 @@ static void check_ways(const struct av_ways *ways)
 		tell(FINE, "mapped memory", "peers can map registered pages");
 
 	if (ways->no_attach)
-		advise(LIMITED, "attach", ways->no_attach, "memory that cannot be mapped, such as stacks and small buffers, is copied by the target's thread; see the self-test.",
-		       ways->attach_on_request ? "run with --memory attach, which lets your other processes trace the program; or register whole pages."
-					       : "allow process_vm_writev and ptrace (Docker: --cap-add SYS_PTRACE), or register whole pages.");
+		advise(LIMITED, "attach", ways->no_attach,
+		       "memory that cannot be mapped, such as stacks and small buffers, is copied by the target's thread; see the self-test.",
+		       ways->attach_on_request
+			       ? "run with --memory attach, which lets your other processes trace the program; or register whole pages."
+			       : "allow process_vm_writev and ptrace (Docker: --cap-add SYS_PTRACE), or register whole pages.");
 	else
 		tell(FINE, "attach", "process_vm_writev reaches the rest");
 
 	if (ways->indexed_maps)
 		tell(FINE, "registration", "the kernel can look up one mapping");
 	else
-		advise(LIMITED, "registration", "the kernel lists all mappings for each look-up", "ibv_reg_mr slows down in programs with thousands of mappings.", "use Linux 6.11 or later.");
+		advise(LIMITED, "registration", "the kernel lists all mappings for each look-up",
+		       "ibv_reg_mr slows down in programs with thousands of mappings.",
+		       "use Linux 6.11 or later.");
 }
 
 static void check_resources(void)
@@ -79,22 +85,31 @@ static void check_resources(void)
 	if (cpus > 1)
 		tell(FINE, "processors", av_cell("%d", cpus).text);
 	else
-		advise(LIMITED, "processors", "1", "two programs that poll take turns, so each exchange waits for a time slice.", "give each polling process a core, or wait on completion channels.");
+		advise(LIMITED, "processors", "1",
+		       "two programs that poll take turns, so each exchange waits for a time slice.",
+		       "give each polling process a core, or wait on completion channels.");
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	if (files.rlim_cur >= FEW_DESCRIPTORS)
 		tell(FINE, "descriptors", av_cell("%llu", (unsigned long long)files.rlim_cur).text);
 	else
-		advise(LIMITED, "descriptors", av_cell("%llu", (unsigned long long)files.rlim_cur).text, "each peer process takes a few, so large jobs run out.", "raise `ulimit -n`.");
+		advise(LIMITED, "descriptors",
+		       av_cell("%llu", (unsigned long long)files.rlim_cur).text,
+		       "each peer process takes a few, so large jobs run out.",
+		       "raise `ulimit -n`.");
 
 	getrlimit(RLIMIT_AS, &space);
 	if (space.rlim_cur != RLIM_INFINITY)
-		advise(LIMITED, "address space", av_size_cell(space.rlim_cur).text, "a process reserves 4 GiB of addresses for itself and for each peer, and fails without them.", "use `ulimit -v unlimited`.");
+		advise(LIMITED, "address space", av_size_cell(space.rlim_cur).text,
+		       "a process reserves 4 GiB of addresses for itself and for each peer, and fails without them.",
+		       "use `ulimit -v unlimited`.");
 
 	if (dlopen("libdw.so.1", RTLD_LAZY))
 		tell(FINE, "source lines", "libdw is installed");
 	else
-		advise(LIMITED, "source lines", "libdw is not installed", "explanations give offsets in place of files and lines.", "install libdw1 (Debian, Ubuntu) or elfutils-libs (Fedora).");
+		advise(LIMITED, "source lines", "libdw is not installed",
+		       "explanations give offsets in place of files and lines.",
+		       "install libdw1 (Debian, Ubuntu) or elfutils-libs (Fedora).");
 }
 
 static void self_test(const char *library, const char *memory)
@@ -105,7 +120,10 @@ static void self_test(const char *library, const char *memory)
 	if (*test.failure)
 		tell(BROKEN, topic.text, test.failure);
 	else
-		tell(FINE, topic.text, av_cell("WRITE of 8 B in %.2f us, of 64 KiB at %.1f GB/s", test.small_write_us, test.large_write_gb_per_s).text);
+		tell(FINE, topic.text,
+		     av_cell("WRITE of 8 B in %.2f us, of 64 KiB at %.1f GB/s", test.small_write_us,
+			     test.large_write_gb_per_s)
+			     .text);
 }
 
 static int doctor(int argc, char **argv)
@@ -122,11 +140,14 @@ static int doctor(int argc, char **argv)
 	av_find_libraries(directory);
 	snprintf(library, sizeof(library), "%s/libibverbs.so.1", directory);
 	if (access(library, R_OK))
-		advise(BROKEN, "libraries", library, "it cannot be read, so no program can have the device.", "install anyverbs again.");
+		advise(BROKEN, "libraries", library,
+		       "it cannot be read, so no program can have the device.",
+		       "install anyverbs again.");
 	else
 		tell(FINE, "libraries", directory);
 	if (av_fabric_check_directory(av_fabric_directory()))
-		advise(BROKEN, "fabric", av_fabric_directory(), "processes cannot find each other.", "name a directory of your own, of mode 700, with --fabric.");
+		advise(BROKEN, "fabric", av_fabric_directory(), "processes cannot find each other.",
+		       "name a directory of your own, of mode 700, with --fabric.");
 	else
 		tell(FINE, "fabric", av_fabric_directory());
 

@@ -17,7 +17,8 @@ void av_text_add_symptom(struct av_text *text, enum av_cause_code code)
 {
 	struct av_outcome outcome = av_outcome(&(struct av_cause){.code = code});
 
-	if (code == AV_CAUSE_INJECTED_STATUS || code == AV_CAUSE_INJECTED_ERRNO || outcome.effect == AV_EFFECT_NONE)
+	if (code == AV_CAUSE_INJECTED_STATUS || code == AV_CAUSE_INJECTED_ERRNO ||
+	    outcome.effect == AV_EFFECT_NONE)
 		return;
 	if (outcome.effect == AV_EFFECT_CALL) {
 		av_text_add_name(text, AV_NAMES_ERRNO, (uint64_t)outcome.error);
@@ -28,7 +29,8 @@ void av_text_add_symptom(struct av_text *text, enum av_cause_code code)
 		if (outcome.effect == AV_EFFECT_NAK && outcome.event == AV_NO_EVENT)
 			add_status(text, "; the receive gets ", outcome.receive_status);
 		else if (outcome.effect == AV_EFFECT_NAK)
-			av_text_add(text, "; the target gets %s", av_name(AV_NAMES_EVENT, (uint64_t)outcome.event));
+			av_text_add(text, "; the target gets %s",
+				    av_name(AV_NAMES_EVENT, (uint64_t)outcome.event));
 	}
 }
 
@@ -68,11 +70,13 @@ void av_print_error_page(void)
 	     "A status is that of an RC request. UC and UD drop what the target refuses, and succeed.");
 	for (const struct av_area *area = av_areas; area->title; area++) {
 		if (area->wording->code)
-			printf("\n## %s\n\n| Code | Cause | The program sees | Fix |\n|---|---|---|---|\n", area->title);
+			printf("\n## %s\n\n| Code | Cause | The program sees | Fix |\n|---|---|---|---|\n",
+			       area->title);
 		for (const struct av_wording *wording = area->wording; wording->code; wording++)
 			print_row(wording);
 	}
 	puts("\n## Completion statuses\n\n| Number | Name | Meaning |\n|---|---|---|");
 	for (unsigned status = 0; (meaning = av_status_meaning(status)); status++)
-		printf("| %u | `%s` | %s |\n", status, av_name(AV_NAMES_STATUS, status), meaning->meaning);
+		printf("| %u | `%s` | %s |\n", status, av_name(AV_NAMES_STATUS, status),
+		       meaning->meaning);
 }

@@ -50,9 +50,11 @@ static bool gives_status(enum av_cause_code code, enum ibv_wc_status status)
 {
 	struct av_outcome outcome = av_outcome(&(struct av_cause){.code = code});
 
-	if (!status || code == AV_CAUSE_INJECTED_STATUS || outcome.effect == AV_EFFECT_CALL || outcome.effect >= AV_EFFECT_EVENT)
+	if (!status || code == AV_CAUSE_INJECTED_STATUS || outcome.effect == AV_EFFECT_CALL ||
+	    outcome.effect >= AV_EFFECT_EVENT)
 		return false;
-	return outcome.status == status || (outcome.effect == AV_EFFECT_NAK && outcome.receive_status == status);
+	return outcome.status == status ||
+	       (outcome.effect == AV_EFFECT_NAK && outcome.receive_status == status);
 }
 
 static void print_summary(const struct av_wording *wording)
@@ -100,7 +102,9 @@ static bool find_status(const char *query, uint64_t *status)
 	if (av_name_parse(AV_NAMES_STATUS, query, status))
 		return true;
 	for (unsigned i = 1; (meaning = av_status_meaning(i)); i++) {
-		if (strlen(meaning->text) > longest && (strcasestr(query, meaning->text) || strcasestr(query, av_name(AV_NAMES_STATUS, i)))) {
+		if (strlen(meaning->text) > longest &&
+		    (strcasestr(query, meaning->text) ||
+		     strcasestr(query, av_name(AV_NAMES_STATUS, i)))) {
 			longest = strlen(meaning->text);
 			*status = i;
 		}
@@ -128,8 +132,11 @@ static int refuse(const char *query)
 	AV_TEXT(word, 61);
 
 	av_text_add(&word, "%s", query);
-	for (unsigned i = 1; word.length > FARTHEST_GUESS && i <= AV_CAUSE_COUNT + IBV_WC_GENERAL_ERR; i++) {
-		const char *name = i < AV_CAUSE_COUNT ? av_cause_name(i) : av_name(AV_NAMES_STATUS, i - AV_CAUSE_COUNT);
+	for (unsigned i = 1;
+	     word.length > FARTHEST_GUESS && i <= AV_CAUSE_COUNT + IBV_WC_GENERAL_ERR; i++) {
+		const char *name = i < AV_CAUSE_COUNT
+					   ? av_cause_name(i)
+					   : av_name(AV_NAMES_STATUS, i - AV_CAUSE_COUNT);
 
 		if (av_word_distance(word.data, name) < least) {
 			least = av_word_distance(word.data, name);
@@ -137,9 +144,12 @@ static int refuse(const char *query)
 		}
 	}
 	if (nearest)
-		av_say(AV_ERROR, "\"%s\" is no code or status; did you mean \"%s\"?", word.data, nearest);
+		av_say(AV_ERROR, "\"%s\" is no code or status; did you mean \"%s\"?", word.data,
+		       nearest);
 	else
-		av_say(AV_ERROR, "\"%s\" is no code, status or hex dump; `anyverbs explain` lists the codes", word.data);
+		av_say(AV_ERROR,
+		       "\"%s\" is no code, status or hex dump; `anyverbs explain` lists the codes",
+		       word.data);
 	return EXIT_FAILURE;
 }
 
@@ -202,7 +212,8 @@ static int explain(int argc, char **argv)
 }
 
 AV_COMMAND(
-	explain, .arguments = "[CODE | STATUS | DUMP | -]", .summary = "explain an error code or a completion status",
+	explain, .arguments = "[CODE | STATUS | DUMP | -]",
+	.summary = "explain an error code or a completion status",
 	.help = "Explains the CODE of one of our messages, such as rkey-range. A STATUS may come\n"
 		"from any adapter, as a number (12), a name (IBV_WC_RETRY_EXC_ERR) or the line\n"
 		"that a program printed. A DUMP is an mlx5 CQE or WQE in hex, from a log. With -,\n"

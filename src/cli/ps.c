@@ -14,7 +14,8 @@
 
 static uint32_t most_rows = USUAL_ROWS;
 
-const char *av_way_to(const struct av_survey_process *process, const struct av_survey_region *region)
+const char *av_way_to(const struct av_survey_process *process,
+		      const struct av_survey_region *region)
 {
 	static struct av_ways ways;
 	static bool probed;
@@ -25,7 +26,10 @@ const char *av_way_to(const struct av_survey_process *process, const struct av_s
 	if (!probed)
 		ways = av_probe_ways();
 	probed = true;
-	return mode != AV_MEMORY_COPY && (!ways.no_attach || (ways.attach_on_request && mode == AV_MEMORY_ATTACH)) ? "attach" : "copy";
+	return mode != AV_MEMORY_COPY && (!ways.no_attach ||
+					  (ways.attach_on_request && mode == AV_MEMORY_ATTACH))
+		       ? "attach"
+		       : "copy";
 }
 
 bool av_is_connected(const struct av_survey_qp *qp)
@@ -33,9 +37,13 @@ bool av_is_connected(const struct av_survey_qp *qp)
 	return qp->type != IBV_QPT_UD && qp->dest_qp;
 }
 
-const struct av_survey_process *av_peer_process(const struct av_survey *survey, const struct av_survey_qp *qp)
+const struct av_survey_process *av_peer_process(const struct av_survey *survey,
+						const struct av_survey_qp *qp)
 {
-	av_member_id owner = qp->dest_port ? av_block_owner((qp->dest_qp & AV_NUMBER_MASK) / AV_NUMBERS_PER_BLOCK) : 0;
+	av_member_id owner =
+		qp->dest_port
+			? av_block_owner((qp->dest_qp & AV_NUMBER_MASK) / AV_NUMBERS_PER_BLOCK)
+			: 0;
 
 	for (size_t i = 0; owner && i < survey->count; i++)
 		if (survey->processes[i].member == owner)
@@ -71,16 +79,22 @@ static void print_rest(uint32_t count)
 static void print_qps(const struct av_survey *survey, const struct av_survey_process *process)
 {
 	if (process->head.qp_count)
-		printf("  %-8s  %-4s  %-5s  %-20s  %9s  %9s  %6s  %5s  %5s  %s\n", "QP", "TYPE", "STATE", "PEER", "SENDS", "RECEIVES", "ERRORS", "DROPS", "RNRS", "LAST CAUSE");
+		printf("  %-8s  %-4s  %-5s  %-20s  %9s  %9s  %6s  %5s  %5s  %s\n", "QP", "TYPE",
+		       "STATE", "PEER", "SENDS", "RECEIVES", "ERRORS", "DROPS", "RNRS",
+		       "LAST CAUSE");
 	for (uint32_t i = 0; i < AV_MIN(process->head.qp_count, most_rows); i++) {
 		const struct av_survey_qp *qp = &process->qps[i];
 		bool failed = qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE;
 
 		printf("  0x%06x  %-4s  ", qp->number, av_name(AV_NAMES_QPTYPE, qp->type));
 		av_print_in(failed ? AV_RED : AV_PLAIN, "%-5s", av_name(AV_NAMES_STATE, qp->state));
-		printf("  %-20s  %9s  %9s  %6" PRIu64 "  %5" PRIu64 "  %5" PRIu64 "  %s\n", peer_cell(survey, qp).text,
-		       av_cell("%u/%u", qp->sends, qp->send_capacity).text, av_cell("%s%u/%u", qp->srq ? "SRQ " : "", qp->receives, qp->receive_capacity).text,
-		       qp->totals.errors, qp->totals.drops, qp->totals.rnrs, qp->last_cause ? av_cause_name(qp->last_cause) : "-");
+		printf("  %-20s  %9s  %9s  %6" PRIu64 "  %5" PRIu64 "  %5" PRIu64 "  %s\n",
+		       peer_cell(survey, qp).text,
+		       av_cell("%u/%u", qp->sends, qp->send_capacity).text,
+		       av_cell("%s%u/%u", qp->srq ? "SRQ " : "", qp->receives, qp->receive_capacity)
+			       .text,
+		       qp->totals.errors, qp->totals.drops, qp->totals.rnrs,
+		       qp->last_cause ? av_cause_name(qp->last_cause) : "-");
 	}
 	print_rest(process->head.qp_count);
 }
@@ -92,8 +106,12 @@ static void print_cqs(const struct av_survey_process *process)
 	for (uint32_t i = 0; i < AV_MIN(process->head.cq_count, most_rows); i++) {
 		const struct av_survey_cq *cq = &process->cqs[i];
 
-		printf("  %-8u  %13s  ", cq->number, av_cell("%u/%u", cq->entries, cq->capacity).text);
-		av_print_in(cq->overrun ? AV_RED : AV_PLAIN, "%s", cq->overrun ? "overrun" : cq->armed ? "armed" : "-");
+		printf("  %-8u  %13s  ", cq->number,
+		       av_cell("%u/%u", cq->entries, cq->capacity).text);
+		av_print_in(cq->overrun ? AV_RED : AV_PLAIN, "%s",
+			    cq->overrun ? "overrun"
+			    : cq->armed ? "armed"
+					: "-");
 		putchar('\n');
 	}
 	print_rest(process->head.cq_count);
@@ -102,16 +120,22 @@ static void print_cqs(const struct av_survey_process *process)
 static void print_regions(const struct av_survey_process *process)
 {
 	if (process->head.region_count)
-		printf("  %-10s  %-10s  %-14s  %9s  %-11s  %s\n", "LKEY", "RKEY", "ADDRESS", "LENGTH", "WAY", "ACCESS");
+		printf("  %-10s  %-10s  %-14s  %9s  %-11s  %s\n", "LKEY", "RKEY", "ADDRESS",
+		       "LENGTH", "WAY", "ACCESS");
 	for (uint32_t i = 0; i < AV_MIN(process->head.region_count, most_rows); i++) {
 		const struct av_survey_region *region = &process->regions[i];
 		bool partly = region->mapped_bytes && region->mapped_bytes < region->length;
-		struct av_cell way = partly ? av_cell("mapped %u%%", (unsigned)(region->mapped_bytes * 100 / region->length)) : av_cell("%s", av_way_to(process, region));
+		struct av_cell way =
+			partly ? av_cell("mapped %u%%",
+					 (unsigned)(region->mapped_bytes * 100 / region->length))
+			       : av_cell("%s", av_way_to(process, region));
 		AV_TEXT(access, 160);
 
 		av_text_add_name(&access, AV_NAMES_ACCESS, region->access);
-		printf("  0x%08x  0x%08x  0x%012" PRIx64 "  %9s  %-11s  %s\n", region->lkey, region->rkey, region->address,
-		       region->length == SIZE_MAX ? "all" : av_size_cell(region->length).text, way.text, access.data);
+		printf("  0x%08x  0x%08x  0x%012" PRIx64 "  %9s  %-11s  %s\n", region->lkey,
+		       region->rkey, region->address,
+		       region->length == SIZE_MAX ? "all" : av_size_cell(region->length).text,
+		       way.text, access.data);
 	}
 	print_rest(process->head.region_count);
 }
@@ -122,9 +146,11 @@ static void print_process(const struct av_listing *listing, const struct av_surv
 	if (!process->answered)
 		av_print_in(AV_YELLOW, "  does not answer; it may be stopped");
 	puts(process->has_scif ? "  (SCIF)" : "");
-	for (const struct av_cm_port *port = listing->listeners; port < listing->listeners + listing->listener_count; port++)
+	for (const struct av_cm_port *port = listing->listeners;
+	     port < listing->listeners + listing->listener_count; port++)
 		if (port->member == process->member)
-			printf("  listening on %s (%s)\n", av_cm_address_text(&port->address).text, av_cm_space_name(port->space));
+			printf("  listening on %s (%s)\n", av_cm_address_text(&port->address).text,
+			       av_cm_space_name(port->space));
 	print_qps(&listing->survey, process);
 	print_cqs(process);
 	print_regions(process);
@@ -133,7 +159,10 @@ static void print_process(const struct av_listing *listing, const struct av_surv
 static void note_listener(const struct av_cm_port *port, void *argument)
 {
 	struct av_listing *listing = argument;
-	struct av_cm_port *more = port->listening ? reallocarray(listing->listeners, listing->listener_count + 1, sizeof(*more)) : NULL;
+	struct av_cm_port *more = port->listening
+					  ? reallocarray(listing->listeners,
+							 listing->listener_count + 1, sizeof(*more))
+					  : NULL;
 
 	if (more) {
 		listing->listeners = more;
@@ -178,7 +207,8 @@ static int ps(int argc, char **argv)
 }
 
 AV_COMMAND(
-	ps, .arguments = "[OPTION]...", .summary = "list processes, listeners, QPs, CQs and regions",
+	ps, .arguments = "[OPTION]...",
+	.summary = "list processes, listeners, QPs, CQs and regions",
 	.help = "Lists each process that uses the device, with its rdma_cm listeners, its QPs, its\n"
 		"CQs and its regions. SENDS is the slots in use, and RECEIVES those that wait for\n"
 		"a message. WAY is how peers reach a region: mapped is the fastest, then attach,\n"

@@ -11,10 +11,12 @@ struct av_listing {
 };
 
 /* How peers reach a region, or the part of it that is not mapped: "mapped", "attach" or "copy". */
-const char *av_way_to(const struct av_survey_process *process, const struct av_survey_region *region);
+const char *av_way_to(const struct av_survey_process *process,
+		      const struct av_survey_region *region);
 bool av_is_connected(const struct av_survey_qp *qp);
 /* The process that has a QP's peer, or NULL. */
-const struct av_survey_process *av_peer_process(const struct av_survey *survey, const struct av_survey_qp *qp);
+const struct av_survey_process *av_peer_process(const struct av_survey *survey,
+						const struct av_survey_qp *qp);
 /* The peer's address, if it is on another host; else empty. */
 struct av_cell av_peer_host(const struct av_survey_qp *qp);
 

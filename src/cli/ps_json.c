@@ -12,9 +12,11 @@ static const char *truth(bool value)
 
 static void print_totals(const struct av_totals *totals)
 {
-	printf("\"requests\":%" PRIu64 ",\"sent_bytes\":%" PRIu64 ",\"read_bytes\":%" PRIu64 ",\"received_bytes\":%" PRIu64
-	       ",\"errors\":%" PRIu64 ",\"drops\":%" PRIu64 ",\"rnrs\":%" PRIu64,
-	       totals->requests, totals->sent_bytes, totals->read_bytes, totals->received_bytes, totals->errors, totals->drops, totals->rnrs);
+	printf("\"requests\":%" PRIu64 ",\"sent_bytes\":%" PRIu64 ",\"read_bytes\":%" PRIu64
+	       ",\"received_bytes\":%" PRIu64 ",\"errors\":%" PRIu64 ",\"drops\":%" PRIu64
+	       ",\"rnrs\":%" PRIu64,
+	       totals->requests, totals->sent_bytes, totals->read_bytes, totals->received_bytes,
+	       totals->errors, totals->drops, totals->rnrs);
 }
 
 static void print_peer(const struct av_survey *survey, const struct av_survey_qp *qp)
@@ -25,37 +27,49 @@ static void print_peer(const struct av_survey *survey, const struct av_survey_qp
 		printf("null");
 		return;
 	}
-	printf("{\"qp\":%u,\"pid\":%s,\"host\":%s}", qp->dest_qp, peer ? av_cell("%d", peer->pid).text : "null",
+	printf("{\"qp\":%u,\"pid\":%s,\"host\":%s}", qp->dest_qp,
+	       peer ? av_cell("%d", peer->pid).text : "null",
 	       qp->dest_port ? "null" : av_cell("\"%s\"", av_peer_host(qp).text).text);
 }
 
 static void print_qp(const struct av_survey *survey, const struct av_survey_qp *qp)
 {
-	printf("{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"port\":%u,\"pd\":%u,", qp->number, av_name(AV_NAMES_QPTYPE, qp->type), av_name(AV_NAMES_STATE, qp->state), qp->port, qp->pd);
+	printf("{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"port\":%u,\"pd\":%u,", qp->number,
+	       av_name(AV_NAMES_QPTYPE, qp->type), av_name(AV_NAMES_STATE, qp->state), qp->port,
+	       qp->pd);
 	printf("\"send_cq\":%u,\"recv_cq\":%u,\"srq\":%u,", qp->send_cq, qp->recv_cq, qp->srq);
-	printf("\"sends\":%u,\"send_capacity\":%u,\"receives\":%u,\"receive_capacity\":%u,", qp->sends, qp->send_capacity, qp->receives, qp->receive_capacity);
+	printf("\"sends\":%u,\"send_capacity\":%u,\"receives\":%u,\"receive_capacity\":%u,",
+	       qp->sends, qp->send_capacity, qp->receives, qp->receive_capacity);
 	print_totals(&qp->totals);
-	printf(",\"last_cause\":%s,\"peer\":", qp->last_cause ? av_cell("\"%s\"", av_cause_name(qp->last_cause)).text : "null");
+	printf(",\"last_cause\":%s,\"peer\":",
+	       qp->last_cause ? av_cell("\"%s\"", av_cause_name(qp->last_cause)).text : "null");
 	print_peer(survey, qp);
 	putchar('}');
 }
 
-static void print_region(const struct av_survey_process *process, const struct av_survey_region *region)
+static void print_region(const struct av_survey_process *process,
+			 const struct av_survey_region *region)
 {
 	AV_TEXT(access, 160);
 
 	av_text_add_name(&access, AV_NAMES_ACCESS, region->access);
-	printf("{\"lkey\":%u,\"rkey\":%u,\"pd\":%u,\"address\":\"0x%" PRIx64 "\",", region->lkey, region->rkey, region->pd, region->address);
-	printf("\"length\":%" PRIu64 ",\"mapped_bytes\":%" PRIu64 ",\"way\":\"%s\",\"access\":\"%s\"}", region->length, region->mapped_bytes, av_way_to(process, region), access.data);
+	printf("{\"lkey\":%u,\"rkey\":%u,\"pd\":%u,\"address\":\"0x%" PRIx64 "\",", region->lkey,
+	       region->rkey, region->pd, region->address);
+	printf("\"length\":%" PRIu64 ",\"mapped_bytes\":%" PRIu64
+	       ",\"way\":\"%s\",\"access\":\"%s\"}",
+	       region->length, region->mapped_bytes, av_way_to(process, region), access.data);
 }
 
 static void print_listeners(const struct av_listing *listing, av_member_id member)
 {
 	unsigned count = 0;
 
-	for (const struct av_cm_port *port = listing->listeners; port < listing->listeners + listing->listener_count; port++)
+	for (const struct av_cm_port *port = listing->listeners;
+	     port < listing->listeners + listing->listener_count; port++)
 		if (port->member == member)
-			printf("%s{\"address\":\"%s\",\"port\":%u,\"space\":\"%s\"}", count++ ? "," : "", av_cm_address_text(&port->address).text, port->address.port, av_cm_space_name(port->space));
+			printf("%s{\"address\":\"%s\",\"port\":%u,\"space\":\"%s\"}",
+			       count++ ? "," : "", av_cm_address_text(&port->address).text,
+			       port->address.port, av_cm_space_name(port->space));
 }
 
 static void print_process(const struct av_listing *listing, const struct av_survey_process *process)
@@ -63,7 +77,8 @@ static void print_process(const struct av_listing *listing, const struct av_surv
 	AV_TEXT(name, 128);
 
 	av_text_add_json(&name, av_cell("%.15s", process->name).text);
-	printf("{\"pid\":%d,\"name\":%s,\"answered\":%s,\"scif\":%s,", process->pid, name.data, truth(process->answered), truth(process->has_scif));
+	printf("{\"pid\":%d,\"name\":%s,\"answered\":%s,\"scif\":%s,", process->pid, name.data,
+	       truth(process->answered), truth(process->has_scif));
 	print_totals(&process->head.totals);
 	printf(",\"listeners\":[");
 	print_listeners(listing, process->member);
@@ -76,7 +91,9 @@ static void print_process(const struct av_listing *listing, const struct av_surv
 	for (uint32_t i = 0; i < process->head.cq_count; i++) {
 		const struct av_survey_cq *cq = &process->cqs[i];
 
-		printf("%s{\"number\":%u,\"entries\":%u,\"capacity\":%u,\"armed\":%s,\"overrun\":%s}", i ? "," : "", cq->number, cq->entries, cq->capacity, truth(cq->armed), truth(cq->overrun));
+		printf("%s{\"number\":%u,\"entries\":%u,\"capacity\":%u,\"armed\":%s,\"overrun\":%s}",
+		       i ? "," : "", cq->number, cq->entries, cq->capacity, truth(cq->armed),
+		       truth(cq->overrun));
 	}
 	printf("],\"regions\":[");
 	for (uint32_t i = 0; i < process->head.region_count; i++) {

@@ -17,7 +17,9 @@
 #define BYTES 65536U
 #define SECONDS_ALLOWED 20
 #define TIMING (50 * AV_MILLISECOND)
-#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+#define ACCESS                                                                       \
+	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
+	 IBV_ACCESS_REMOTE_ATOMIC)
 
 /* The parentheses keep the header's macros of the same names away. */
 #define CALL(name, ...) ((__typeof__(&(name)))function(#name))(__VA_ARGS__)
@@ -57,7 +59,9 @@ static void *function(const char *name)
 
 static void swap(int socket, const void *ours, void *theirs, size_t size)
 {
-	require(send(socket, ours, size, MSG_NOSIGNAL) == (ssize_t)size && recv(socket, theirs, size, MSG_WAITALL) == (ssize_t)size, "the other process ended");
+	require(send(socket, ours, size, MSG_NOSIGNAL) == (ssize_t)size &&
+			recv(socket, theirs, size, MSG_WAITALL) == (ssize_t)size,
+		"the other process ended");
 }
 
 static struct card open_end(void)
@@ -74,7 +78,12 @@ static struct card open_end(void)
 	require(pd && cq && words != MAP_FAILED, "a PD or a CQ cannot be made");
 	mr = CALL(ibv_reg_mr, pd, words, BYTES, ACCESS);
 	require(mr, "memory cannot be registered");
-	qp = CALL(ibv_create_qp, pd, &(struct ibv_qp_init_attr){.send_cq = cq, .recv_cq = cq, .cap = {2, 2, 1, 1}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1});
+	qp = CALL(ibv_create_qp, pd,
+		  &(struct ibv_qp_init_attr){.send_cq = cq,
+					     .recv_cq = cq,
+					     .cap = {2, 2, 1, 1},
+					     .qp_type = IBV_QPT_RC,
+					     .sq_sig_all = 1});
 	require(qp && !CALL(ibv_query_port, context, 1, (void *)&port), "a QP cannot be made");
 	return (struct card){(uintptr_t)words, mr->rkey, qp->qp_num, port.lid};
 }
@@ -83,16 +92,26 @@ static void connect_end(void)
 {
 	static const int masks[] = {
 		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT,
+		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT |
+				IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT,
 	};
 	struct ibv_qp_attr attr = {
-		.port_num = 1, .qp_access_flags = ACCESS, .ah_attr = {.dlid = remote.lid, .port_num = 1}, .path_mtu = IBV_MTU_4096,
-		.dest_qp_num = remote.qp_number, .max_dest_rd_atomic = 1, .max_rd_atomic = 1, .retry_cnt = 7, .timeout = 18,
+		.port_num = 1,
+		.qp_access_flags = ACCESS,
+		.ah_attr = {.dlid = remote.lid, .port_num = 1},
+		.path_mtu = IBV_MTU_4096,
+		.dest_qp_num = remote.qp_number,
+		.max_dest_rd_atomic = 1,
+		.max_rd_atomic = 1,
+		.retry_cnt = 7,
+		.timeout = 18,
 	};
 
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		require(!CALL(ibv_modify_qp, qp, &attr, IBV_QP_STATE | masks[attr.qp_state]), "the QPs cannot be connected");
+		require(!CALL(ibv_modify_qp, qp, &attr, IBV_QP_STATE | masks[attr.qp_state]),
+			"the QPs cannot be connected");
 }
 
 static void await_completion(void)
@@ -108,7 +127,11 @@ static void await_completion(void)
 static void perform(enum ibv_wr_opcode opcode, uint32_t length)
 {
 	struct ibv_sge sge = {(uintptr_t)words, length, mr->lkey};
-	struct ibv_send_wr wr = {.sg_list = &sge, .num_sge = 1, .opcode = opcode, .wr.rdma = {remote.address, remote.rkey}}, *bad;
+	struct ibv_send_wr wr = {.sg_list = &sge,
+				 .num_sge = 1,
+				 .opcode = opcode,
+				 .wr.rdma = {remote.address, remote.rkey}},
+			   *bad;
 
 	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
 		wr.wr.atomic.compare_add = 1;
@@ -155,7 +178,8 @@ static void be_requester(void)
 
 static _Noreturn void be_end(const char *path, const char *memory, int socket, bool requester)
 {
-	static const char *const unwanted[] = {"ANYVERBS_LINK", "ANYVERBS_NET", "ANYVERBS_ALLOW", "ANYVERBS_FAULT", "ANYVERBS_PCAP", "ANYVERBS_CHECK"};
+	static const char *const unwanted[] = {"ANYVERBS_LINK",  "ANYVERBS_NET",  "ANYVERBS_ALLOW",
+					       "ANYVERBS_FAULT", "ANYVERBS_PCAP", "ANYVERBS_CHECK"};
 	char turn = 0;
 
 	alarm(SECONDS_ALLOWED);
@@ -189,7 +213,8 @@ struct av_self_test av_run_self_test(const char *path, const char *memory)
 	int sockets[2];
 	bool passed = true;
 
-	result = mmap(NULL, sizeof(*result), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	result = mmap(NULL, sizeof(*result), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
+		      0);
 	if (result == MAP_FAILED || socketpair(AF_UNIX, SOCK_STREAM, 0, sockets))
 		return outcome;
 	fflush(stdout);

@@ -23,7 +23,8 @@ static struct row row_of(const struct av_survey_process *process, const struct a
 {
 	struct row row = {process, process->head.totals};
 
-	for (const struct av_survey_process *old = before->processes; old < before->processes + before->count; old++) {
+	for (const struct av_survey_process *old = before->processes;
+	     old < before->processes + before->count; old++) {
 		if (old->member != process->member)
 			continue;
 		if (!old->answered || !process->answered)
@@ -66,8 +67,10 @@ static void print_row(const struct row *row, double seconds)
 		av_print_in(AV_YELLOW, "does not answer; it may be stopped\n");
 		return;
 	}
-	printf("%5u  %10.0f  %10s  %10s  %10s  ", process->head.qp_count, (double)row->news.requests / seconds, rate_cell(row->news.sent_bytes, seconds).text,
-	       rate_cell(row->news.read_bytes, seconds).text, rate_cell(row->news.received_bytes, seconds).text);
+	printf("%5u  %10.0f  %10s  %10s  %10s  ", process->head.qp_count,
+	       (double)row->news.requests / seconds, rate_cell(row->news.sent_bytes, seconds).text,
+	       rate_cell(row->news.read_bytes, seconds).text,
+	       rate_cell(row->news.received_bytes, seconds).text);
 	av_print_in(row->news.errors ? AV_RED : AV_PLAIN, "%6" PRIu64, totals->errors);
 	printf("  %6" PRIu64 "  %6" PRIu64 "\n", totals->drops, totals->rnrs);
 }
@@ -86,7 +89,9 @@ static void print_frame(const struct av_survey *before, const struct av_survey *
 		fputs(CLEAR_SCREEN, stdout);
 		shown = AV_MIN(shown, (size_t)screen.ws_row - SPARE_ROWS);
 	}
-	av_print_in(AV_BOLD, "%7s  %-15s  %5s  %10s  %10s  %10s  %10s  %6s  %6s  %6s\n", "PID", "NAME", "QPS", "REQUESTS/s", "SENT/s", "READ/s", "RECEIVED/s", "ERRORS", "DROPS", "RNRS");
+	av_print_in(AV_BOLD, "%7s  %-15s  %5s  %10s  %10s  %10s  %10s  %6s  %6s  %6s\n", "PID",
+		    "NAME", "QPS", "REQUESTS/s", "SENT/s", "READ/s", "RECEIVED/s", "ERRORS",
+		    "DROPS", "RNRS");
 	for (size_t i = 0; i < shown; i++)
 		print_row(&rows[i], (double)(now->time - before->time) / AV_SECOND);
 	if (shown < now->count)
@@ -129,11 +134,14 @@ static int top(int argc, char **argv)
 		if (option == 'i') {
 			seconds = strtod(optarg, &end);
 			if (*end || !(seconds >= SHORTEST_SECONDS && seconds <= LONGEST_SECONDS))
-				return av_usage_error("--interval takes from 0.01 to 86400 seconds, not \"%s\"", optarg);
+				return av_usage_error(
+					"--interval takes from 0.01 to 86400 seconds, not \"%s\"",
+					optarg);
 		} else if (option == 'c') {
 			frames = strtoull(optarg, &end, 10);
 			if (*end || *optarg < '1' || *optarg > '9')
-				return av_usage_error("--count takes a number from 1 on, not \"%s\"", optarg);
+				return av_usage_error(
+					"--count takes a number from 1 on, not \"%s\"", optarg);
 		} else {
 			setenv("ANYVERBS_FABRIC", optarg, 1);
 		}

@@ -23,7 +23,8 @@ enum av_colour {
 };
 
 /* printf, in colour if stdout is a terminal. */
-void av_print_in(enum av_colour colour, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void av_print_in(enum av_colour colour, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 
 /* False after one line on stderr. */
 bool av_view_fabric(struct av_survey *survey, bool with_objects);

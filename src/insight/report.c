@@ -252,8 +252,8 @@ static void hold_probe(const struct av_report *report)
 }
 
 /*
- * Working programs meet some refusals: a full queue tells them to poll, and a careless teardown only
- * leaves objects to the kernel. A send queue that no poll can free is another matter.
+ * Working programs meet some refusals: a full queue tells them to poll, and a careless teardown
+ * only leaves objects to the kernel. A send queue that no poll can free is another matter.
  */
 static enum av_severity severity_of_call(const char *call, const struct av_cause *cause)
 {
@@ -266,7 +266,7 @@ static enum av_severity severity_of_call(const char *call, const struct av_cause
 	case AV_CAUSE_SQ_FULL:
 		return cause->value[1] >= cause->value[0] ? AV_ERROR : AV_WARNING;
 	case AV_CAUSE_RQ_FULL:
-case AV_CAUSE_IN_USE:
+	case AV_CAUSE_IN_USE:
 		return AV_WARNING;
 	default:
 		return AV_ERROR;
@@ -285,7 +285,8 @@ int av_report_call(const char *call, const char *subject, const struct av_cause 
 		.site = av_site_keep(av_call_site),
 	};
 
-	av_text_add(&what, "%s %s with ", call, report.severity == AV_WARNING ? "was refused" : "failed");
+	av_text_add(&what, "%s %s with ", call,
+		    report.severity == AV_WARNING ? "was refused" : "failed");
 	av_text_add_name(&what, AV_NAMES_ERRNO, (uint64_t)error);
 	if (is_probe(call, subject, cause))
 		hold_probe(&report);

@@ -15,7 +15,8 @@ TEST(post__refused)
 	struct ibv_recv_wr receive = {.sg_list = sges, .num_sge = TOO_MANY_SGES}, *bad_receive;
 
 	assert_int_equal(try_post(e, IBV_WR_SEND), ENOMEM);
-	expect_message("error[send-state]", "ibv_post_send failed with ENOMEM\n  cause: the QP is in RESET");
+	expect_message("error[send-state]",
+		       "ibv_post_send failed with ENOMEM\n  cause: the QP is in RESET");
 	assert_int_equal(try_post_receive(e), EINVAL);
 	expect_message("error[recv-state]", "is in RESET");
 
@@ -32,7 +33,8 @@ TEST(post__refused)
 	expect_message("warning[rq-full]", "all %u slots", e->cap.max_recv_wr);
 
 	receive.num_sge = 0;
-	assert_int_equal(ibv_post_recv(open_loop(.with_srq = true).a->qp, &receive, &bad_receive), EINVAL);
+	assert_int_equal(ibv_post_recv(open_loop(.with_srq = true).a->qp, &receive, &bad_receive),
+			 EINVAL);
 	expect_message("error[no-own-queue]", "this RC QP");
 }
 
@@ -58,12 +60,14 @@ TEST(modify__refused)
 	advance_to(e, IBV_QPS_INIT);
 	int mask = transition_to(e, IBV_QPS_RTR, &good);
 
-	assert_int_equal(ibv_modify_qp(e->qp, &good, mask | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT), EINVAL);
+	assert_int_equal(ibv_modify_qp(e->qp, &good, mask | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT),
+			 EINVAL);
 	expect_message("error[mask-extra]", "does not take IBV_QP_TIMEOUT|IBV_QP_SQ_PSN");
 	attr = good;
 	attr.max_dest_rd_atomic = 200;
 	assert_int_equal(ibv_modify_qp(e->qp, &attr, mask), EINVAL);
-	expect_message("error[attribute-range]", "IBV_QP_MAX_DEST_RD_ATOMIC is 200, and its limit is 16");
+	expect_message("error[attribute-range]",
+		       "IBV_QP_MAX_DEST_RD_ATOMIC is 200, and its limit is 16");
 	attr = good;
 	attr.ah_attr.port_num = 0;
 	assert_int_equal(ibv_modify_qp(e->qp, &attr, mask), EINVAL);
@@ -89,7 +93,8 @@ TEST(register__refused)
 	expect_message("error[region-range]", "0 bytes at %p", (void *)pages);
 	assert_ok(munmap(pages + page_size(), page_size()));
 	assert_errno(!ibv_reg_mr(e->pd, pages, 2 * page_size(), 0), EFAULT);
-	expect_message("error[region-unmapped]", "nothing is mapped at %p", (void *)(pages + page_size()));
+	expect_message("error[region-unmapped]", "nothing is mapped at %p",
+		       (void *)(pages + page_size()));
 }
 
 TEST(multicast__refused)
@@ -97,8 +102,10 @@ TEST(multicast__refused)
 	const union ibv_gid group = {.raw = {0xff, 0x12, [15] = 9}};
 
 	assert_int_equal(ibv_attach_mcast(open_endpoint()->qp, &group, 0xc001), EINVAL);
-	expect_message("error[not-multicast]", "the QP is RC, the GID is ff12::9 and the LID is 0xc001");
-	assert_int_equal(ibv_detach_mcast(open_endpoint(.type = IBV_QPT_UD)->qp, &group, 0xc001), EINVAL);
+	expect_message("error[not-multicast]",
+		       "the QP is RC, the GID is ff12::9 and the LID is 0xc001");
+	assert_int_equal(ibv_detach_mcast(open_endpoint(.type = IBV_QPT_UD)->qp, &group, 0xc001),
+			 EINVAL);
 	expect_message("error[not-attached]", "group ff12::9");
 }
 
@@ -111,7 +118,8 @@ TEST(objects__refused)
 	assert_errno(!ibv_create_cq(e->context, 1 << 30, NULL, NULL, 0), EINVAL);
 	expect_message("error[over-limit]", "cqe is 1073741824, and the limit is 4194303");
 	assert_int_equal(ibv_dealloc_pd(e->pd), EBUSY);
-	expect_message("warning[in-use]", "protection domain is still in use; objects that depend on it: 2");
+	expect_message("warning[in-use]",
+		       "protection domain is still in use; objects that depend on it: 2");
 }
 
 TEST(objects__exhausted)
@@ -149,7 +157,10 @@ TEST(objects__inherited)
 TEST(probes__are_silent)
 {
 	struct endpoint *e = open_endpoint();
-	struct ibv_qp_init_attr attr = {.send_cq = e->send_cq, .recv_cq = e->recv_cq, .cap = {1, 1, 1, 1, 1 << 20}, .qp_type = IBV_QPT_RC};
+	struct ibv_qp_init_attr attr = {.send_cq = e->send_cq,
+					.recv_cq = e->recv_cq,
+					.cap = {1, 1, 1, 1, 1 << 20},
+					.qp_type = IBV_QPT_RC};
 	union ibv_gid gid;
 
 	while (!ibv_create_qp(e->pd, &attr))

@@ -93,7 +93,9 @@ MISTAKE(region_outlives_its_memory)
 	void *page = map_pages(page_size());
 	struct ibv_mr *mr = register_memory(e->pd, page, 64, FULL_ACCESS);
 
-	assert_ptr_equal(mmap(page, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0), page);
+	assert_ptr_equal(mmap(page, page_size(), PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+			 page);
 	if (!wrong)
 		mr = register_memory(e->pd, page, 64, FULL_ACCESS);
 	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .local = page, .lkey = mr->lkey);
@@ -106,7 +108,9 @@ MISTAKE(receives_overlap)
 
 	post_receive(e, .id = 1, .length = 256);
 	post_receive(e, .id = 2, .length = 256, .local = e->buffer + (wrong ? 200 : 256));
-	expect_if_wrong("error[receives-overlap]", "256 bytes at %p of a receive that is still posted (wr_id 1)", (void *)e->buffer);
+	expect_if_wrong("error[receives-overlap]",
+			"256 bytes at %p of a receive that is still posted (wr_id 1)",
+			(void *)e->buffer);
 }
 
 TEST(one_buffer_posted_twice_is_only_a_warning)
@@ -148,7 +152,8 @@ static void wake(struct endpoint *e, pthread_t sleeper)
 
 TEST(sleeps)
 {
-	struct endpoint *unarmed = open_loop(.with_channel = true).a, *late = open_loop(.with_channel = true).a;
+	struct endpoint *unarmed = open_loop(.with_channel = true).a,
+			*late = open_loop(.with_channel = true).a;
 	struct endpoint *right = open_loop(.with_channel = true).a, *all[] = {right, unarmed, late};
 	pthread_t sleepers[3];
 

@@ -15,7 +15,8 @@ static unsigned count_holding(const char *headline, const char *text)
 		at += strlen(PREFIX);
 		const char *next = strstr(at, PREFIX), *found = strstr(at, text);
 
-		count += !strncmp(at, headline, strlen(headline)) && found && (!next || found < next);
+		count += !strncmp(at, headline, strlen(headline)) && found &&
+			 (!next || found < next);
 	}
 	return count;
 }

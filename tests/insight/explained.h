@@ -7,24 +7,26 @@
  * MISTAKE(name, ...) { ... } is two cases of two processes. In the second, `wrong` is false, and
  * neither process may print anything.
  */
-#define MISTAKE(name, ...) \
+#define MISTAKE(name, ...)                                      \
 	static void name##_body(struct peer *peer, bool wrong); \
-	TEST_PAIR(name, __VA_ARGS__) \
-	{ \
-		name##_body(peer, true); \
-	} \
-	TEST_PAIR(name##_corrected, __VA_ARGS__) \
-	{ \
-		name##_body(peer, false); \
-		barrier(peer); \
-		expect_silence(); \
-	} \
+	TEST_PAIR(name, __VA_ARGS__)                            \
+	{                                                       \
+		name##_body(peer, true);                        \
+	}                                                       \
+	TEST_PAIR(name##_corrected, __VA_ARGS__)                \
+	{                                                       \
+		name##_body(peer, false);                       \
+		barrier(peer);                                  \
+		expect_silence();                               \
+	}                                                       \
 	static void name##_body(struct peer *peer, bool wrong)
 
 #define IF_WRONG(status) (wrong ? (status) : IBV_WC_SUCCESS)
 
-/* Waits until this process has printed a message that begins "anyverbs: headline" and holds the text. */
-void expect_message(const char *headline, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Waits until this process has printed a message that begins "anyverbs: headline" and holds the
+ * text. */
+void expect_message(const char *headline, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 #define expect_if_wrong(...) (wrong ? expect_message(__VA_ARGS__) : (void)0)
 
 /* How many messages so far begin with "anyverbs: headline". */

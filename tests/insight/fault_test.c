@@ -46,7 +46,8 @@ TEST(fail__a_receive, FAULT("fail=LOC_LEN_ERR:op=recv:nth=2"))
 	assert_int_equal(state_of(loop.b->qp), IBV_QPS_ERR);
 }
 
-TEST(errno__fails_the_call_and_no_other, FAULT("errno=EPERM:call=ibv_reg_mr:nth=3,errno:call=ibv_post_*:times=2"))
+TEST(errno__fails_the_call_and_no_other,
+     FAULT("errno=EPERM:call=ibv_reg_mr:nth=3,errno:call=ibv_post_*:times=2"))
 {
 	struct loop loop = open_loop();
 
@@ -67,7 +68,8 @@ static void tell_drops(struct peer *parent)
 
 	for (size_t i = 0; i < 64; i++) {
 		loop.a->buffer[0] = 1;
-		perform(loop.a, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = 1, .remote = loop.a->remote.address + i);
+		perform(loop.a, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = 1,
+			.remote = loop.a->remote.address + i);
 		dropped |= (uint64_t)!loop.b->buffer[i] << i;
 	}
 	tell_number(parent, dropped);
@@ -75,14 +77,23 @@ static void tell_drops(struct peer *parent)
 
 TEST(share__follows_the_seed)
 {
-	uint64_t first = hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:share=50%,seed=7"));
+	uint64_t first =
+		hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:share=50%,seed=7"));
 
 	assert_in_range(__builtin_popcountll(first), 16, 48);
-	assert_int_equal(hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:share=50%,seed=7")), first);
-	assert_int_not_equal(hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:share=50%,seed=8")), first);
-	assert_int_equal(hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:every=4:from=5:times=2")), 0x880);
-	assert_int_equal(hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:program=other")), 0);
-	assert_int_equal(hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:rank=1:nth=1,fail:rank=0:nth=2 PMI_RANK=1")), 1);
+	assert_int_equal(
+		hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:share=50%,seed=7")), first);
+	assert_int_not_equal(
+		hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:share=50%,seed=8")), first);
+	assert_int_equal(
+		hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:every=4:from=5:times=2")),
+		0x880);
+	assert_int_equal(hear_number(spawn_with(tell_drops, "ANYVERBS_FAULT=fail:program=other")),
+			 0);
+	assert_int_equal(hear_number(spawn_with(
+				 tell_drops,
+				 "ANYVERBS_FAULT=fail:rank=1:nth=1,fail:rank=0:nth=2 PMI_RANK=1")),
+			 1);
 }
 
 TEST(delay__keeps_the_order_and_needs_no_polling, FAULT("delay=1ms-30ms"))

@@ -21,9 +21,11 @@ static struct ibv_pd *pd_of(struct loop loop, enum role role)
 static void use_in_vain(struct loop loop, enum role role, uint64_t address, const struct ibv_mr *mr)
 {
 	if (role == LOCAL) {
-		perform(loop.a, IBV_WC_LOC_PROT_ERR, IBV_WR_RDMA_READ, .local = av_pointer(address), .lkey = mr->lkey);
+		perform(loop.a, IBV_WC_LOC_PROT_ERR, IBV_WR_RDMA_READ, .local = av_pointer(address),
+			.lkey = mr->lkey);
 	} else if (role == REMOTE) {
-		perform(loop.a, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .remote = address, .rkey = mr->rkey);
+		perform(loop.a, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .remote = address,
+			.rkey = mr->rkey);
 	} else {
 		post_receive(loop.b, .local = av_pointer(address), .length = 8, .lkey = mr->lkey);
 		perform(loop.a, IBV_WC_REM_OP_ERR, IBV_WR_SEND);
@@ -31,19 +33,20 @@ static void use_in_vain(struct loop loop, enum role role, uint64_t address, cons
 	}
 }
 
-#define EACH_ROLE(name, local, remote, receive) \
+#define EACH_ROLE(name, local, remote, receive)                                          \
 	static void name##_body(struct loop loop, enum role role, const char *headline); \
-	TEST(name) \
-	{ \
-		name##_body(open_loop(), LOCAL, "error[" local "]"); \
-		name##_body(open_loop(), REMOTE, "error[" remote "]"); \
-		name##_body(open_loop(), RECEIVE, "error[" receive "]"); \
-	} \
+	TEST(name)                                                                       \
+	{                                                                                \
+		name##_body(open_loop(), LOCAL, "error[" local "]");                     \
+		name##_body(open_loop(), REMOTE, "error[" remote "]");                   \
+		name##_body(open_loop(), RECEIVE, "error[" receive "]");                 \
+	}                                                                                \
 	static void name##_body(struct loop loop, enum role role, const char *headline)
 
 EACH_ROLE(key__stale, "lkey-unknown", "rkey-unknown", "recv-key-unknown")
 {
-	struct ibv_mr *mr = register_memory(pd_of(loop, role), map_pages(64), 64, FULL_ACCESS), copy = *mr;
+	struct ibv_mr *mr = register_memory(pd_of(loop, role), map_pages(64), 64, FULL_ACCESS),
+		      copy = *mr;
 
 	assert_ok(ibv_dereg_mr(mr));
 	use_in_vain(loop, role, (uintptr_t)copy.addr, &copy);
@@ -62,7 +65,8 @@ EACH_ROLE(key__of_another_pd, "lkey-pd", "rkey-pd", "recv-key-pd")
 
 EACH_ROLE(key__without_access, "lkey-access", "rkey-access", "recv-key-access")
 {
-	struct ibv_mr *mr = register_memory(pd_of(loop, role), map_pages(64), 64, IBV_ACCESS_REMOTE_READ);
+	struct ibv_mr *mr =
+		register_memory(pd_of(loop, role), map_pages(64), 64, IBV_ACCESS_REMOTE_READ);
 
 	use_in_vain(loop, role, (uintptr_t)mr->addr, mr);
 	expect_message(headline, "needs %s", role == REMOTE ? "REMOTE_WRITE" : "LOCAL_WRITE");
@@ -71,7 +75,8 @@ EACH_ROLE(key__without_access, "lkey-access", "rkey-access", "recv-key-access")
 
 EACH_ROLE(key__range_starts_before, "lkey-range", "rkey-range", "recv-key-range")
 {
-	struct ibv_mr *mr = register_memory(pd_of(loop, role), (char *)map_pages(128) + 64, 64, FULL_ACCESS);
+	struct ibv_mr *mr =
+		register_memory(pd_of(loop, role), (char *)map_pages(128) + 64, 64, FULL_ACCESS);
 
 	use_in_vain(loop, role, (uintptr_t)mr->addr - 3, mr);
 	expect_message(headline, "starts 3 bytes before");
@@ -80,11 +85,13 @@ EACH_ROLE(key__range_starts_before, "lkey-range", "rkey-range", "recv-key-range"
 EACH_ROLE(key__on_demand_hole, "lkey-unmapped", "rkey-unmapped", "recv-key-unmapped")
 {
 	void *page = map_pages(page_size());
-	struct ibv_mr *mr = register_memory(pd_of(loop, role), page, 64, FULL_ACCESS | IBV_ACCESS_ON_DEMAND);
+	struct ibv_mr *mr =
+		register_memory(pd_of(loop, role), page, 64, FULL_ACCESS | IBV_ACCESS_ON_DEMAND);
 
 	assert_ok(mprotect(page, page_size(), PROT_NONE));
 	if (role == RECEIVE) {
-		/* A small message is acknowledged before it is placed, so only the receive fails. */
+		/* A small message is acknowledged before it is placed, so only the receive fails.
+		 */
 		post_receive(loop.b, .local = page, .length = 8, .lkey = mr->lkey);
 		post(loop.a, IBV_WR_SEND);
 		expect_completion(loop.b->recv_cq, IBV_WC_LOC_PROT_ERR);
@@ -96,28 +103,32 @@ EACH_ROLE(key__on_demand_hole, "lkey-unmapped", "rkey-unmapped", "recv-key-unmap
 
 EACH_ROLE(key__dma_in_the_wrong_direction, "lkey-dma", "rkey-dma", "recv-key-dma")
 {
-	struct av_mr *mr = av_mr_create(av_pd(pd_of(loop, role)), &(struct av_mr_attr){.kind = AV_MR_DMA, .access = FULL_ACCESS});
+	struct av_mr *mr =
+		av_mr_create(av_pd(pd_of(loop, role)),
+			     &(struct av_mr_attr){.kind = AV_MR_DMA, .access = FULL_ACCESS});
 	uint64_t address = av_dma_map(map_pages(64), 64, true, false);
 
 	use_in_vain(loop, role, address, &mr->ibv);
 	expect_message(headline, "64 bytes at 0x%" PRIx64 " and allows REMOTE_READ", address);
 }
 
-#define NEAR_MISS(name, headline, text, ...) \
-	TEST_PAIR(name) \
-	{ \
-		struct endpoint *e = connect_to(peer); \
- \
-		if (!is_first(peer)) \
-			return; \
+#define NEAR_MISS(name, headline, text, ...)                                       \
+	TEST_PAIR(name)                                                            \
+	{                                                                          \
+		struct endpoint *e = connect_to(peer);                             \
+                                                                                   \
+		if (!is_first(peer))                                               \
+			return;                                                    \
 		perform(e, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, __VA_ARGS__); \
-		expect_message(headline, text); \
+		expect_message(headline, text);                                    \
 	}
 
 NEAR_MISS(rkey__cut, "error[rkey-unknown]", "cut to 16 bits", .rkey = e->remote.rkey & 0xffff)
 NEAR_MISS(rkey__our_own, "error[rkey-unknown]", "a key of the other end", .rkey = e->mr->rkey)
-NEAR_MISS(address__swapped, "error[rkey-range]", "With its bytes swapped", .remote = __builtin_bswap64(e->remote.address + 8))
-NEAR_MISS(address__sign_extended, "error[rkey-range]", "cut to 32 bits", .remote = e->remote.address | UINT64_MAX << 32)
+NEAR_MISS(address__swapped, "error[rkey-range]", "With its bytes swapped",
+	  .remote = __builtin_bswap64(e->remote.address + 8))
+NEAR_MISS(address__sign_extended, "error[rkey-range]", "cut to 32 bits",
+	  .remote = e->remote.address | UINT64_MAX << 32)
 NEAR_MISS(address__offset, "error[rkey-range]", "looks like an offset", .remote = 128)
 NEAR_MISS(address__unset, "error[rkey-range]", "never set", .remote = 0)
 
@@ -152,17 +163,21 @@ TEST(key__of_the_neighbouring_region)
 /* Returns the key. */
 static uint32_t post_bind(struct endpoint *e, struct ibv_mw *mw, struct ibv_mr *mr, uint64_t length)
 {
-	struct ibv_send_wr *bad, wr = {
-		.opcode = IBV_WR_BIND_MW,
-		.send_flags = IBV_SEND_SIGNALED,
-		.bind_mw = {mw, ibv_inc_rkey(mw->rkey), {mr, (uintptr_t)mr->addr, length, IBV_ACCESS_REMOTE_WRITE}},
-	};
+	struct ibv_send_wr *bad,
+		wr = {
+			.opcode = IBV_WR_BIND_MW,
+			.send_flags = IBV_SEND_SIGNALED,
+			.bind_mw = {mw,
+				    ibv_inc_rkey(mw->rkey),
+				    {mr, (uintptr_t)mr->addr, length, IBV_ACCESS_REMOTE_WRITE}},
+		};
 
 	assert_ok(ibv_post_send(e->qp, &wr, &bad));
 	return wr.bind_mw.rkey;
 }
 
-static uint32_t bind_window(struct endpoint *e, struct ibv_mw *mw, uint64_t length, enum ibv_wc_status status)
+static uint32_t bind_window(struct endpoint *e, struct ibv_mw *mw, uint64_t length,
+			    enum ibv_wc_status status)
 {
 	uint32_t key = post_bind(e, mw, e->mr, length);
 
@@ -186,7 +201,8 @@ TEST(bind__refused)
 	struct ibv_pd *other = ibv_alloc_pd(e->context);
 
 	bind_window(e, ibv_alloc_mw(other, IBV_MW_TYPE_2), 64, IBV_WC_MW_BIND_ERR);
-	expect_message("error[bind-pd]", "is in PD %u, the region in PD %u", other->handle, e->pd->handle);
+	expect_message("error[bind-pd]", "is in PD %u, the region in PD %u", other->handle,
+		       e->pd->handle);
 
 	e = open_loop(WINDOWS).a;
 	bind_window(e, new_window(e), 0, IBV_WC_MW_BIND_ERR);
@@ -203,7 +219,8 @@ TEST(bind__refused)
 TEST(bind__region_gone_before_its_turn)
 {
 	struct loop loop = open_loop(WINDOWS);
-	struct ibv_mr *mr = register_memory(loop.a->pd, map_pages(64), 64, FULL_ACCESS | IBV_ACCESS_MW_BIND);
+	struct ibv_mr *mr =
+		register_memory(loop.a->pd, map_pages(64), 64, FULL_ACCESS | IBV_ACCESS_MW_BIND);
 	uint32_t key = mr->lkey;
 
 	post(loop.a, IBV_WR_SEND, .flags = 0);
@@ -216,11 +233,14 @@ TEST(bind__region_gone_before_its_turn)
 
 TEST(window__through_another_qp)
 {
-	struct loop first = open_loop(WINDOWS), second = open_loop_as(SETUP(), SETUP(.beside = first.b));
+	struct loop first = open_loop(WINDOWS),
+		    second = open_loop_as(SETUP(), SETUP(.beside = first.b));
 	uint32_t key = bind_window(first.b, new_window(first.b), 64, IBV_WC_SUCCESS);
 
 	perform(second.a, IBV_WC_REM_ACCESS_ERR, IBV_WR_RDMA_WRITE, .rkey = key);
-	expect_message("error[window-qp]", "bound on QP 0x%06x, but the request arrived on QP 0x%06x", first.b->local.qpn, second.b->local.qpn);
+	expect_message("error[window-qp]",
+		       "bound on QP 0x%06x, but the request arrived on QP 0x%06x",
+		       first.b->local.qpn, second.b->local.qpn);
 }
 
 TEST(window__used_after_invalidation)

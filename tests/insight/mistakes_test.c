@@ -15,12 +15,15 @@
 
 MISTAKE(qp_lacks_remote_write, .each = EACH_MEMORY)
 {
-	struct endpoint *e = connect_to(peer, .qp_access = wrong ? IBV_ACCESS_REMOTE_READ : REMOTE_ACCESS);
+	struct endpoint *e =
+		connect_to(peer, .qp_access = wrong ? IBV_ACCESS_REMOTE_READ : REMOTE_ACCESS);
 
 	if (!is_first(peer))
 		return;
 	perform(e, IF_WRONG(IBV_WC_REM_INV_REQ_ERR), IBV_WR_RDMA_WRITE, .id = 7);
-	expect_if_wrong("error[qp-access]", "RDMA WRITE (wr_id 7) on QP 0x%06x failed with IBV_WC_REM_INV_REQ_ERR", e->local.qpn);
+	expect_if_wrong("error[qp-access]",
+			"RDMA WRITE (wr_id 7) on QP 0x%06x failed with IBV_WC_REM_INV_REQ_ERR",
+			e->local.qpn);
 	expect_if_wrong("error[qp-access]", "QP 0x%06x (pid %d, ", e->remote.qpn, peer->pid);
 	expect_if_wrong("error[qp-access]", "qp_access_flags are REMOTE_READ.");
 	expect_if_wrong("error[qp-access]", "rkey 0x%x does allow it", e->remote.rkey);
@@ -44,8 +47,10 @@ MISTAKE(rkey_swapped)
 
 	if (!is_first(peer))
 		return;
-	perform(e, IF_WRONG(IBV_WC_REM_ACCESS_ERR), IBV_WR_RDMA_READ, .rkey = wrong ? __builtin_bswap32(e->remote.rkey) : e->remote.rkey);
-	expect_if_wrong("error[rkey-unknown]", "swapped it is 0x%x, which is a valid key", e->remote.rkey);
+	perform(e, IF_WRONG(IBV_WC_REM_ACCESS_ERR), IBV_WR_RDMA_READ,
+		.rkey = wrong ? __builtin_bswap32(e->remote.rkey) : e->remote.rkey);
+	expect_if_wrong("error[rkey-unknown]", "swapped it is 0x%x, which is a valid key",
+			e->remote.rkey);
 }
 
 MISTAKE(lkey_advertised)
@@ -66,8 +71,10 @@ MISTAKE(write_overruns)
 
 	if (!is_first(peer))
 		return;
-	perform(e, IF_WRONG(IBV_WC_REM_ACCESS_ERR), IBV_WR_RDMA_WRITE, .length = SIZE, .remote = e->remote.address + wrong);
-	expect_if_wrong("error[rkey-range]", "%u bytes at 0x%" PRIx64 " are not", SIZE, e->remote.address + 1);
+	perform(e, IF_WRONG(IBV_WC_REM_ACCESS_ERR), IBV_WR_RDMA_WRITE, .length = SIZE,
+		.remote = e->remote.address + wrong);
+	expect_if_wrong("error[rkey-range]", "%u bytes at 0x%" PRIx64 " are not", SIZE,
+			e->remote.address + 1);
 	expect_if_wrong("error[rkey-range]", "is %u bytes at 0x%" PRIx64, SIZE, e->remote.address);
 	expect_if_wrong("error[rkey-range]", "end by 1 byte.");
 }
@@ -82,7 +89,9 @@ MISTAKE(region_deregistered_first)
 	if (!is_first(peer))
 		return;
 	perform(e, IF_WRONG(IBV_WC_REM_ACCESS_ERR), IBV_WR_RDMA_WRITE);
-	expect_if_wrong("error[rkey-unknown]", "%u bytes at 0x%" PRIx64 ", but that region was deregistered", SIZE, e->remote.address);
+	expect_if_wrong("error[rkey-unknown]",
+			"%u bytes at 0x%" PRIx64 ", but that region was deregistered", SIZE,
+			e->remote.address);
 	expect_if_wrong("error[rkey-unknown]", "s ago.");
 }
 
@@ -100,7 +109,8 @@ MISTAKE(read_without_local_write)
 	}
 	assert_ok(ibv_post_send(e->qp, wrs, &bad));
 	for (int i = 0; i < 4; i++)
-		expect_completion(e->send_cq, IF_WRONG(i ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR));
+		expect_completion(e->send_cq,
+				  IF_WRONG(i ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR));
 	expect_if_wrong("error[lkey-access]", "needs LOCAL_WRITE");
 	expect_if_wrong("note[flushed]", "3 requests and 0 receives on QP 0x%06x", e->local.qpn);
 	assert_int_equal(count_messages(""), wrong ? 2 : 0);
@@ -126,8 +136,10 @@ MISTAKE(receive_never_posted)
 
 	if (is_first(peer)) {
 		post(e, IBV_WR_SEND);
-		expect_if_wrong("warning[no-receive]", "on QP 0x%06x is still waiting", e->local.qpn);
-		expect_if_wrong("warning[no-receive]", "QP 0x%06x (pid %d", e->remote.qpn, peer->pid);
+		expect_if_wrong("warning[no-receive]", "on QP 0x%06x is still waiting",
+				e->local.qpn);
+		expect_if_wrong("warning[no-receive]", "QP 0x%06x (pid %d", e->remote.qpn,
+				peer->pid);
 		expect_no_completion(e->send_cq);
 	}
 	barrier(peer);
@@ -137,7 +149,8 @@ MISTAKE(receive_never_posted)
 		post_receive(e);
 }
 
-static void write_to_lost_peer(struct peer *peer, struct endpoint *e, bool wrong, const char *headline, const char *text)
+static void write_to_lost_peer(struct peer *peer, struct endpoint *e, bool wrong,
+			       const char *headline, const char *text)
 {
 	barrier(peer);
 	if (!is_first(peer))
@@ -161,7 +174,8 @@ MISTAKE(peer_destroyed_its_qp)
 
 MISTAKE(peer_in_init)
 {
-	struct endpoint *e = connect_to(peer, TIMEOUT, .state = !is_first(peer) && wrong ? IBV_QPS_INIT : IBV_QPS_RTS);
+	struct endpoint *e = connect_to(
+		peer, TIMEOUT, .state = !is_first(peer) && wrong ? IBV_QPS_INIT : IBV_QPS_RTS);
 
 	write_to_lost_peer(peer, e, wrong, "error[peer-state]", "is in INIT");
 }
@@ -198,7 +212,8 @@ MISTAKE(peer_connected_to_replaced_qp)
 		advance_to(e, IBV_QPS_RTS);
 	}
 	perform(e, IF_WRONG(IBV_WC_RETRY_EXC_ERR), IBV_WR_RDMA_WRITE);
-	expect_if_wrong("error[peer-elsewhere]", "QP 0x%06x is connected to the target QP 0x%06x", e->local.qpn, e->remote.qpn);
+	expect_if_wrong("error[peer-elsewhere]", "QP 0x%06x is connected to the target QP 0x%06x",
+			e->local.qpn, e->remote.qpn);
 	expect_if_wrong("error[peer-elsewhere]", "that is connected to QP 0x%06x", old->local.qpn);
 }
 
@@ -243,8 +258,11 @@ MISTAKE(inline_too_long)
 	struct endpoint *e = connect_to(peer);
 	uint32_t limit = e->cap.max_inline_data;
 
-	assert_int_equal(try_post(e, IBV_WR_RDMA_WRITE, .flags = IBV_SEND_INLINE, .length = limit + wrong), wrong ? ENOMEM : 0);
-	expect_if_wrong("error[inline-too-long]", "%u bytes, and the QP's max_inline_data is %u", limit + 1, limit);
+	assert_int_equal(
+		try_post(e, IBV_WR_RDMA_WRITE, .flags = IBV_SEND_INLINE, .length = limit + wrong),
+		wrong ? ENOMEM : 0);
+	expect_if_wrong("error[inline-too-long]", "%u bytes, and the QP's max_inline_data is %u",
+			limit + 1, limit);
 }
 
 MISTAKE(ud_receive_without_room)
@@ -272,14 +290,17 @@ MISTAKE(message_over_the_limit)
 	if (!is_first(peer))
 		return;
 	assert_ok(ibv_query_port(e->context, 1, &port));
-	perform(e, IF_WRONG(IBV_WC_LOC_LEN_ERR), IBV_WR_RDMA_WRITE, .length = wrong ? port.max_msg_sz + 4 : SIZE);
-	expect_if_wrong("error[message-too-long]", "%u bytes, and the port's max_msg_sz is %u", port.max_msg_sz + 4, port.max_msg_sz);
+	perform(e, IF_WRONG(IBV_WC_LOC_LEN_ERR), IBV_WR_RDMA_WRITE,
+		.length = wrong ? port.max_msg_sz + 4 : SIZE);
+	expect_if_wrong("error[message-too-long]", "%u bytes, and the port's max_msg_sz is %u",
+			port.max_msg_sz + 4, port.max_msg_sz);
 }
 
 MISTAKE(remote_write_without_local_write)
 {
 	struct endpoint *e = connect_to(peer);
-	struct ibv_mr *mr = ibv_reg_mr(e->pd, e->buffer, 64, wrong ? IBV_ACCESS_REMOTE_WRITE : FULL_ACCESS);
+	struct ibv_mr *mr =
+		ibv_reg_mr(e->pd, e->buffer, 64, wrong ? IBV_ACCESS_REMOTE_WRITE : FULL_ACCESS);
 
 	assert_int_equal(mr ? 0 : errno, wrong ? EINVAL : 0);
 	expect_if_wrong("error[access-needs-local-write]", "flags are REMOTE_WRITE, but");
@@ -294,7 +315,8 @@ MISTAKE(local_write_on_read_only_memory)
 	struct ibv_mr *mr = ibv_reg_mr(e->pd, page, 64, wrong ? IBV_ACCESS_LOCAL_WRITE : 0);
 
 	assert_int_equal(mr ? 0 : errno, wrong ? EFAULT : 0);
-	expect_if_wrong("error[region-read-only]", "mapping at %p does not allow that. LOCAL_WRITE needs writable", page);
+	expect_if_wrong("error[region-read-only]",
+			"mapping at %p does not allow that. LOCAL_WRITE needs writable", page);
 }
 
 MISTAKE(shared_cq_overflows)
@@ -339,7 +361,9 @@ MISTAKE(event_not_acknowledged)
 	if (!wrong)
 		ibv_ack_cq_events(cq, 1);
 	assert_ok(pthread_create(&destroyer, NULL, destroy_cq, cq));
-	expect_if_wrong("warning[unacknowledged]", "ibv_destroy_cq waits until each event that was taken is acknowledged. Outstanding: 1.");
+	expect_if_wrong(
+		"warning[unacknowledged]",
+		"ibv_destroy_cq waits until each event that was taken is acknowledged. Outstanding: 1.");
 	if (wrong)
 		ibv_ack_cq_events(cq, 1);
 	assert_ok(pthread_join(destroyer, NULL));
@@ -356,11 +380,15 @@ MISTAKE(send_buffer_overwritten, .env = "ANYVERBS_CHECK=1")
 		memset(e->buffer + 1234, 0x5a, 100);
 	expect_completion(e->send_cq, IBV_WC_SUCCESS);
 	memset(e->buffer, 1, 4096);
-	expect_if_wrong("error[buffer-changed]", "RDMA WRITE (wr_id 21) on QP 0x%06x", e->local.qpn);
-	expect_if_wrong("error[buffer-changed]", "%p, offset 1234 of 4096, changed from 0x0 to 0x5a", (void *)(e->buffer + 1234));
+	expect_if_wrong("error[buffer-changed]", "RDMA WRITE (wr_id 21) on QP 0x%06x",
+			e->local.qpn);
+	expect_if_wrong("error[buffer-changed]",
+			"%p, offset 1234 of 4096, changed from 0x0 to 0x5a",
+			(void *)(e->buffer + 1234));
 }
 
-/* The client says that it has written when it has only posted. Without the delay that would work. */
+/* The client says that it has written when it has only posted. Without the delay that would work.
+ */
 MISTAKE(server_reads_too_early, .env = "ANYVERBS_FAULT=delay=500ms")
 {
 	struct endpoint *e = connect_to(peer);

@@ -12,8 +12,10 @@ TEST(responder__refuses)
 	expect_message("error[read-depth]", "has max_dest_rd_atomic 0");
 
 	loop = open_loop();
-	perform(loop.a, IBV_WC_REM_INV_REQ_ERR, IBV_WR_ATOMIC_FETCH_AND_ADD, .remote = loop.a->remote.address + 4);
-	expect_message("error[atomic-alignment]", "%p is not a multiple of 8", (void *)(loop.b->buffer + 4));
+	perform(loop.a, IBV_WC_REM_INV_REQ_ERR, IBV_WR_ATOMIC_FETCH_AND_ADD,
+		.remote = loop.a->remote.address + 4);
+	expect_message("error[atomic-alignment]", "%p is not a multiple of 8",
+		       (void *)(loop.b->buffer + 4));
 
 	loop = open_loop_as(SETUP(.mtu = IBV_MTU_4096), SETUP());
 	perform(loop.a, IBV_WC_REM_INV_REQ_ERR, IBV_WR_RDMA_WRITE, .length = 2000);
@@ -25,7 +27,8 @@ TEST(responder__refuses)
 	perform(loop.a, IBV_WC_REM_INV_REQ_ERR, IBV_WR_SEND, .length = 11);
 	expect_message("error[recv-too-small]", "has 11 bytes");
 
-	loop = open_loop_as(SETUP(.type = IBV_QPT_XRC_SEND), SETUP(.type = IBV_QPT_XRC_RECV, .state = IBV_QPS_RTR));
+	loop = open_loop_as(SETUP(.type = IBV_QPT_XRC_SEND),
+			    SETUP(.type = IBV_QPT_XRC_RECV, .state = IBV_QPS_RTR));
 	perform(loop.a, IBV_WC_REM_INV_REQ_ERR, IBV_WR_SEND, .srqn = 0x77);
 	expect_message("error[xrc-srq]", "0x000077 is not the number of an SRQ");
 }
@@ -42,7 +45,9 @@ TEST_PAIR(responder__explains_its_own_side)
 		return;
 	}
 	expect_completion(e->recv_cq, IBV_WC_LOC_LEN_ERR);
-	expect_message("error[recv-too-small]", "a receive (wr_id 5) on QP 0x%06x failed with IBV_WC_LOC_LEN_ERR", e->local.qpn);
+	expect_message("error[recv-too-small]",
+		       "a receive (wr_id 5) on QP 0x%06x failed with IBV_WC_LOC_LEN_ERR",
+		       e->local.qpn);
 }
 
 /* Each has the other's card, for the case to spoil. */
@@ -90,7 +95,9 @@ TEST(silence__wrong_qp)
 	loop.a->remote.qpn = 0xabcdef;
 	write_through(loop, IBV_WC_RETRY_EXC_ERR);
 	expect_message("error[peer-unknown]", "has QP 0xabcdef");
-	expect_message("error[peer-unknown]", "It is QP 0x%06x (in this process) that is connected to this one", loop.b->local.qpn);
+	expect_message("error[peer-unknown]",
+		       "It is QP 0x%06x (in this process) that is connected to this one",
+		       loop.b->local.qpn);
 
 	write_through(unconnected(IMPATIENT, SETUP(.type = IBV_QPT_UC)), IBV_WC_RETRY_EXC_ERR);
 	expect_message("error[peer-type]", "this QP is RC");
@@ -172,7 +179,7 @@ TEST(unreliable__drops)
 	expect_message("warning[qkey-mismatch]", "has 0x%x", DEFAULT_QKEY);
 
 	loop = open_loop(.type = IBV_QPT_UC);
-perform(loop.a, IBV_WC_SUCCESS, IBV_WR_SEND);
+	perform(loop.a, IBV_WC_SUCCESS, IBV_WR_SEND);
 	expect_message("warning[no-receive]", "has no effect");
 }
 
@@ -180,11 +187,11 @@ TEST(request__fails_by_itself)
 {
 	struct endpoint *e = open_loop(.type = IBV_QPT_UD).a;
 
-perform(e, IBV_WC_LOC_LEN_ERR, IBV_WR_SEND, .length = 4097);
+	perform(e, IBV_WC_LOC_LEN_ERR, IBV_WR_SEND, .length = 4097);
 	expect_message("error[datagram-too-long]", "4097 bytes, and the port's MTU is 4096");
 
 	e = open_loop(.type = IBV_QPT_UC).a;
-perform(e, IBV_WC_LOC_QP_OP_ERR, IBV_WR_RDMA_READ);
+	perform(e, IBV_WC_LOC_QP_OP_ERR, IBV_WR_RDMA_READ);
 	expect_message("error[opcode-transport]", "a UC QP cannot do RDMA READ");
 
 	e = open_loop().a;
@@ -204,7 +211,8 @@ TEST(address_handle__of_another_pd)
 
 	post_receive(loop.b);
 	perform(loop.a, IBV_WC_SUCCESS, IBV_WR_SEND, .ah = loop.b->ah);
-	expect_message("warning[ah-pd]", "is in PD %u, but the QP is in PD %u", loop.b->pd->handle, loop.a->pd->handle);
+	expect_message("warning[ah-pd]", "is in PD %u, but the QP is in PD %u", loop.b->pd->handle,
+		       loop.a->pd->handle);
 }
 
 TEST(repeats__fold_into_a_count)

@@ -1,4 +1,5 @@
-/* The parts of the diagnostics that need no device: wording, text, ranges and the fault language. */
+/* The parts of the diagnostics that need no device: wording, text, ranges and the fault language.
+ */
 #include <string.h>
 
 #include "insight/fault_spec.h"
@@ -15,8 +16,10 @@ TEST(wording__every_cause_has_one_that_names_its_own_values)
 
 		if (!wording || !wording->summary || !wording->cause || !wording->fix)
 			fail_with("%s has no wording", av_cause_name(code));
-		if (!av_text_add_wording(&text, wording->cause, code, NULL, NULL) || !av_text_add_wording(&text, wording->fix, code, NULL, NULL))
-			fail_with("the wording of %s names a value that it lacks", av_cause_name(code));
+		if (!av_text_add_wording(&text, wording->cause, code, NULL, NULL) ||
+		    !av_text_add_wording(&text, wording->fix, code, NULL, NULL))
+			fail_with("the wording of %s names a value that it lacks",
+				  av_cause_name(code));
 		for (enum av_cause_code other = 1; other < code; other++)
 			assert_string_not_equal(av_cause_name(other), av_cause_name(code));
 	}
@@ -29,9 +32,12 @@ TEST(text__a_users_string_stays_text)
 	AV_TEXT(json, 128);
 
 	av_text_add_plain(&plain, hostile, strlen(hostile));
-	assert_string_equal(plain.data, "a\"\\\\x0a\\x1b[2J\\xc2\\x9b\\xff\\xed\\xa0\\x80é\\xe2\\x82");
+	assert_string_equal(plain.data,
+			    "a\"\\\\x0a\\x1b[2J\\xc2\\x9b\\xff\\xed\\xa0\\x80é\\xe2\\x82");
 	av_text_add_json(&json, hostile);
-	assert_string_equal(json.data, "\"a\\\"\\\\\\n\\u001b[2J\\u00c2\\u009b\\u00ff\\u00ed\\u00a0\\u0080é\\u00e2\\u0082\"");
+	assert_string_equal(
+		json.data,
+		"\"a\\\"\\\\\\n\\u001b[2J\\u00c2\\u009b\\u00ff\\u00ed\\u00a0\\u0080é\\u00e2\\u0082\"");
 }
 
 TEST(text__is_cut_to_its_buffer)
@@ -52,7 +58,8 @@ TEST(interval__agrees_with_a_plain_search)
 
 	for (int step = 0; step < 20000; step++) {
 		size_t i = random_below(AV_COUNT(all));
-		uint64_t start = random_below(5000), end = start + 1 + random_below(20), lowest = UINT64_MAX;
+		uint64_t start = random_below(5000), end = start + 1 + random_below(20),
+			 lowest = UINT64_MAX;
 
 		if (present[i]) {
 			av_interval_remove(&root, &all[i]);
@@ -76,7 +83,9 @@ static struct av_fault_mistake mistake;
 
 TEST(fault__reads_each_kind_of_value)
 {
-	assert_true(av_fault_parse("fail=10:op=send+read:share=2.5%,delay=1.5ms-2s,port-down=2:after=1s:for=10us,loss=0.25,seed=9", &spec, &mistake));
+	assert_true(av_fault_parse(
+		"fail=10:op=send+read:share=2.5%,delay=1.5ms-2s,port-down=2:after=1s:for=10us,loss=0.25,seed=9",
+		&spec, &mistake));
 	assert_int_equal(spec.count, 3);
 	assert_int_equal(spec.faults[0].value, IBV_WC_REM_ACCESS_ERR);
 	assert_int_equal(spec.faults[0].operations, AV_FAULT_SEND | AV_FAULT_READ);
@@ -124,7 +133,27 @@ TEST(fault__points_at_the_wrong_part)
 
 TEST(fault__survives_any_text)
 {
-	static const char *const pieces[] = {"fail", "delay", "errno", "port-down", "loss", ",", ":", "=", "+", "-", ".", "%", "op", "call", "after", "rank", "ms", "1", "99999999999999999999", "\xff", "*"};
+	static const char *const pieces[] = {"fail",
+					     "delay",
+					     "errno",
+					     "port-down",
+					     "loss",
+					     ",",
+					     ":",
+					     "=",
+					     "+",
+					     "-",
+					     ".",
+					     "%",
+					     "op",
+					     "call",
+					     "after",
+					     "rank",
+					     "ms",
+					     "1",
+					     "99999999999999999999",
+					     "\xff",
+					     "*"};
 
 	for (int round = 0; round < 20000; round++) {
 		AV_TEXT(text, 512);
@@ -132,6 +161,7 @@ TEST(fault__survives_any_text)
 		for (uint64_t count = random_below(12); count--;)
 			av_text_add(&text, "%s", pieces[random_below(AV_COUNT(pieces))]);
 		if (!av_fault_parse(text.data, &spec, &mistake))
-			assert_true(mistake.offset + mistake.length <= text.length && *mistake.message);
+			assert_true(mistake.offset + mistake.length <= text.length &&
+				    *mistake.message);
 	}
 }

@@ -205,11 +205,11 @@ void av_watch_incident(const struct av_incident *incident)
 		return;
 
 	/*
-	 * When both ends of an RC connection are here, the requester's message tells it all. But a small
-	 * message has succeeded by the time that its receive turns out to be unmapped.
+	 * When both ends of an RC connection are here, the requester's message tells it all. But a
+	 * small message has succeeded by the time that its receive turns out to be unmapped.
 	 */
-	bool told = !incident->wr && incident->cause->code != AV_CAUSE_RECV_KEY_UNMAPPED && incident->qp->ibv.qp_type == IBV_QPT_RC &&
-		    incident->qp->route.dest_port &&
+	bool told = !incident->wr && incident->cause->code != AV_CAUSE_RECV_KEY_UNMAPPED &&
+		    incident->qp->ibv.qp_type == IBV_QPT_RC && incident->qp->route.dest_port &&
 		    av_block_owner((incident->qp->attr.dest_qp_num & AV_NUMBER_MASK) /
 				   AV_NUMBERS_PER_BLOCK) == av_fabric_self();
 

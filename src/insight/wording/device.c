@@ -218,7 +218,7 @@ const struct av_wording av_device_wording[] = {
 	 "a {type} QP cannot do {opcode}.", "use an RC QP. UD only sends; UC sends and writes."},
 	{AV_CAUSE_AH_PD, "an address handle belongs to another PD",
 	 "the address handle is in PD {ah_pd}, but the QP is in PD {queue_pd}. A ConnectX lets that pass, but other adapters fail the request.",
-"create the address handle in the QP's PD."},
+	 "create the address handle in the QP's PD."},
 	{AV_CAUSE_INJECTED_STATUS, "--fault failed a request", "--fault asked for {status} here.",
 	 "none is needed; the program should now take its error path."},
 	{AV_CAUSE_CQ_OVERRUN, "a CQ overflowed",

@@ -57,10 +57,12 @@ static void check_overlap(const struct av_interval *range, struct av_finding *fi
 }
 
 /* UD receives may share the place for their headers, which few programs read. */
-static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, const void *site, struct av_finding *finding)
+static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, const void *site,
+		  struct av_finding *finding)
 {
 	uint32_t header = receives->for_datagrams ? AV_GRH_BYTES : 0;
-struct receive *receive = malloc(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
+	struct receive *receive =
+		malloc(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
 
 	if (!receive)
 		return;
@@ -128,7 +130,7 @@ void av_check_received(const struct av_cqe *cqe)
 		return;
 	av_check_lock();
 	if (av_receives_of(qp))
-complete(av_checked_qp(qp), av_receives_of(qp), cqe->wc.wr_id);
+		complete(av_checked_qp(qp), av_receives_of(qp), cqe->wc.wr_id);
 	av_check_unlock();
 	av_qp_put(qp);
 }
