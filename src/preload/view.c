@@ -19,12 +19,15 @@
 #include <unistd.h>
 
 #include "fabric/fabric.h"
+#include "fabric/ports.h"
 #include "os/say.h"
+#include "os/util.h"
 #include "preload/sysfs.h"
 
 #define VIEW_PREFIX "sysfs-"
 #define UNUSED_SECONDS 600
 #define NOWHERE ""
+#define ON_BUS "devices/anyverbs/infiniband/" AV_DEVICE_NAME
 /* Programs only check that a device node is a character device that they may read and write. */
 #define DEVICE_NODE "/dev/null"
 
@@ -104,17 +107,38 @@ static bool write_text(const char *path, const char *text)
 	return written;
 }
 
-static void create_file(const struct av_sysfs_file *file, void *argument)
+static void make_place(const struct writing *writing, const char *name, char path[PATH_MAX])
 {
-	struct writing *writing = argument;
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/%s", writing->root, file->path);
+	snprintf(path, PATH_MAX, "%s/%s", writing->root, name);
 	for (char *slash = path + strlen(writing->root); (slash = strchr(slash + 1, '/'));) {
 		*slash = '\0';
 		mkdir(path, 0755);
 		*slash = '/';
 	}
+}
+
+/* As in Linux, the class links into the bus device's directory, where UCX finds the vendor. */
+static void create_links(struct writing *writing)
+{
+	static const char *const links[][2] = {
+		{"sys/" ON_BUS "/device", "../.."},
+		{"sys/class/infiniband/" AV_DEVICE_NAME, "../../" ON_BUS},
+	};
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < AV_COUNT(links); i++) {
+		make_place(writing, links[i][0], path);
+		if (symlink(links[i][1], path))
+			writing->error = errno;
+	}
+}
+
+static void create_file(const struct av_sysfs_file *file, void *argument)
+{
+	struct writing *writing = argument;
+	char path[PATH_MAX];
+
+	make_place(writing, file->path, path);
 	/* Two ports may share an interface, whose files then come twice. */
 	if (!access(path, F_OK))
 		return;
@@ -134,6 +158,7 @@ static bool build_view(void)
 	if (!mkdtemp(draft)) {
 		writing.error = errno;
 	} else {
+		create_links(&writing);
 		av_sysfs_each("", create_file, &writing);
 		/* The rename fails if another process was quicker, whose view is as good. */
 		if (writing.error || rename(draft, root))
