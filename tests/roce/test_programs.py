@@ -41,7 +41,8 @@ def essence(packet):
 class Packets(unittest.TestCase):
     def judge(self, path):
         """Returns the packets and their opcodes."""
-        packets = [packet for packet, _ in RawPcapReader(path)]
+        with RawPcapReader(path) as reader:
+            packets = [packet for packet, _ in reader]
         fields = [f"-einfiniband.bth.{name}" for name in ("opcode", "destqp", "psn")]
         lines = run("tshark", "-r", path, "--disable-protocol", "rpcordma", "-Tfields", *fields,
                     "-e_ws.malformed", check=True).stdout.splitlines()
@@ -74,7 +75,8 @@ class Packets(unittest.TestCase):
 
     def test_the_local_link_is_captured_as_packets_too(self):
         result = run(CLIENTS.parent / "../clients/run", "--wait", "anyverbs wait", "--wrap",
-                     "anyverbs run --pcap local.pcap --", "rping", "ud_pingpong", "ib_atomic_lat")
+                     "anyverbs run --link roce --pcap local.pcap --", "--gid", "1", "rping",
+                     "ud_pingpong", "ib_atomic_lat")
         self.assertEqual(result.returncode, 0, result.stdout)
         self.assertLessEqual({SEND_ONLY, WRITE_ONLY, READ, RESPONSE_ONLY, ACK, FETCH_ADD, UD_SEND},
                              self.judge("local.pcap")[1])

@@ -13,8 +13,11 @@
 #include "link/roce/port/sender.h"
 #include "link/roce/receiver.h"
 
+/* A disconnection must not overtake the data that was sent before it. */
 static void take_relayed(struct av_envelope *envelope, const uint8_t *bytes, size_t length)
 {
+	av_receiver_drain();
+
 	struct av_dispatch dispatch = {.now = av_now(), .relayed = true};
 
 	av_dispatch_packet(&dispatch, envelope, bytes, length);
