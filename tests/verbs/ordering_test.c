@@ -147,3 +147,30 @@ TEST_PAIR(write__stores_its_final_word_last_and_once, .each = EACH_MEMORY)
 		assert_int_equal(load_word(e->buffer + end - 8), 0);
 	}
 }
+
+/* The target never calls us, so a payload that rides in the lane needs its engine. */
+static void spin_on_a_receive(struct peer *peer, enum ibv_qp_type type, size_t header)
+{
+	struct endpoint *e = connect_to(peer, .type = type);
+
+	for (uint64_t round = 1; round <= 3; round++) {
+		post_receive(e, .length = 64);
+		barrier(peer);
+		if (is_first(peer)) {
+			words_of(e)[0] = round;
+			perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .length = sizeof(round));
+		} else {
+			wait_until(load_word(e->buffer + header) == round);
+		}
+	}
+}
+
+TEST_PAIR(target__spinning_on_a_receive_sees_the_message, .each = EACH_MEMORY)
+{
+	spin_on_a_receive(peer, IBV_QPT_RC, 0);
+}
+
+TEST_PAIR(target__spinning_on_a_receive_sees_the_datagram)
+{
+	spin_on_a_receive(peer, IBV_QPT_UD, GRH_BYTES);
+}

@@ -7,8 +7,8 @@
 struct av_note {
 	enum {
 		/* To the process of a queue. */
-		AV_NOTE_OPEN,        /* make me a lane to its CQ */
-		AV_NOTE_COLLECT,     /* look for new receives, and empty its CQ's lanes */
+		AV_NOTE_OPEN,    /* make me a lane to its CQ */
+		AV_NOTE_COLLECT, /* look for new receives, and empty its CQ's lanes; 0: all CQs */
 		AV_NOTE_ESTABLISHED, /* its first message has come */
 		AV_NOTE_LIMIT,       /* the SRQ has fallen below its limit */
 		AV_NOTE_RETURN,      /* I will not use the receive in this slot of the SRQ */

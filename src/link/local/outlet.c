@@ -3,12 +3,20 @@
 
 #include <stdlib.h>
 
+#include "os/engine.h"
+
+#define CHECK_INTERVAL (10 * AV_MILLISECOND)
+
 /* Guards each peer's list of outlets, which holds a reference to each, and the references. */
 static struct av_lock outlets_lock;
+
+static void check_outlets(struct av_timer *timer);
+static struct av_timer check_timer = {.expired = check_outlets};
 
 void av_outlets_after_fork(void)
 {
 	outlets_lock = (struct av_lock){0};
+	check_timer = (struct av_timer){.expired = check_outlets};
 }
 
 static struct av_list *outlets_of(struct av_peer *peer)
@@ -133,6 +141,52 @@ bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced)
 		av_store(&outlet->crowded, true);
 	}
 	return true;
+}
+
+void av_outlet_start_checking(struct av_outlet *outlet)
+{
+	outlet->checking = true;
+	outlet->carried_before = av_load(&outlet->produced) + 1;
+	av_timer_arm(&check_timer, av_now() + CHECK_INTERVAL);
+}
+
+/* Whether bytes that were in the lane at the last check still are. Checking ends with the traffic.
+ */
+static bool is_overdue(struct av_outlet *outlet)
+{
+	bool overdue = false;
+
+	av_lock(&outlet->lock);
+	if (outlet->checking) {
+		overdue = (int32_t)(outlet->carried_before -
+				    av_acquire(&av_load(&outlet->lane)->consumed)) > 0;
+		outlet->checking = outlet->carried != outlet->carried_before;
+		outlet->carried_before = outlet->carried;
+	}
+	if (outlet->checking)
+		av_timer_arm(&check_timer, av_now() + CHECK_INTERVAL);
+	av_unlock(&outlet->lock);
+	return overdue;
+}
+
+static void check_peer(struct av_peer *peer, void *argument AV_UNUSED)
+{
+	struct av_list *list = av_acquire(&peer->data[AV_SERVICE_LOCAL_LINK]);
+	bool overdue = false;
+
+	if (!list)
+		return;
+	av_lock(&outlets_lock);
+	av_list_each(node, list)
+		overdue |= is_overdue(av_container(node, struct av_outlet, node));
+	av_unlock(&outlets_lock);
+	if (overdue)
+		av_note_send(peer, &(struct av_note){.kind = AV_NOTE_COLLECT});
+}
+
+static void check_outlets(struct av_timer *timer AV_UNUSED)
+{
+	av_peer_each(check_peer, NULL);
 }
 
 /* device/cq.c gives the ordering argument. */

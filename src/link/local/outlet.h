@@ -20,6 +20,9 @@ struct av_outlet {
 	_Atomic bool crowded;       /* the CQ may have overrun, and its owner has not been told */
 	_Atomic uint32_t woken_for; /* the arming that we last answered */
 	uint32_t crowded_at;
+	/* The count of entries up to the last that carries bytes: now, and at the last check. */
+	uint32_t carried, carried_before;
+	bool checking;
 
 	uint32_t cq_number;
 	unsigned references;
@@ -36,6 +39,9 @@ void av_outlets_free(struct av_peer *peer);
 
 /* Under the lock: whether there is a place for one more entry, and for bytes up to that count. */
 bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced);
+
+/* Under the lock: has carried bytes placed soon, even if the consumer never polls. */
+void av_outlet_start_checking(struct av_outlet *outlet);
 
 /* Not in a dialogue, where the consumer would have to wait to get these lines back. */
 AV_INLINE void av_outlet_look_ahead(const struct av_outlet *outlet, struct av_lane *lane,
@@ -75,8 +81,12 @@ AV_INLINE bool av_outlet_publish(struct av_outlet *outlet, const struct av_entry
 			memcpy(bytes, grh, AV_GRH_BYTES);
 		done = av_buffers_read(payload, 0, bytes + (grh ? AV_GRH_BYTES : 0), head->length,
 				       cause);
-		if (done)
-			outlet->bytes_produced = bytes_produced;
+	}
+	if (done && payload) {
+		outlet->bytes_produced = bytes_produced;
+		if (unlikely(!outlet->checking))
+			av_outlet_start_checking(outlet);
+		outlet->carried = position + 1;
 	}
 	if (likely(done)) {
 		if (unlikely(outlet->timestamps))
