@@ -73,9 +73,12 @@ AV_INLINE struct av_receive_stub *av_receive_stub(const struct av_rq *rq, uint32
 AV_INLINE void av_receive_fill(struct av_rq *rq, uint32_t slot, const struct ibv_recv_wr *wr)
 {
 	struct av_receive *receive = av_receive_at(&rq->view, slot);
+	struct av_receive_stub *stub = av_receive_stub(rq, slot);
 
-	receive->wr_id = av_receive_stub(rq, slot)->wr_id = wr->wr_id;
-	receive->sge_count = (uint32_t)wr->num_sge;
+	receive->wr_id = stub->wr_id = wr->wr_id;
+	receive->sge_count = stub->sge_count = (uint32_t)wr->num_sge;
+	if (wr->num_sge)
+		stub->first_sge = wr->sg_list[0];
 	for (int i = 0; i < wr->num_sge; i++)
 		receive->sges[i] = wr->sg_list[i];
 }
@@ -83,11 +86,12 @@ AV_INLINE void av_receive_fill(struct av_rq *rq, uint32_t slot, const struct ibv
 static inline struct av_buffers av_receive_buffers(const struct av_rq *rq, uint32_t slot,
 						   struct av_local_cache *cache)
 {
-	const struct av_receive *receive = av_receive_at(&rq->view, slot);
+	const struct av_receive_stub *stub = av_receive_stub(rq, slot);
 
 	return (struct av_buffers){
-		.sges = receive->sges,
-		.count = av_receive_sge_count(&rq->view, receive),
+		.sges = stub->sge_count > 1 ? av_receive_at(&rq->view, slot)->sges
+					    : &stub->first_sge,
+		.count = stub->sge_count,
 		.role = AV_KEY_RECEIVE,
 		.pd = rq->view.pd,
 		.access = IBV_ACCESS_LOCAL_WRITE,

@@ -38,6 +38,8 @@ struct av_rq_view {
 struct av_receive_stub {
 	uint64_t wr_id;
 	_Atomic uint32_t posted;
+	uint32_t sge_count;
+	struct ibv_sge first_sge;
 };
 
 struct av_rq {
