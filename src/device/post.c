@@ -72,25 +72,28 @@ static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_
 	return 0;
 }
 
+static uint32_t gather(const struct ibv_send_wr *wr, char *bytes)
+{
+	uint32_t length = 0;
+
+	for (uint32_t i = 0; i < sge_count(wr); length += wr->sg_list[i++].length)
+		av_copy(bytes + length, av_pointer(wr->sg_list[i].addr), wr->sg_list[i].length);
+	return length;
+}
+
 static void keep_data(struct av_wqe *wqe, const struct ibv_send_wr *wr, struct ibv_sge *sges)
 {
 	char *bytes = (char *)(sges + 1);
-	uint32_t count = 0, length = 0;
-	bool copying = is_inline(wr);
+	uint32_t count = 0;
 
-	for (uint32_t i = 0; i < sge_count(wr); i++) {
-		const struct ibv_sge *sge = &wr->sg_list[i];
-
-		if (copying)
-			av_copy(bytes + length, av_pointer(sge->addr), sge->length);
-		else if (sge->length)
-			sges[count++] = *sge;
-		length += sge->length;
-	}
-	if (copying)
-		sges[count++] = (struct ibv_sge){(uintptr_t)bytes, length, 0};
-	else
+	if (is_inline(wr)) {
+		sges[count++] = (struct ibv_sge){(uintptr_t)bytes, gather(wr, bytes), 0};
+	} else {
 		wqe->wr.send_flags &= ~(unsigned)IBV_SEND_INLINE;
+		for (uint32_t i = 0; i < sge_count(wr); i++)
+			if (wr->sg_list[i].length)
+				sges[count++] = wr->sg_list[i];
+	}
 	wqe->wr.sg_list = sges;
 	wqe->wr.num_sge = (int)count;
 }
@@ -201,20 +204,40 @@ AV_INLINE bool may_skip_queue(const struct av_qp *qp)
 	       !av_load(&av_watching);
 }
 
+/* Middleware often sends a header and a payload as two inline pieces. */
+static __attribute__((noinline)) bool
+attempt_gathered(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t *length)
+{
+	char bytes[AV_MAX_INLINE];
+	struct ibv_send_wr whole = *wr;
+	struct ibv_sge sge = {.addr = (uintptr_t)bytes};
+
+	if (!is_inline(wr) || !wr->sg_list || sge_count(wr) > qp->attr.cap.max_send_sge ||
+	    total_length(wr) > qp->attr.cap.max_inline_data)
+		return false;
+	*length = sge.length = gather(wr, bytes);
+	whole.sg_list = &sge;
+	whole.num_sge = 1;
+	return qp->link->attempt(qp, &whole, sge.length);
+}
+
 /* False if the request has to go through the queue, also in order to be refused there. */
 AV_INLINE bool post_directly(struct av_qp *qp, const struct ibv_send_wr *wr)
 {
 	uint32_t length = 0;
 
-	if (likely(wr->num_sge == 1 && wr->sg_list))
-		length = wr->sg_list->length;
-	else if (wr->num_sge)
-		return false;
 	if (unlikely(qp->sq.posted - av_acquire(&qp->sq.retired) >= qp->sq.capacity ||
-		     !av_opcode_in(wr->opcode, qp->opcodes) ||
-		     (wr->send_flags & IBV_SEND_INLINE && length > qp->attr.cap.max_inline_data) ||
-		     !qp->link->attempt(qp, wr, length)))
+		     !av_opcode_in(wr->opcode, qp->opcodes)))
 		return false;
+	if (likely(wr->num_sge == 1 && wr->sg_list) || !wr->num_sge) {
+		length = wr->num_sge ? wr->sg_list->length : 0;
+		if (unlikely(wr->send_flags & IBV_SEND_INLINE &&
+			     length > qp->attr.cap.max_inline_data) ||
+		    !qp->link->attempt(qp, wr, length))
+			return false;
+	} else if (!attempt_gathered(qp, wr, &length)) {
+		return false;
+	}
 	qp->sq.posted++;
 	av_sq_finish(qp, wr, length, NULL, false);
 	return true;

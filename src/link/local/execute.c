@@ -238,7 +238,7 @@ static bool allows_short_cut(const struct av_qp *qp)
 	const struct av_connection *connection = av_connection(qp);
 	const struct av_remote *target = &connection->target;
 
-	return connection->queue == target && target->known && !connection->unplaced &&
+	return connection->queue == target && target->known &&
 	       qp->attr.path_mtu == target->record->mtu;
 }
 

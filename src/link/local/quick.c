@@ -1,7 +1,7 @@
 /*
- * The short cut: one buffer of plain memory, to or from mapped memory, under keys that the last
- * requests used too. It decides nothing: it replays what the rules granted under the same epochs,
- * and leaves all else to execute.c.
+ * The short cut: one buffer of plain memory, to or from mapped memory or the lane, under keys that
+ * the last requests used too. It decides nothing: it replays what the rules granted under the same
+ * epochs, and leaves all else to execute.c.
  */
 #include "link/local/connection.h"
 
@@ -9,14 +9,27 @@ enum {
 	RECEIVES_AHEAD = 16
 };
 
+/* How a message that takes a receive gets there. */
+enum delivery {
+	INTO_RECEIVE,
+	BY_WRITE,
+	IN_LANE
+};
+
+AV_INLINE bool covers(const struct av_granted *granted, uint32_t key, uint32_t access,
+		      uint64_t address, uint32_t length)
+{
+	return likely(granted->key == key && granted->access & access &&
+		      av_within(address, length, granted->start, granted->length));
+}
+
 /* NULL unless the remembered key covers the range. */
-AV_INLINE char *mapped_at(const struct av_mapped *mapped, uint32_t key, uint32_t access,
+AV_INLINE char *mapped_at(const struct av_granted *granted, uint32_t key, uint32_t access,
 			  uint64_t address, uint32_t length)
 {
-	if (unlikely(mapped->key != key || !(mapped->access & access) ||
-		     !av_within(address, length, mapped->start, mapped->length)))
-		return NULL;
-	return mapped->pointer + (address - mapped->start);
+	return covers(granted, key, access, address, length)
+		       ? granted->pointer + (address - granted->start)
+		       : NULL;
 }
 
 /* Inside the section. */
@@ -95,42 +108,62 @@ static bool apply_atomic(struct av_qp *qp, struct av_remote *target, const struc
 	return done;
 }
 
-AV_INLINE char *receive_buffer(const struct av_remote *target, uint32_t place, uint32_t length)
+/* False unless the receive's first buffer holds the whole message, and lies in what was granted. */
+AV_INLINE bool fits_receive(const struct av_remote *target, const struct av_granted *granted,
+			    uint32_t place, uint32_t length, uint64_t *address)
 {
 	const struct av_receive *receive = av_receive_at(&target->rq, place);
 
 	if (unlikely(!av_receive_sge_count(&target->rq, receive)))
-		return NULL;
+		return false;
 	struct ibv_sge sge = receive->sges[0];
 
 	atomic_signal_fence(memory_order_acquire); /* checks go by the copy */
-	return likely(length <= sge.length) ? mapped_at(&target->receive_memory, sge.lkey,
-							IBV_ACCESS_LOCAL_WRITE, sge.addr, length)
-					    : NULL;
+	*address = sge.addr;
+	return likely(length <= sge.length) &&
+	       covers(granted, sge.lkey, IBV_ACCESS_LOCAL_WRITE, sge.addr, length);
 }
 
-AV_INLINE bool fill_receive(struct av_qp *qp, struct av_remote *target,
-			    const struct ibv_send_wr *wr, uint32_t length, uint32_t place,
-			    bool writing)
+AV_INLINE bool fill(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
+		    uint32_t length, uint32_t place, bool writing)
 {
+	const struct av_granted *granted = writing ? &target->memory : &target->receive_memory;
+	uint64_t address = wr->wr.rdma.remote_addr;
+
 	if (!length)
 		return !writing || target->record->access & IBV_ACCESS_REMOTE_WRITE;
 	const char *ours = own_buffer(qp, wr, 0);
-	char *theirs = writing ? mapped_at(&target->memory, wr->wr.rdma.rkey,
-					   IBV_ACCESS_REMOTE_WRITE, wr->wr.rdma.remote_addr, length)
-			       : receive_buffer(target, place, length);
 
-	if (unlikely(!ours || !theirs))
+	if (unlikely(!ours) ||
+	    !(writing ? covers(granted, wr->wr.rdma.rkey, IBV_ACCESS_REMOTE_WRITE, address, length)
+		      : fits_receive(target, granted, place, length, &address)))
 		return false;
-	av_copy_ordered(theirs, ours, length);
+	av_copy_ordered(granted->pointer + (address - granted->start), ours, length);
+	return true;
+}
+
+AV_INLINE bool carry(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
+		     struct av_entry_head *head)
+{
+	struct av_buffers payload = av_wr_buffers(qp, wr, false);
+	struct av_cause cause;
+	uint64_t address;
+
+	head->flags |= AV_ENTRY_CARRIES;
+	if (head->length > AV_LANE_MAX_CARRIED ||
+	    !fits_receive(target, &target->unmapped_receive_memory, head->slot, head->length,
+			  &address) ||
+	    !av_outlet_publish(target->outlet, head, NULL, &payload, &cause))
+		return false;
+	av_connection(qp)->last_carried = av_load(&target->outlet->produced);
 	return true;
 }
 
 AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
-		       uint32_t length, bool writing)
+		       uint32_t length, enum delivery delivery)
 {
 	struct av_hazard *slot = av_hazard_slot();
-	bool limit_reached = false;
+	bool writing = delivery == BY_WRITE, limit_reached = false;
 	uint32_t place;
 
 	if (unlikely(!target->rq.record ||
@@ -142,8 +175,10 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 		return false;
 	}
 	struct av_entry_head head = av_entry_for(qp, target, wr, length, place);
-	bool done = fill_receive(qp, target, wr, length, place, writing) && !was_cut(slot) &&
-		    av_outlet_publish(target->outlet, &head, NULL, NULL, NULL);
+	bool done = delivery == IN_LANE
+			    ? carry(qp, target, wr, &head)
+			    : fill(qp, target, wr, length, place, writing) && !was_cut(slot) &&
+				      av_outlet_publish(target->outlet, &head, NULL, NULL, NULL);
 
 	if (likely(done)) {
 		av_rq_consume(&target->rq, place);
@@ -163,6 +198,12 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 	return done;
 }
 
+static __attribute__((noinline)) bool deliver_in_lane(struct av_qp *qp, struct av_remote *target,
+						      const struct ibv_send_wr *wr, uint32_t length)
+{
+	return deliver(qp, target, wr, length, IN_LANE);
+}
+
 bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
 {
 	struct av_connection *connection = av_connection(qp);
@@ -170,15 +211,20 @@ bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t l
 
 	if (unlikely(!connection->quick || length > AV_SECTION_BYTES || !av_remote_alive(target)))
 		return false;
-	if (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM)
-		return deliver(qp, target, wr, length, false);
+	bool sending = wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM;
+
+	/* Nothing may overtake a payload that is in the lane. */
+	if (connection->unplaced)
+		return sending && deliver_in_lane(qp, target, wr, length);
+	if (sending)
+		return deliver(qp, target, wr, length, INTO_RECEIVE);
 	if (wr->opcode == IBV_WR_RDMA_WRITE)
 		return copy(qp, target, wr, length, false);
 	switch (wr->opcode) {
 	case IBV_WR_RDMA_READ:
 		return connection->quick_fetches && copy(qp, target, wr, length, true);
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
-		return deliver(qp, target, wr, length, true);
+		return deliver(qp, target, wr, length, BY_WRITE);
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
 		return connection->quick_fetches && apply_atomic(qp, target, wr, length);

@@ -65,7 +65,8 @@ bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *nee
 	/* The epoch first: whatever is withdrawn after this reading raises it again. */
 	remote->epoch = av_epoch(remote->peer);
 	remote->record = av_record_find(remote->peer->arena, number);
-	remote->memory = remote->receive_memory = (struct av_mapped){0};
+	remote->memory = remote->receive_memory = remote->unmapped_receive_memory =
+		(struct av_granted){0};
 	remote->rq.record = NULL;
 	remote->credit = 0;
 	if (!remote->record)

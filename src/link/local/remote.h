@@ -4,11 +4,11 @@
 #include "device/rules.h"
 #include "link/local/outlet.h"
 
-/* The part of a key's range that is mapped here, and what may be done there. */
-struct av_mapped {
+/* A part of a key's range that one way reaches, and what may be done there. */
+struct av_granted {
 	uint32_t key, access;
 	uint64_t start, length;
-	char *pointer;
+	char *pointer; /* to start, if it is mapped here */
 	av_pin_id pin;
 };
 
@@ -18,8 +18,8 @@ struct av_remote {
 	const struct av_directory *directory;
 	struct av_record *record;
 	uint32_t number, epoch, incarnation, gate;
-	struct av_mapped memory, receive_memory; /* the last that were used */
-	struct av_rq_view rq;                    /* its record is NULL until the outlet is open */
+	struct av_granted memory, receive_memory, unmapped_receive_memory; /* the last in use */
+	struct av_rq_view rq; /* its record is NULL until the outlet is open */
 	struct av_outlet *outlet;
 	uint32_t srq_number;
 	uint32_t credit; /* datagrams for which it has receives */

@@ -26,15 +26,19 @@ static void remember(struct av_remote *remote, const struct av_key_use *use,
 	uint64_t granted = grant->start + grant->to_address;
 	uint64_t start = AV_MAX(granted, span->start);
 	bool receiving = use->role == AV_KEY_RECEIVE;
+	bool mapped = span->way == AV_WAY_MAPPED;
+	struct av_granted *place = !receiving ? &remote->memory
+				   : mapped   ? &remote->receive_memory
+					      : &remote->unmapped_receive_memory;
 
-	if (span->way != AV_WAY_MAPPED)
+	if (!mapped && (!receiving || span->way == AV_WAY_BUSY))
 		return;
-	*(receiving ? &remote->receive_memory : &remote->memory) = (struct av_mapped){
+	*place = (struct av_granted){
 		.key = use->key,
 		.access = receiving ? grant->access : grant->access & remote->record->access,
 		.start = start - grant->to_address,
 		.length = AV_MIN(grant->length - (start - granted), span->end - start),
-		.pointer = span->pointer + (start - span->start),
+		.pointer = mapped ? span->pointer + (start - span->start) : NULL,
 		.pin = grant->pin,
 	};
 }
@@ -48,6 +52,7 @@ bool av_local_survey(struct av_remote *remote, const struct av_key_use *use, boo
 	if (!av_key_check(remote->peer->arena, use, &grant, cause))
 		return false;
 	av_reach(remote->peer, grant.pin, use->start + grant.to_address, &span);
+	remember(remote, use, &grant, &span);
 	*mapped = span.way == AV_WAY_MAPPED &&
 		  span.end - (use->start + grant.to_address) >= use->length;
 	return true;
