@@ -1,6 +1,7 @@
 /* Decides which pages may move, keeps peers off them meanwhile, and publishes the outcome. */
 #include "memory/adopt.h"
 
+#include "memory/advice.h"
 #include "memory/budget.h"
 #include "memory/registry.h"
 #include "memory/sections.h"
@@ -9,11 +10,18 @@
 static bool file_works, ever_adopted;
 static uint64_t plots_used;
 
+/* Where a remnant's pages are dropped and touched again, the kernel fills the file behind it. */
+#define REMNANTS_BETWEEN_SWEEPS (UINT64_C(32) << 20)
+static uint64_t remnant_bytes;
+static bool stranded; /* some pages that are no extent may still be shared */
+
 void av_adoption_start(void)
 {
 	file_works = av_pages_file_start(av_self->pages_fd);
-	plots_used = 0;
+	plots_used = remnant_bytes = 0;
+	stranded = false;
 	av_budget_start();
+	av_stacks_start();
 }
 
 /* A peer's copy, by either way, could go to the old pages after we have read them. */
@@ -46,19 +54,32 @@ static bool find_mapping(uint64_t address, struct av_mapping *mapping)
 	return found;
 }
 
-static bool may_adopt(const struct av_mapping *mapping, struct av_range pages,
-		      enum av_adoption kind, struct av_process_facts facts)
+static bool may_adopt(const struct av_mapping *mapping, enum av_adoption kind)
 {
-	if (mapping->shared || av_holds_this_thread(pages))
+	if (mapping->shared)
 		return false;
 	if (kind == AV_ADOPT_LENDABLE)
 		return mapping->protection & PROT_READ;
 	return mapping->protection == AV_READ_WRITE && !mapping->special &&
-	       (!mapping->inode || av_is_remnant(mapping)) &&
-	       (facts.alone || !av_holds_other_thread(mapping, pages));
+	       (!mapping->inode || av_is_remnant(mapping));
 }
 
-static void adopt_run(struct av_range pages, int protection, enum av_adoption kind,
+/* Narrows *run to the pages of the mapping that may move. */
+static bool find_movable(const struct av_mapping *mapping, struct av_range *run,
+			 enum av_adoption kind, struct av_process_facts facts,
+			 struct av_traits *traits)
+{
+	if (av_range_empty(*run) || !may_adopt(mapping, kind))
+		return false;
+	av_avoid_this_thread(run);
+	if (kind != AV_ADOPT_LENDABLE && !facts.alone)
+		av_avoid_other_threads(mapping->range, run);
+	*traits = (struct av_traits){mapping->protection, av_advice_on(*run)};
+	return !av_range_empty(*run) &&
+	       (kind == AV_ADOPT_LENDABLE || !(traits->advice & AV_WIPE_ON_FORK));
+}
+
+static void adopt_run(struct av_range pages, struct av_traits traits, enum av_adoption kind,
 		      struct av_process_facts facts)
 {
 	struct av_extent extent = {pages, (plots_used + 1) * AV_PLOT_BYTES};
@@ -69,7 +90,7 @@ static void adopt_run(struct av_range pages, int protection, enum av_adoption ki
 	ever_adopted = true;
 	if (kind == AV_ADOPT_LENDABLE)
 		extent.offset |= AV_OFFSET_LENDABLE;
-	extent.range.end = pages.start + av_move_in(extent, protection, facts);
+	extent.range.end = pages.start + av_move_in(extent, traits, facts);
 	if (!av_range_empty(extent.range))
 		av_add_extent(extent);
 }
@@ -108,16 +129,20 @@ void av_adopt(struct av_range pages, enum av_adoption kind, bool in_use)
 		while (!av_range_empty(gap) && av_budget_allows_extent() &&
 		       find_mapping(gap.start, &mapping)) {
 			struct av_range run = av_range_common(gap, mapping.range);
+			struct av_traits traits;
 
 			run.end = AV_MIN(run.end, run.start + AV_PLOT_BYTES / 2);
+
+			bool movable = find_movable(&mapping, &run, kind, facts, &traits);
+
 			gap.start = run.end;
-			if (av_range_empty(run) || !may_adopt(&mapping, run, kind, facts))
+			if (!movable)
 				continue;
 			if (!holding && (in_use || av_registry_has_on_demand())) {
 				hold_peers_off(pages);
 				holding = true;
 			}
-			adopt_run(run, mapping.protection, kind, facts);
+			adopt_run(run, traits, kind, facts);
 		}
 	} while (next_unadopted(&rest, &gap));
 	if (holding)
@@ -167,8 +192,13 @@ static bool still_mapped(struct av_extent *extent, struct av_mapping *mapping)
 
 static void move_out(struct av_extent extent, int protection, struct av_process_facts facts)
 {
-	if (av_move_out(extent, protection, facts) == AV_MOVED_TO_REMNANT)
+	enum av_moved_out result = av_move_out(extent, protection, facts);
+
+	stranded |= result == AV_NOT_MOVED;
+	if (result == AV_MOVED_TO_REMNANT) {
 		av_budget_count_remnant();
+		remnant_bytes += av_range_length(extent.range);
+	}
 }
 
 static void release_strays_in(const struct av_mapping *mapping)
@@ -194,8 +224,12 @@ void av_release_strays(void)
 	struct av_mapping mapping;
 	struct av_maps maps;
 
-	if (!plots_used || !av_maps_open(&maps))
+	if (!plots_used)
 		return;
+	if (!av_maps_open(&maps)) {
+		stranded = true;
+		return;
+	}
 	/* A lendable plot may be mapped a second time on purpose, by av_reach_map. */
 	for (uint64_t at = 0; av_maps_find(&maps, at, &mapping); at = mapping.range.end)
 		if (mapping.shared && av_in_pages_file(&mapping) &&
@@ -223,11 +257,10 @@ static void release_extent(struct av_extent extent, unsigned flags, struct av_pr
 		struct av_mapping mapping = {0};
 
 		if (!still_mapped(&part, &mapping)) {
-			/* The pages may live on at another address, and then must keep their data.
-			 */
+			/* The pages may live on at another address, with their data. */
 			av_registry_detach(part.range);
 			av_release_strays();
-			if (!(part.offset & AV_OFFSET_LENDABLE))
+			if (!(part.offset & AV_OFFSET_LENDABLE) && !stranded)
 				av_punch(part);
 		} else if (!(flags & AV_RELEASE_DISCARD) || !av_discard(part, mapping.protection)) {
 			move_out(part, mapping.protection, facts);
@@ -273,6 +306,10 @@ static void release_all(struct av_range pages, unsigned flags)
 			release_extent(whole, flags & ~AV_RELEASE_DISCARD, facts);
 		}
 	}
+	if (remnant_bytes >= REMNANTS_BETWEEN_SWEEPS && !stranded) {
+		remnant_bytes = 0;
+		av_punch_unused_plots();
+	}
 }
 
 bool av_release_pages(struct av_range pages, unsigned flags)
@@ -317,6 +354,7 @@ bool av_has_ever_adopted(void)
 bool av_copy_in_place(struct av_range pages, int protection)
 {
 	bool in_use = av_registry_overlaps(pages) || av_registry_has_on_demand();
+	unsigned advice = av_advice_on(pages);
 	struct av_guard_state guard;
 
 	if (in_use)
@@ -329,6 +367,7 @@ bool av_copy_in_place(struct av_range pages, int protection)
 	if (guarded)
 		av_unguard(&guard);
 	av_kernel_protect(pages, protection);
+	av_repeat_advice(pages, advice);
 	if (in_use)
 		let_peers_in();
 	return copied;

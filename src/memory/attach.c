@@ -13,18 +13,6 @@ enum {
 	FINAL_WORD
 };
 
-static void aim(struct iovec *remote, uint64_t address, size_t length)
-{
-	remote->iov_base = av_pointer(address);
-	__atomic_store_n(&remote->iov_len, length, __ATOMIC_SEQ_CST);
-}
-
-static size_t aimed_length(struct av_hazard *slot)
-{
-	return __atomic_load_n(&slot->remote[BODY].iov_len, __ATOMIC_RELAXED) +
-	       __atomic_load_n(&slot->remote[FINAL_WORD].iov_len, __ATOMIC_RELAXED);
-}
-
 static enum av_attach_result refused(struct av_peer *target)
 {
 	struct av_peer_memory *memory = av_peer_memory_if_any(target);
@@ -37,7 +25,8 @@ static enum av_attach_result refused(struct av_peer *target)
 
 /*
  * The kernel takes the remote vector in order and stops at the first fault, so nothing is copied
- * unless the canary is there. It reads the vector from our slot, where a revoker can empty it.
+ * unless the canary is there. It reads the vector from our slot, where a revoker can take the
+ * canary away.
  */
 static enum av_attach_result attach(long call, struct av_hazard *slot, struct av_peer *target,
 				    uint64_t address, struct iovec bytes, size_t final_word)
@@ -51,19 +40,22 @@ static enum av_attach_result attach(long call, struct av_hazard *slot, struct av
 
 	if (!table)
 		return refused(target);
-	aim(&slot->remote[CANARY], table->canary, 1);
-	aim(&slot->remote[FINAL_WORD], address + body, final_word);
-	aim(&slot->remote[BODY], address, body);
+	slot->remote[BODY] = (struct iovec){av_pointer(address), body};
+	slot->remote[FINAL_WORD] = (struct iovec){av_pointer(address + body), final_word};
+	__atomic_store_n(&slot->remote[CANARY].iov_len, 1, __ATOMIC_RELAXED);
+	__atomic_store_n(&slot->remote[CANARY].iov_base, av_pointer(table->canary),
+			 __ATOMIC_SEQ_CST);
 	if (atomic_load(&slot->cut) != av_load(&slot->section))
 		done = syscall(call, (long)target->pid, local, AV_COUNT(local), slot->remote,
 			       AV_COUNT(slot->remote), 0L);
 	__atomic_store_n(&slot->remote[CANARY].iov_len, 0, __ATOMIC_RELEASE);
 	if (done == (long)bytes.iov_len + 1)
 		return AV_ATTACH_DONE;
+	if (!done || !__atomic_load_n(&slot->remote[CANARY].iov_base, __ATOMIC_RELAXED))
+		return AV_ATTACH_AGAIN;
 	if (done < 0)
 		return errno == ENOMEM ? AV_ATTACH_AGAIN : refused(target);
-	if (!done || aimed_length(slot) != bytes.iov_len || guards % 2 ||
-	    guards != atomic_load(&av_guard_count))
+	if (guards % 2 || guards != atomic_load(&av_guard_count))
 		return AV_ATTACH_AGAIN;
 	return AV_ATTACH_FAULT;
 }

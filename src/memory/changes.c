@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "memory/adopt.h"
+#include "memory/advice.h"
 #include "memory/registry.h"
 
 static av_unmap_listener *_Atomic listeners[AV_UNMAP_LISTENERS];
@@ -22,7 +23,7 @@ void av_on_unmap(av_unmap_listener *listener)
 static void tell_listeners(struct av_range pages)
 {
 	for (size_t i = 0; i < AV_COUNT(listeners) && av_acquire(&listeners[i]); i++)
-		av_load(&listeners[i])(pages.start, av_range_length(pages));
+		av_load (&listeners[i])(pages.start, av_range_length(pages));
 }
 
 /* Empty for arguments that the kernel will refuse. */
@@ -96,6 +97,17 @@ bool av_make_private(void *address, size_t length, bool keep_contents)
 	av_registry_unlock();
 	errno = saved;
 	return true;
+}
+
+void av_before_lasting_advice(void *address, size_t length)
+{
+	struct av_range pages = pages_of(address, length);
+
+	if (av_range_empty(pages) || av_registry_is_ours())
+		return;
+	av_registry_lock();
+	av_note_advice(pages);
+	av_registry_unlock();
 }
 
 struct survey {

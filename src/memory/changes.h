@@ -13,6 +13,9 @@ void av_after_map(void *address, size_t length);
  * the result says whether it has. */
 bool av_make_private(void *address, size_t length, bool keep_contents);
 
+/* Before advice that memory/advice.h lists. */
+void av_before_lasting_advice(void *address, size_t length);
+
 /* Whether the range holds a private mapping of the pages file, which is not quite anonymous. */
 bool av_has_remnant(void *address, size_t length);
 /* Makes one anonymous mapping of a range that adoption has left in pieces. False if it has not. */

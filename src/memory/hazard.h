@@ -31,7 +31,7 @@ struct av_hazard {
 	_Atomic uint64_t settled; /* the last cut section whose pages have moved away */
 	_Atomic uint32_t taken;
 	_Atomic int32_t thread;
-	struct iovec remote[3]; /* of an attach call; a revoker zeroes the lengths */
+	struct iovec remote[3]; /* of an attach call; a revoker spoils the first address */
 };
 
 extern AV_THREAD_LOCAL struct av_hazard *av_thread_hazard;

@@ -200,6 +200,31 @@ bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *map
 	return true;
 }
 
+unsigned av_mapping_flags(uint64_t address, const char *const *names, unsigned count)
+{
+	struct av_maps maps = {.fd = (int)syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/smaps",
+						  O_RDONLY | O_CLOEXEC)};
+	unsigned flags = 0;
+	bool reached = false;
+
+	for (;;) {
+		char line[160] = "";
+		char *at;
+
+		if (!read_line(&maps, line, sizeof(line)))
+			break;
+		if (reached && starts_with(line, "VmFlags:")) {
+			for (unsigned i = 0; i < count; i++)
+				flags |= strstr(line, names[i]) ? 1U << i : 0;
+			break;
+		}
+		strtoull(line, &at, 16);
+		reached |= *at == '-' && strtoull(at + 1, NULL, 16) > address;
+	}
+	av_close(maps.fd);
+	return flags;
+}
+
 static bool can_populate(void)
 {
 	static _Atomic enum support support;

@@ -44,5 +44,8 @@ void av_maps_close(struct av_maps *maps);
 /* The first mapping that ends above address. Successive addresses must not fall. */
 bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *mapping);
 
+/* Bit i says whether names[i] is among the VmFlags of the mapping at address. Slow. */
+unsigned av_mapping_flags(uint64_t address, const char *const *names, unsigned count);
+
 /* av_memory_check for memory that is about to be touched: quicker, and faults the pages in. */
 bool av_can_touch(struct av_range range, bool writable);

@@ -3,9 +3,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "memory/advice.h"
 #include "memory/stacks.h"
 #include "os/clock.h"
 
@@ -44,6 +46,27 @@ void av_punch(struct av_extent extent)
 		return;
 	syscall(SYS_fallocate, av_kept_fd(&file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 		extent.offset, av_range_length(extent.range));
+}
+
+void av_punch_unused_plots(void)
+{
+	static bool used[AV_PLOT_ENTRIES];
+	struct av_range rest = {0, UINT64_MAX};
+	struct av_extent extent;
+	int fd = av_kept_fd(&file);
+
+	memset(used, 0, sizeof(used));
+	for (; av_first_extent(rest, &extent); rest.start = extent.range.end)
+		used[extent.offset / AV_PLOT_BYTES % AV_PLOT_ENTRIES] = true;
+	for (uint64_t plot = 0;; plot++) {
+		uint64_t data = (uint64_t)syscall(SYS_lseek, fd, plot * AV_PLOT_BYTES, SEEK_DATA);
+
+		if (data >= AV_OFFSET_LENDABLE)
+			return;
+		plot = data / AV_PLOT_BYTES;
+		if (!used[plot % AV_PLOT_ENTRIES])
+			av_punch((struct av_extent){{0, AV_PLOT_BYTES}, plot * AV_PLOT_BYTES});
+	}
 }
 
 static struct av_extent step_from(struct av_extent extent, uint64_t address)
@@ -108,15 +131,16 @@ static bool is_locked(struct av_range pages, struct av_process_facts facts)
 	       errno == EBUSY;
 }
 
-static void restore(struct av_range pages, int protection, bool locked)
+static void restore(struct av_range pages, struct av_traits traits, bool locked)
 {
-	if (protection != AV_READ_WRITE)
-		av_kernel_protect(pages, protection);
+	if (traits.protection != AV_READ_WRITE)
+		av_kernel_protect(pages, traits.protection);
+	av_repeat_advice(pages, traits.advice);
 	if (locked)
 		syscall(SYS_mlock, pages.start, av_range_length(pages));
 }
 
-uint64_t av_move_in(struct av_extent extent, int protection, struct av_process_facts facts)
+uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_process_facts facts)
 {
 	int fd = av_kept_fd(&file);
 	uint64_t at = extent.range.start;
@@ -125,7 +149,7 @@ uint64_t av_move_in(struct av_extent extent, int protection, struct av_process_f
 		struct av_extent step = step_from(extent, at);
 		bool locked = is_locked(step.range, facts);
 		struct av_guard_state guard;
-		bool has_writers = protection & PROT_WRITE;
+		bool has_writers = traits.protection & PROT_WRITE;
 
 		if (has_writers && !av_guard_writes(&guard, step.range) &&
 		    !(facts.alone && av_guard_alone(&guard, PATIENCE_TO_ADOPT)))
@@ -139,7 +163,7 @@ uint64_t av_move_in(struct av_extent extent, int protection, struct av_process_f
 			av_punch(step);
 			break;
 		}
-		restore(step.range, protection, locked);
+		restore(step.range, traits, locked);
 		at = step.range.end;
 	}
 	return at - extent.range.start;
@@ -226,6 +250,7 @@ enum av_moved_out av_move_out(struct av_extent extent, int protection,
 			      struct av_process_facts facts)
 {
 	enum av_moved_out result = AV_MOVED_TO_ANONYMOUS;
+	struct av_traits traits = {protection, av_advice_on(extent.range)};
 	int fd = av_kept_fd(&file);
 
 	for (uint64_t at = extent.range.start; at < extent.range.end; at += STEP_BYTES) {
@@ -241,7 +266,7 @@ enum av_moved_out av_move_out(struct av_extent extent, int protection,
 				return AV_NOT_MOVED;
 			result = AV_MOVED_TO_REMNANT;
 		}
-		restore(step.range, protection, locked);
+		restore(step.range, traits, locked);
 		av_punch(step);
 	}
 	return result;
@@ -249,8 +274,11 @@ enum av_moved_out av_move_out(struct av_extent extent, int protection,
 
 bool av_discard(struct av_extent extent, int protection)
 {
+	unsigned advice = av_advice_on(extent.range);
+
 	if (!map_over(extent, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1))
 		return false;
+	av_repeat_advice(extent.range, advice);
 	av_punch(extent);
 	return true;
 }

@@ -10,9 +10,18 @@ bool av_pages_file_start(int fd);
 bool av_in_pages_file(const struct av_mapping *mapping);
 /* Frees the extent's part of the file, unless a peer or a pin still holds it. */
 void av_punch(struct av_extent extent);
+/* Frees the ordinary plots that hold no extent. No shared mapping of ours may show one. */
+void av_punch_unused_plots(void);
+
+/* What the pages keep when their mapping is replaced. */
+struct av_traits {
+	int protection;
+	unsigned advice; /* enum av_advice */
+};
 
 /* Returns how many bytes moved, from the start of the extent. */
-uint64_t av_move_in(struct av_extent extent, int protection, struct av_process_facts facts);
+uint64_t av_move_in(struct av_extent extent, struct av_traits traits,
+		    struct av_process_facts facts);
 
 /*
  * With facts.alone the pages become anonymous again. Otherwise they become a private mapping of

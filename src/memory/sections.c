@@ -145,7 +145,7 @@ static bool may_be_copying(const struct av_peer *peer, struct av_hazard *slot)
 	return name_end && name_end[1] && (name_end[2] == 'R' || name_end[2] == 'D');
 }
 
-/* attach.c stores the lengths and then reads the cut, so it sees the cut or we zero them. */
+/* attach.c stores its vector and then reads the cut, so it sees the cut or we spoil the vector. */
 static void cut_off(const struct av_peer *peer, struct av_hazard *slot, uint64_t section)
 {
 	uint64_t deadline = av_now() + PATIENCE_WITH_KERNEL;
@@ -160,9 +160,9 @@ static void cut_off(const struct av_peer *peer, struct av_hazard *slot, uint64_t
 	bool first =
 		earlier != section && atomic_compare_exchange_strong(&slot->cut, &earlier, section);
 
-	/* Backwards, so that the final word is never written without the rest. */
-	for (size_t i = AV_COUNT(slot->remote) - 1; i > 0; i--)
-		__atomic_store_n(&slot->remote[i].iov_len, 0, __ATOMIC_SEQ_CST);
+	/* One store: if it strikes a later call instead, that one too does nothing, and is retried.
+	 */
+	__atomic_store_n(&slot->remote[0].iov_base, NULL, __ATOMIC_SEQ_CST);
 	if (first)
 		syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0);
 	while (av_acquire(&slot->section) == section && may_be_copying(peer, slot) &&

@@ -115,6 +115,8 @@ EXPORTED int madvise(void *address, size_t length, int advice)
 {
 	if (!next.madvise)
 		return (int)syscall(SYS_madvise, address, length, (long)advice);
+	if (advice == MADV_DONTFORK || advice == MADV_WIPEONFORK || advice == MADV_DONTDUMP)
+		av_before_lasting_advice(address, length);
 	if (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE)
 		av_make_private(address, length, false);
 	else if (advice == MADV_WIPEONFORK || advice == MADV_REMOVE)
