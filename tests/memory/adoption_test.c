@@ -258,6 +258,24 @@ TEST(stack__is_never_adopted, .seconds = 30)
 	assert_ok(pthread_join(thread, NULL));
 }
 
+static void *register_neighbour(void *pages)
+{
+	assert_int_equal(adopted_by(open_domain(), pages, MIB, FULL_ACCESS), MIB);
+	return NULL;
+}
+
+TEST(stack__does_not_keep_the_pages_above_it_from_adoption)
+{
+	uint8_t *stack = map_pages(5 * MIB);
+	pthread_attr_t attributes;
+	pthread_t thread;
+
+	pthread_attr_init(&attributes);
+	assert_ok(pthread_attr_setstack(&attributes, stack, 4 * MIB));
+	assert_ok(pthread_create(&thread, &attributes, register_neighbour, stack + 4 * MIB));
+	assert_ok(pthread_join(thread, NULL));
+}
+
 TEST(shared_and_file_pages__stay_what_they_are)
 {
 	struct rig rig = start_rig(NULL);

@@ -83,7 +83,8 @@ TEST(fork__beside_a_thread_loses_none_of_its_writes)
 
 	start_writer(&writer, pages + LENGTH, LENGTH);
 	for (int round = 0; round < 5; round++) {
-		struct ibv_mr *whole = share(rig, pages, 2 * LENGTH), *mr = share(rig, pages, LENGTH);
+		struct ibv_mr *whole = share(rig, pages, 2 * LENGTH),
+			      *mr = share(rig, pages, LENGTH);
 
 		assert_int_equal(adopted_bytes(pages, 2 * LENGTH), 2 * LENGTH);
 		expect_a_snapshot(rig, mr);
@@ -185,8 +186,7 @@ static struct endpoint *inherited;
 
 static void use_the_device(uint8_t *pages)
 {
-	assert_int_not_equal(try_post(inherited, IBV_WR_RDMA_WRITE), 0);
-	expect_stderr(NULL, "fork");
+	assert_int_equal(try_post(inherited, IBV_WR_RDMA_WRITE), EINVAL);
 
 	struct endpoint *a = open_endpoint(), *b = open_endpoint();
 	struct ibv_mr *mr = register_memory(b->pd, pages, LENGTH, FULL_ACCESS);
@@ -206,6 +206,7 @@ TEST(fork__lets_the_child_register_the_same_addresses)
 	inherited = rig.end;
 	remote_write(rig, mr, .seed = 1);
 	finish(fork_to(use_the_device, mr->addr));
+	expect_stderr(NULL, "made before fork");
 	expect_pattern(remote_read(rig, mr, mr->addr, LENGTH), LENGTH, 1);
 }
 #endif

@@ -87,36 +87,22 @@ void imitate_old_kernel(void)
 	refuse_when(SYS_madvise, EINVAL, &SCMP_A2(SCMP_CMP_EQ, POPULATE_WRITE));
 }
 
-static unsigned read_mappings(uintptr_t from, uintptr_t to, size_t *adopted)
+size_t adopted_bytes(const void *pages, size_t length)
 {
+	uintptr_t from = (uintptr_t)pages, to = from + length;
 	FILE *maps = fopen("/proc/self/maps", "re");
-	unsigned count = 0;
+	size_t adopted = 0;
 	char line[512], *rest;
 
 	assert_non_null(maps);
-	for (*adopted = 0; fgets(line, sizeof(line), maps); count++) {
+	while (fgets(line, sizeof(line), maps)) {
 		uintptr_t start = strtoull(line, &rest, 16), end = strtoull(rest + 1, &rest, 16);
 
 		if (start < to && end > from && rest[4] == 's' && strstr(rest, PAGES_FILE))
-			*adopted += (end < to ? end : to) - (start > from ? start : from);
+			adopted += (end < to ? end : to) - (start > from ? start : from);
 	}
 	fclose(maps);
-	return count;
-}
-
-size_t adopted_bytes(const void *start, size_t length)
-{
-	size_t adopted;
-
-	read_mappings((uintptr_t)start, (uintptr_t)start + length, &adopted);
 	return adopted;
-}
-
-unsigned count_mappings(void)
-{
-	size_t adopted;
-
-	return read_mappings(0, 0, &adopted);
 }
 
 /* Ours was opened before any peer's came. */

@@ -17,8 +17,7 @@ void refuse_attach(void);
 void imitate_old_kernel(void);
 
 /* How many bytes of the range are shared mappings of a pages file. */
-size_t adopted_bytes(const void *start, size_t length);
-unsigned count_mappings(void);
+size_t adopted_bytes(const void *pages, size_t length);
 /* The memory that our pages file holds. */
 size_t pages_file_bytes(void);
 /* Whether the device's thread is the only other one. TSan adds a third. */

@@ -163,7 +163,8 @@ TEST(realloc__grows_an_adopted_chunk_into_nobody_elses_pages)
 
 	fill_pattern(chunk, LENGTH, 1);
 
-	/* Rounded to pages, as a registration cache does, so that glibc's mremap finds one piece. */
+	/* Rounded to pages, as a registration cache does, so that glibc's mremap finds one piece.
+	 */
 	struct ibv_mr *mr = share(rig, page_of(chunk), CHUNK + page_size());
 	struct ibv_mr *other_mr = share(rig, other, LENGTH);
 
@@ -222,6 +223,7 @@ TEST(free__unseen_gives_a_peer_an_error_and_us_no_signal, .each = EACH_MEMORY)
 	uint8_t *chunk = __libc_malloc(CHUNK);
 	struct ibv_mr *mr = share(rig, chunk, 100);
 
+	expect_reachable(rig, mr);
 	__libc_free(chunk);
 	give_order(rig, ORDER(mr));
 	assert_int_equal(await_outcome(rig).status, IBV_WC_REM_ACCESS_ERR);
@@ -246,7 +248,6 @@ TEST(madvise__keeps_its_meaning_after_release)
 {
 	struct rig rig = start_rig(NULL);
 	uint8_t *pages = patterned_pages(3 * LENGTH, 1);
-	size_t before = pages_file_bytes();
 
 	release_beside_a_thread(share(rig, pages, 3 * LENGTH));
 	assert_ok(madvise(pages, LENGTH, MADV_WIPEONFORK));
@@ -254,9 +255,23 @@ TEST(madvise__keeps_its_meaning_after_release)
 	assert_ok(madvise(pages + 2 * LENGTH, LENGTH, MADV_FREE));
 	expect_pattern(pages, LENGTH, 1);
 	expect_filled(pages + LENGTH, LENGTH, 0);
-	memset(pages, 1, 3 * LENGTH);
-	assert_ok(munmap(pages, 3 * LENGTH));
-	assert_int_equal(pages_file_bytes(), before);
+}
+
+TEST(pages_file__does_not_fill_up_behind_released_pages)
+{
+	struct rig rig = start_rig(NULL);
+	struct ibv_mr *lasting = share(rig, patterned_pages(LENGTH, 1), LENGTH);
+
+	for (int round = 0; round < 16; round++) {
+		uint8_t *pages = map_pages(4 * MIB);
+
+		release_beside_a_thread(share(rig, pages, 4 * MIB));
+		assert_ok(madvise(pages, 4 * MIB, MADV_DONTNEED));
+		memset(pages, 1, 4 * MIB);
+		assert_ok(munmap(pages, 4 * MIB));
+		assert_in_range(pages_file_bytes(), LENGTH, 40 * MIB);
+	}
+	expect_pattern(lasting->addr, LENGTH, 1);
 }
 
 static bool is_writable(void *page)

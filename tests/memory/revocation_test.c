@@ -89,9 +89,11 @@ TEST(late_write__misses_an_invalidated_window, .each = EACH_MEMORY)
 	struct endpoint *e = scene.rig.end;
 	struct ibv_mw *window = ibv_alloc_mw(e->pd, IBV_MW_TYPE_2);
 	uint32_t key = ibv_inc_rkey(window->rkey);
-	struct ibv_send_wr *bad, bind = {
-		.opcode = IBV_WR_BIND_MW,
-		.bind_mw = {window, key, {scene.mr, (uintptr_t)scene.pages, LENGTH, REMOTE_ACCESS}}};
+	struct ibv_send_wr *bad,
+		bind = {.opcode = IBV_WR_BIND_MW,
+			.bind_mw = {window,
+				    key,
+				    {scene.mr, (uintptr_t)scene.pages, LENGTH, REMOTE_ACCESS}}};
 
 	assert_ok(ibv_post_send(e->qp, &bind, &bad));
 	give_order(scene.rig, ORDER(scene.mr, .rkey = key, .stop_inside = true));

@@ -7,7 +7,6 @@
 #include "kernel.h"
 #include "rig.h"
 
-
 enum {
 	PAGES = 48,
 	REGIONS = 6,
@@ -101,8 +100,8 @@ static void fork_and_compare(void)
 static void step(void)
 {
 	struct region *region = &regions[random_below(REGIONS)];
-	struct span pages = some_of(random_below(PAGES - 8) * page_size(), 8 * page_size(),
-				    page_size());
+	struct span pages =
+		some_of(random_below(PAGES - 8) * page_size(), 8 * page_size(), page_size());
 	uint64_t choice = random_below(100);
 
 	if (choice < 20 || !region->mr) {
