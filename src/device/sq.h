@@ -16,6 +16,14 @@ AV_INLINE struct av_wqe *av_sq_at(const struct av_sq *sq, uint32_t count)
 
 extern const uint8_t av_completion_opcodes[32];
 
+AV_INLINE enum ibv_wc_opcode av_completion_opcode(const struct ibv_send_wr *wr)
+{
+	if (unlikely(wr->opcode == AV_WR_MASKED_ATOMIC) &&
+	    ((const struct av_extended_wr *)wr)->atomic.kind == AV_FETCH_ADD)
+		return IBV_WC_FETCH_ADD;
+	return av_completion_opcodes[wr->opcode % 32];
+}
+
 /* Counts the oldest request as completed, and makes its entry if it has failed or is signalled. */
 AV_INLINE void av_sq_finish(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 			    const struct av_outcome *failure, bool watching)
@@ -41,7 +49,7 @@ AV_INLINE void av_sq_finish(struct av_qp *qp, const struct ibv_send_wr *wr, uint
 	*cqe = (struct av_cqe){
 		.wc.wr_id = wr->wr_id,
 		.wc.status = failure ? failure->status : IBV_WC_SUCCESS,
-		.wc.opcode = av_completion_opcodes[wr->opcode % 32],
+		.wc.opcode = av_completion_opcode(wr),
 		.wc.vendor_err = failure ? failure->vendor_error : 0,
 		.wc.byte_len = length,
 		.wc.qp_num = qp->ibv.qp_num,
