@@ -17,7 +17,8 @@ static double samples[SAMPLES];
 
 static int by_value(const void *a, const void *b)
 {
-	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
 }
 
 static void print_percentile(const char *name, size_t count, size_t percent)
@@ -114,10 +115,12 @@ TEST(idle)
 	double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID), begun = seconds();
 
 	sleep_ms(2000);
-	print_figure("cpu", 100 * (seconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu) / (seconds() - begun));
+	print_figure("cpu",
+		     100 * (seconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu) / (seconds() - begun));
 	for (size_t i = 0; i < IDLE_SPELLS; i++) {
 		/* The odd microseconds keep us out of step with the device's naps. */
-		nanosleep(&(struct timespec){0, IDLE_MS * 1000000L + (long)random_below(1000000)}, NULL);
+		nanosleep(&(struct timespec){0, IDLE_MS * 1000000L + (long)random_below(1000000)},
+			  NULL);
 		samples[i] = time_write(hand, e);
 	}
 	print_percentile("median", IDLE_SPELLS, 50);

@@ -26,8 +26,10 @@ static struct {
 /* A receive needs only the record. The release store keeps it behind the WQE. */
 static void post_receive(struct queue *queue, char *into)
 {
-	mlx5dv_set_data_seg(&queue->rings->receives[queue->received++ % DEPTH], TEXT_BYTES, queue->key, (uintptr_t)into);
-	__atomic_store_n(&queue->qp_record[MLX5_RCV_DBR], htobe32(queue->received & 0xffff), __ATOMIC_RELEASE);
+	mlx5dv_set_data_seg(&queue->rings->receives[queue->received++ % DEPTH], TEXT_BYTES,
+			    queue->key, (uintptr_t)into);
+	__atomic_store_n(&queue->qp_record[MLX5_RCV_DBR], htobe32(queue->received & 0xffff),
+			 __ATOMIC_RELEASE);
 }
 
 /* remote is NULL for a SEND. Each of these WQEs fits in one 64-byte block. */
@@ -37,17 +39,21 @@ static void post_send(struct queue *queue, uint8_t opcode, char *local, char *re
 	uint64_t doorbell;
 
 	if (remote) {
-		*(struct mlx5_wqe_raddr_seg *)end = (struct mlx5_wqe_raddr_seg){.raddr = htobe64((uintptr_t)remote), .rkey = htobe32(queue->key)};
+		*(struct mlx5_wqe_raddr_seg *)end = (struct mlx5_wqe_raddr_seg){
+			.raddr = htobe64((uintptr_t)remote), .rkey = htobe32(queue->key)};
 		end += SEGMENT_BYTES;
 	}
-	mlx5dv_set_data_seg((struct mlx5_wqe_data_seg *)end, TEXT_BYTES, queue->key, (uintptr_t)local);
+	mlx5dv_set_data_seg((struct mlx5_wqe_data_seg *)end, TEXT_BYTES, queue->key,
+			    (uintptr_t)local);
 	end += SEGMENT_BYTES;
-	mlx5dv_set_ctrl_seg((struct mlx5_wqe_ctrl_seg *)wqe, (uint16_t)queue->sent++, opcode, 0, queue->qp_number,
-			    MLX5_WQE_CTRL_CQ_UPDATE, (uint8_t)((end - wqe) / SEGMENT_BYTES), 0, 0);
+	mlx5dv_set_ctrl_seg((struct mlx5_wqe_ctrl_seg *)wqe, (uint16_t)queue->sent++, opcode, 0,
+			    queue->qp_number, MLX5_WQE_CTRL_CQ_UPDATE,
+			    (uint8_t)((end - wqe) / SEGMENT_BYTES), 0, 0);
 
 	/* First the WQE, then the record, then the UAR. */
 	memcpy(&doorbell, wqe, sizeof(doorbell));
-	__atomic_store_n(&queue->qp_record[MLX5_SND_DBR], htobe32(queue->sent & 0xffff), __ATOMIC_RELEASE);
+	__atomic_store_n(&queue->qp_record[MLX5_SND_DBR], htobe32(queue->sent & 0xffff),
+			 __ATOMIC_RELEASE);
 	__atomic_store_n((uint64_t *)(queue->uar + SEND_DOORBELL), doorbell, __ATOMIC_SEQ_CST);
 }
 
@@ -62,10 +68,12 @@ static void await_completion(struct queue *queue)
 		if (time(NULL) > deadline)
 			errx(1, "no completion");
 		op_own = __atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE);
-	} while (op_own >> 4 == MLX5_CQE_INVALID || (op_own & MLX5_CQE_OWNER_MASK) != queue->polled / DEPTH % 2);
+	} while (op_own >> 4 == MLX5_CQE_INVALID ||
+		 (op_own & MLX5_CQE_OWNER_MASK) != queue->polled / DEPTH % 2);
 
 	if (op_own >> 4 == MLX5_CQE_REQ_ERR || op_own >> 4 == MLX5_CQE_RESP_ERR)
-		errx(1, "WQE %u failed with syndrome %#x", be16toh(cqe->wqe_counter), cqe->syndrome);
+		errx(1, "WQE %u failed with syndrome %#x", be16toh(cqe->wqe_counter),
+		     cqe->syndrome);
 	__atomic_store_n(queue->cq_record, htobe32(++queue->polled & 0xffffff), __ATOMIC_RELEASE);
 }
 

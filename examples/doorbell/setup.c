@@ -25,7 +25,8 @@ static uint32_t create(void *context, void *in, size_t length, struct devx_obj_h
 	struct devx_obj_handle *object = devx_obj_create(context, in, length, out, sizeof(out));
 
 	if (!object)
-		errx(1, "command %#x: status %#x", DEVX_GET(mbox_in, in, opcode), DEVX_GET(mbox_out, out, status));
+		errx(1, "command %#x: status %#x", DEVX_GET(mbox_in, in, opcode),
+		     DEVX_GET(mbox_out, out, status));
 	if (handle)
 		*handle = object;
 	return DEVX_GET(create_qp_out, out, qpn);
@@ -146,7 +147,8 @@ static uint32_t query_lid(void *context)
 /* The three transitions have one layout, and each reads only its own fields of it. */
 static void connect_to_itself(const struct queue *queue, struct devx_obj_handle *qp)
 {
-	static const uint16_t steps[] = {MLX5_CMD_OP_RST2INIT_QP, MLX5_CMD_OP_INIT2RTR_QP, MLX5_CMD_OP_RTR2RTS_QP};
+	static const uint16_t steps[] = {MLX5_CMD_OP_RST2INIT_QP, MLX5_CMD_OP_INIT2RTR_QP,
+					 MLX5_CMD_OP_RTR2RTS_QP};
 	uint32_t in[DEVX_ST_SZ_DW(rst2init_qp_in)] = {0}, out[DEVX_ST_SZ_DW(rst2init_qp_out)];
 	void *qpc = DEVX_ADDR_OF(rst2init_qp_in, in, qpc);
 	void *path = DEVX_ADDR_OF(qpc, qpc, primary_address_path);
@@ -175,7 +177,8 @@ static void connect_to_itself(const struct queue *queue, struct devx_obj_handle 
 	for (size_t i = 0; i < sizeof(steps) / sizeof(*steps); i++) {
 		DEVX_SET(rst2init_qp_in, in, opcode, steps[i]);
 		if (devx_obj_modify(qp, in, sizeof(in), out, sizeof(out)))
-			errx(1, "command %#x: status %#x", steps[i], DEVX_GET(mbox_out, out, status));
+			errx(1, "command %#x: status %#x", steps[i],
+			     DEVX_GET(mbox_out, out, status));
 	}
 }
 

@@ -8,7 +8,8 @@
 static struct devx_end end;
 static _Alignas(8) uint8_t buffer[256];
 
-static void expect_status(int error, const struct mailbox *out, uint8_t status, const char *explanation)
+static void expect_status(int error, const struct mailbox *out, uint8_t status,
+			  const char *explanation)
 {
 	assert_int_equal(error, EREMOTEIO);
 	assert_int_equal(DEVX_GET(mbox_out, out->bytes, status), status);
@@ -28,19 +29,23 @@ static void refuse_modify(struct mailbox in, uint8_t status, const char *explana
 {
 	struct mailbox out;
 
-	expect_status(mlx5dv_devx_obj_modify(end.qp_object, &in, sizeof(in), &out, sizeof(out)), &out, status, explanation);
+	expect_status(mlx5dv_devx_obj_modify(end.qp_object, &in, sizeof(in), &out, sizeof(out)),
+		      &out, status, explanation);
 }
 
 TEST(create__is_refused_with_a_status)
 {
 	devx_open(&end, buffer, sizeof(buffer));
 	devx_add_cq(&end, NULL);
-	const struct mailbox good = qp_command(end.pd, end.uar->page_id, end.cq.number, end.qp_place);
+	const struct mailbox good =
+		qp_command(end.pd, end.uar->page_id, end.cq.number, end.qp_place);
 	struct mailbox in = good;
 
 	refuse_create(command_for(0x710, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR, "[devx-opcode]");
-	refuse_create(command_for(MLX5_CMD_OP_NOP, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR, "mlx5dv_devx_general_cmd");
-	refuse_create(in, DEVX_ST_SZ_DW(create_qp_in), MLX5_CMD_STAT_BAD_INP_LEN_ERR, "[devx-input-length]");
+	refuse_create(command_for(MLX5_CMD_OP_NOP, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR,
+		      "mlx5dv_devx_general_cmd");
+	refuse_create(in, DEVX_ST_SZ_DW(create_qp_in), MLX5_CMD_STAT_BAD_INP_LEN_ERR,
+		      "[devx-input-length]");
 	DEVX_SET(qpc, QPC(in), cqn_rcv, 999);
 	refuse_create(in, sizeof(in), MLX5_CMD_STAT_BAD_RES_ERR, "cqn_rcv");
 	in = good;
@@ -62,9 +67,12 @@ TEST(transition__is_refused_with_a_status)
 	devx_open(&end, buffer, sizeof(buffer));
 	devx_add_cq(&end, NULL);
 	devx_add_qp(&end, NULL);
-	refuse_modify(rts_command(end.qp.number), MLX5_CMD_STAT_BAD_QP_STATE_ERR, "[devx-qp-state]");
-	refuse_modify(init_command(end.qp.number + 1), MLX5_CMD_STAT_BAD_RES_ERR, "[devx-other-object]");
-	refuse_modify(command_for(MLX5_CMD_OP_RST2INIT_QP, end.qp.number), MLX5_CMD_STAT_BAD_PARAM_ERR, "vhca_port_num");
+	refuse_modify(rts_command(end.qp.number), MLX5_CMD_STAT_BAD_QP_STATE_ERR,
+		      "[devx-qp-state]");
+	refuse_modify(init_command(end.qp.number + 1), MLX5_CMD_STAT_BAD_RES_ERR,
+		      "[devx-other-object]");
+	refuse_modify(command_for(MLX5_CMD_OP_RST2INIT_QP, end.qp.number),
+		      MLX5_CMD_STAT_BAD_PARAM_ERR, "vhca_port_num");
 }
 
 TEST(option_mask__decides_bit_by_bit)
@@ -78,14 +86,16 @@ TEST(option_mask__decides_bit_by_bit)
 	run_nop(&end.qp);
 	box = devx_query(end.qp_object, MLX5_CMD_OP_QUERY_QP, end.qp.number);
 	assert_int_equal(DEVX_GET(qpc, QPC(box), state), MLX5_QPC_STATE_RTS);
-	assert_true(DEVX_GET(qpc, QPC(box), rwe) && DEVX_GET(qpc, QPC(box), rre) && !DEVX_GET(qpc, QPC(box), rae));
+	assert_true(DEVX_GET(qpc, QPC(box), rwe) && DEVX_GET(qpc, QPC(box), rre) &&
+		    !DEVX_GET(qpc, QPC(box), rae));
 	assert_int_equal(DEVX_GET(qpc, QPC(box), min_rnr_nak), 12);
 	assert_int_equal(DEVX_GET(qpc, QPC(box), remote_qpn), end.qp.number);
 	assert_int_equal(DEVX_GET(qpc, QPC(box), sw_sq_wqebb_counter), 1);
 	box = devx_query(end.cq_object, MLX5_CMD_OP_QUERY_CQ, end.cq.number);
 	assert_int_equal(DEVX_GET(query_cq_out, box.bytes, cq_context.producer_counter), 1);
 	box = devx_query(end.key_object, MLX5_CMD_OP_QUERY_MKEY, end.key >> 8);
-	assert_int_equal(DEVX_GET64(query_mkey_out, box.bytes, memory_key_mkey_entry.len), sizeof(buffer));
+	assert_int_equal(DEVX_GET64(query_mkey_out, box.bytes, memory_key_mkey_entry.len),
+			 sizeof(buffer));
 }
 
 TEST(objects__go_only_when_unused)
@@ -126,8 +136,10 @@ TEST(capabilities__honour_the_output_length)
 	memset(&out, 0xee, sizeof(out));
 	assert_ok(mlx5dv_devx_general_cmd(end.context, &in, 16, &out, 100));
 	expect_filled(out.bytes + 100, sizeof(out) - 100, 0xee);
-	assert_int_equal(DEVX_GET(query_hca_cap_out, out.bytes, capability.cmd_hca_cap.log_max_cq_sz), 22);
-	expect_status(mlx5dv_devx_general_cmd(end.context, &in, 16, &out, 8), &out, MLX5_CMD_STAT_BAD_OUTP_LEN_ERR, "[devx-output-length]");
+	assert_int_equal(
+		DEVX_GET(query_hca_cap_out, out.bytes, capability.cmd_hca_cap.log_max_cq_sz), 22);
+	expect_status(mlx5dv_devx_general_cmd(end.context, &in, 16, &out, 8), &out,
+		      MLX5_CMD_STAT_BAD_OUTP_LEN_ERR, "[devx-output-length]");
 }
 
 TEST(roce_address__is_the_gid, .env = "ANYVERBS_LINK=roce")
@@ -136,7 +148,9 @@ TEST(roce_address__is_the_gid, .env = "ANYVERBS_LINK=roce")
 
 	devx_open(&end, buffer, sizeof(buffer));
 	assert_ok(mlx5dv_devx_general_cmd(end.context, &in, 16, &out, sizeof(out)));
-	assert_memory_equal(DEVX_ADDR_OF(query_roce_address_out, out.bytes, roce_address.source_l3_address), &end.path.gid, 16);
+	assert_memory_equal(
+		DEVX_ADDR_OF(query_roce_address_out, out.bytes, roce_address.source_l3_address),
+		&end.path.gid, 16);
 	assert_int_equal(DEVX_GET(query_roce_address_out, out.bytes, roce_address.roce_version), 2);
 	in = command_for(MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT, 0);
 	assert_ok(mlx5dv_devx_general_cmd(end.context, &in, 16, &out, sizeof(out)));
@@ -159,18 +173,22 @@ TEST(cq__collapsed_and_without_an_overrun_check)
 		wqe_begin(&wqe, &end.qp, MLX5_OPCODE_NOP, 0);
 		hand_post(&end.qp, &wqe);
 	}
-	wait_until(DEVX_GET(query_cq_out, (in = devx_query(end.cq_object, MLX5_CMD_OP_QUERY_CQ, end.cq.number), in.bytes),
+	wait_until(DEVX_GET(query_cq_out,
+			    (in = devx_query(end.cq_object, MLX5_CMD_OP_QUERY_CQ, end.cq.number),
+			     in.bytes),
 			    cq_context.producer_counter) == end.qp.sent);
 	assert_int_equal(be16toh(slots[0].wqe_counter), end.qp.sent - 1);
 	assert_int_equal(cqe_opcode(&slots[1]), MLX5_CQE_INVALID);
 }
 
-static void expect_devx_event(struct mlx5dv_devx_event_channel *channel, uint64_t cookie, uint8_t type, uint32_t number)
+static void expect_devx_event(struct mlx5dv_devx_event_channel *channel, uint64_t cookie,
+			      uint8_t type, uint32_t number)
 {
 	uint64_t event[9];
 
 	wait_until(is_readable(channel->fd, 0));
-	assert_int_equal(mlx5dv_devx_get_event(channel, (void *)event, sizeof(event)), sizeof(event));
+	assert_int_equal(mlx5dv_devx_get_event(channel, (void *)event, sizeof(event)),
+			 sizeof(event));
 	assert_int_equal(event[0], cookie);
 	assert_int_equal(((uint8_t *)&event[1])[1], type);
 	assert_int_equal(be64toh(event[8]) >> 32, number);
@@ -178,7 +196,10 @@ static void expect_devx_event(struct mlx5dv_devx_event_channel *channel, uint64_
 
 TEST(rmp__is_cyclic_and_raises_events)
 {
-	enum { COMPLETION = 0, LAST_WQE = 0x13 };
+	enum {
+		COMPLETION = 0,
+		LAST_WQE = 0x13
+	};
 	struct mlx5_wqe_data_seg *ring = map_pages(4096);
 	__be32 *record = (__be32 *)&ring[128];
 	uint32_t rmpn;
@@ -198,11 +219,14 @@ TEST(rmp__is_cyclic_and_raises_events)
 	devx_add_qp(&end, &in);
 	devx_connect(&end, &end.path);
 
-	struct mlx5dv_devx_event_channel *channel = mlx5dv_devx_create_event_channel(end.context, 0);
+	struct mlx5dv_devx_event_channel *channel =
+		mlx5dv_devx_create_event_channel(end.context, 0);
 	int counter = eventfd(0, 0);
 
-	assert_ok(mlx5dv_devx_subscribe_devx_event(channel, end.cq_object, 2, (uint16_t[]){COMPLETION}, 71));
-	assert_ok(mlx5dv_devx_subscribe_devx_event(channel, end.qp_object, 2, (uint16_t[]){LAST_WQE}, 72));
+	assert_ok(mlx5dv_devx_subscribe_devx_event(channel, end.cq_object, 2,
+						   (uint16_t[]){COMPLETION}, 71));
+	assert_ok(mlx5dv_devx_subscribe_devx_event(channel, end.qp_object, 2,
+						   (uint16_t[]){LAST_WQE}, 72));
 	assert_ok(mlx5dv_devx_subscribe_devx_event_fd(channel, counter, end.qp_object, LAST_WQE));
 	for (uint32_t i = 0; i < 10; i++) {
 		mlx5dv_set_data_seg(&ring[i % 4 * 2 + 1], 4, end.key, (uintptr_t)buffer + i * 4UL);
@@ -213,7 +237,8 @@ TEST(rmp__is_cyclic_and_raises_events)
 		wqe_inline(&wqe, &i, 4);
 		hand_post(&end.qp, &wqe);
 		expect_devx_event(channel, 71, COMPLETION, end.cq.number);
-		assert_int_equal(be32toh(expect_cqe(&end.cq, MLX5_CQE_RESP_SEND, i % 4).srqn_uidx), 0x1234);
+		assert_int_equal(be32toh(expect_cqe(&end.cq, MLX5_CQE_RESP_SEND, i % 4).srqn_uidx),
+				 0x1234);
 		assert_int_equal(((uint32_t *)buffer)[i], i);
 	}
 	devx_modify(end.qp_object, command_for(MLX5_CMD_OP_2ERR_QP, end.qp.number));
@@ -240,8 +265,12 @@ TEST(ignored_bit__is_explained_to_a_plain_requester_in_another_process)
 	devx_open(&end, buffer, sizeof(buffer));
 	devx_add_cq(&end, NULL);
 	devx_add_qp(&end, NULL);
-	exchange(requester, &(struct card){end.path.gid, (uintptr_t)buffer, end.key, end.qp.number, .lid = end.path.lid}, &theirs, sizeof(theirs));
-	struct mailbox rtr = rtr_command(end.qp.number, &(struct path){theirs.qpn, theirs.lid, theirs.gid});
+	exchange(requester,
+		 &(struct card){end.path.gid, (uintptr_t)buffer, end.key, end.qp.number,
+				.lid = end.path.lid},
+		 &theirs, sizeof(theirs));
+	struct mailbox rtr =
+		rtr_command(end.qp.number, &(struct path){theirs.qpn, theirs.lid, theirs.gid});
 
 	allow_all(&rtr);
 	devx_modify(end.qp_object, init_command(end.qp.number));

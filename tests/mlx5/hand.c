@@ -27,7 +27,8 @@ void wqe_set_ds(struct wqe *wqe, uint32_t ds)
 void wqe_begin(struct wqe *wqe, const struct hand *hand, uint8_t opcode, uint8_t opmod)
 {
 	memset(wqe->bytes, 0, BLOCK);
-	mlx5dv_set_ctrl_seg(&wqe->control, (uint16_t)hand->sent, opcode, opmod, hand->number, MLX5_WQE_CTRL_CQ_UPDATE, 1, 0, 0);
+	mlx5dv_set_ctrl_seg(&wqe->control, (uint16_t)hand->sent, opcode, opmod, hand->number,
+			    MLX5_WQE_CTRL_CQ_UPDATE, 1, 0, 0);
 	wqe->size = UNIT;
 }
 
@@ -41,12 +42,16 @@ void wqe_add(struct wqe *wqe, const void *segment, size_t size)
 
 void wqe_remote(struct wqe *wqe, uint64_t address, uint32_t rkey)
 {
-	wqe_add(wqe, &(struct mlx5_wqe_raddr_seg){htobe64(address), htobe32(rkey), 0xdeadbeef}, UNIT);
+	wqe_add(wqe, &(struct mlx5_wqe_raddr_seg){htobe64(address), htobe32(rkey), 0xdeadbeef},
+		UNIT);
 }
 
 void wqe_data(struct wqe *wqe, const void *address, uint32_t length, uint32_t lkey)
 {
-	wqe_add(wqe, &(struct mlx5_wqe_data_seg){htobe32(length), htobe32(lkey), htobe64((uintptr_t)address)}, UNIT);
+	wqe_add(wqe,
+		&(struct mlx5_wqe_data_seg){htobe32(length), htobe32(lkey),
+					    htobe64((uintptr_t)address)},
+		UNIT);
 }
 
 void wqe_inline(struct wqe *wqe, const void *bytes, uint32_t length)
@@ -65,7 +70,8 @@ void wqe_inline(struct wqe *wqe, const void *bytes, uint32_t length)
 void hand_write(struct hand *hand, const struct wqe *wqe)
 {
 	for (size_t at = 0; at < wqe->size; at += BLOCK)
-		memcpy(hand->sends + (size_t)(hand->sent++ & (hand->blocks - 1)) * BLOCK, wqe->bytes + at, BLOCK);
+		memcpy(hand->sends + (size_t)(hand->sent++ & (hand->blocks - 1)) * BLOCK,
+		       wqe->bytes + at, BLOCK);
 }
 
 void hand_record(struct hand *hand, uint32_t value)
@@ -87,20 +93,27 @@ void hand_post(struct hand *hand, const struct wqe *wqe)
 
 void hand_receive(struct hand *hand, void *address, uint32_t length, uint32_t lkey)
 {
-	struct mlx5_wqe_data_seg *segment = (void *)(hand->receives + (size_t)(hand->received++ & (hand->receive_count - 1)) * hand->receive_stride);
+	struct mlx5_wqe_data_seg *segment =
+		(void *)(hand->receives + (size_t)(hand->received++ & (hand->receive_count - 1)) *
+						  hand->receive_stride);
 
 	mlx5dv_set_data_seg(segment, length, lkey, (uintptr_t)address);
 	if (hand->receive_stride > UNIT)
 		mlx5dv_set_data_seg(segment + 1, 0, MLX5_INVALID_LKEY, 0);
-	__atomic_store_n(&hand->record[MLX5_RCV_DBR], htobe32((uint16_t)hand->received), __ATOMIC_RELEASE);
+	__atomic_store_n(&hand->record[MLX5_RCV_DBR], htobe32((uint16_t)hand->received),
+			 __ATOMIC_RELEASE);
 }
 
 bool hand_poll(struct hand_cq *cq, struct mlx5_cqe64 *cqe)
 {
-	const struct mlx5_cqe64 *slot = (struct mlx5_cqe64 *)(cq->ring + ((cq->consumed & (cq->count - 1)) + 1UL) * cq->stride) - 1;
+	const struct mlx5_cqe64 *slot =
+		(struct mlx5_cqe64 *)(cq->ring +
+				      ((cq->consumed & (cq->count - 1)) + 1UL) * cq->stride) -
+		1;
 	uint8_t op_own = __atomic_load_n(&slot->op_own, __ATOMIC_ACQUIRE);
 
-	if (op_own >> 4 == MLX5_CQE_INVALID || (op_own & MLX5_CQE_OWNER_MASK) != !!(cq->consumed & cq->count))
+	if (op_own >> 4 == MLX5_CQE_INVALID ||
+	    (op_own & MLX5_CQE_OWNER_MASK) != !!(cq->consumed & cq->count))
 		return false;
 	*cqe = *slot;
 	__atomic_store_n(&cq->record[0], htobe32(++cq->consumed & 0xffffff), __ATOMIC_RELEASE);
@@ -121,10 +134,12 @@ struct mlx5_cqe64 hand_wait(struct hand_cq *cq)
 
 void hand_arm(struct hand_cq *cq, bool solicited_only)
 {
-	uint32_t word = (cq->armings++ & 3) << 28 | (solicited_only ? MLX5_CQ_DB_REQ_NOT_SOL : 0) | (cq->consumed & 0xffffff);
+	uint32_t word = (cq->armings++ & 3) << 28 | (solicited_only ? MLX5_CQ_DB_REQ_NOT_SOL : 0) |
+			(cq->consumed & 0xffffff);
 
 	__atomic_store_n(&cq->record[1], htobe32(word), __ATOMIC_RELEASE);
-	__atomic_store_n((uint64_t *)(cq->uar + MLX5_CQ_DOORBELL), htobe64((uint64_t)word << 32 | cq->number), __ATOMIC_RELEASE);
+	__atomic_store_n((uint64_t *)(cq->uar + MLX5_CQ_DOORBELL),
+			 htobe64((uint64_t)word << 32 | cq->number), __ATOMIC_RELEASE);
 }
 
 uint8_t cqe_opcode(const struct mlx5_cqe64 *cqe)
@@ -146,7 +161,14 @@ struct hand_cq *expose_cq(struct ibv_cq *cq)
 
 	REQUIRE(count < sizeof(made) / sizeof(*made));
 	REQUIRE(!mlx5dv_init_obj(&(struct mlx5dv_obj){.cq = {cq, &out}}, MLX5DV_OBJ_CQ));
-	made[count] = (struct hand_cq){out.buf, out.cq_uar, out.dbrec, out.cqe_cnt, out.cqe_size, out.cqn, be32toh(out.dbrec[0]), 0};
+	made[count] = (struct hand_cq){out.buf,
+				       out.cq_uar,
+				       out.dbrec,
+				       out.cqe_cnt,
+				       out.cqe_size,
+				       out.cqn,
+				       be32toh(out.dbrec[0]),
+				       0};
 	return &made[count++];
 }
 
@@ -171,6 +193,7 @@ struct hand *expose_qp(struct ibv_qp *qp)
 		.received = be32toh(out.dbrec[MLX5_RCV_DBR]),
 		.send_cq = expose_cq(qp->send_cq),
 	};
-	made[count].recv_cq = qp->recv_cq && qp->recv_cq != qp->send_cq ? expose_cq(qp->recv_cq) : made[count].send_cq;
+	made[count].recv_cq = qp->recv_cq && qp->recv_cq != qp->send_cq ? expose_cq(qp->recv_cq)
+									: made[count].send_cq;
 	return &made[count++];
 }

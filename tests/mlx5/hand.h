@@ -3,7 +3,8 @@
 
 #include <infiniband/mlx5dv.h>
 
-#define REQUIRE(condition) ((condition) ? (void)0 : requirement_failed(#condition, __FILE__, __LINE__))
+#define REQUIRE(condition) \
+	((condition) ? (void)0 : requirement_failed(#condition, __FILE__, __LINE__))
 _Noreturn void requirement_failed(const char *condition, const char *file, int line);
 
 struct hand_cq {

@@ -4,7 +4,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { PAGE = 4096 };
+enum {
+	PAGE = 4096
+};
 
 struct mailbox command_for(uint16_t opcode, uint32_t number)
 {
@@ -134,7 +136,8 @@ void allow_all(struct mailbox *transition)
 struct hand_cq fresh_cq(void *ring, void *record, void *uar)
 {
 	memset(ring, MLX5_CQE_INVALID << 4, CQ_BYTES);
-	return (struct hand_cq){.ring = ring, .uar = uar, .record = record, .count = 1 << LOG_CQES, .stride = 64};
+	return (struct hand_cq){
+		.ring = ring, .uar = uar, .record = record, .count = 1 << LOG_CQES, .stride = 64};
 }
 
 struct hand fresh_qp(void *rings, void *record, void *uar, struct hand_cq *cq)
@@ -155,7 +158,8 @@ struct hand fresh_qp(void *rings, void *record, void *uar, struct hand_cq *cq)
 struct mlx5dv_devx_obj *devx_create(struct devx_end *end, struct mailbox command, uint32_t *number)
 {
 	struct mailbox out;
-	struct mlx5dv_devx_obj *object = mlx5dv_devx_obj_create(end->context, &command, sizeof(command), &out, sizeof(out));
+	struct mlx5dv_devx_obj *object =
+		mlx5dv_devx_obj_create(end->context, &command, sizeof(command), &out, sizeof(out));
 
 	REQUIRE(object);
 	if (number)
@@ -178,9 +182,11 @@ struct mailbox devx_query(struct mlx5dv_devx_obj *object, uint16_t opcode, uint3
 	return out;
 }
 
-static uint8_t *map_rings(struct devx_end *end, size_t size, struct mlx5dv_devx_umem **umem, struct place *place)
+static uint8_t *map_rings(struct devx_end *end, size_t size, struct mlx5dv_devx_umem **umem,
+			  struct place *place)
 {
-	uint8_t *memory = mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint8_t *memory =
+		mmap(NULL, size + PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	REQUIRE(memory != MAP_FAILED);
 	*umem = mlx5dv_devx_umem_reg(end->context, memory, size + PAGE, 0);
@@ -195,15 +201,20 @@ void devx_open(struct devx_end *end, void *buffer, size_t length)
 	struct ibv_port_attr port;
 
 	REQUIRE(devices);
-	*end = (struct devx_end){.context = mlx5dv_open_device(devices[0], &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX})};
+	*end = (struct devx_end){.context = mlx5dv_open_device(
+					 devices[0], &(struct mlx5dv_context_attr){
+							     .flags = MLX5DV_CONTEXT_FLAGS_DEVX})};
 	ibv_free_device_list(devices);
-	REQUIRE(end->context && !ibv_query_port(end->context, 1, &port) && !ibv_query_gid(end->context, 1, 0, &end->path.gid));
+	REQUIRE(end->context && !ibv_query_port(end->context, 1, &port) &&
+		!ibv_query_gid(end->context, 1, 0, &end->path.gid));
 	end->path.lid = port.lid;
 	end->uar = mlx5dv_devx_alloc_uar(end->context, MLX5DV_UAR_ALLOC_TYPE_NC);
-	end->buffer_umem = mlx5dv_devx_umem_reg(end->context, buffer, length, IBV_ACCESS_LOCAL_WRITE);
+	end->buffer_umem =
+		mlx5dv_devx_umem_reg(end->context, buffer, length, IBV_ACCESS_LOCAL_WRITE);
 	REQUIRE(end->uar && end->buffer_umem && !mlx5dv_devx_query_eqn(end->context, 0, &end->eqn));
 	end->pd_object = devx_create(end, command_for(MLX5_CMD_OP_ALLOC_PD, 0), &end->pd);
-	end->key_object = devx_create(end, mkey_command(end->pd, end->buffer_umem->umem_id, buffer, length), &end->key);
+	end->key_object = devx_create(
+		end, mkey_command(end->pd, end->buffer_umem->umem_id, buffer, length), &end->key);
 	end->key = end->key << 8 | KEY_TAG;
 
 	uint8_t *cqes = map_rings(end, CQ_BYTES, &end->cq_umem, &end->cq_place);
@@ -215,12 +226,18 @@ void devx_open(struct devx_end *end, void *buffer, size_t length)
 
 void devx_add_cq(struct devx_end *end, const struct mailbox *command)
 {
-	end->cq_object = devx_create(end, command ? *command : cq_command(end->uar->page_id, end->eqn, end->cq_place), &end->cq.number);
+	end->cq_object = devx_create(
+		end, command ? *command : cq_command(end->uar->page_id, end->eqn, end->cq_place),
+		&end->cq.number);
 }
 
 void devx_add_qp(struct devx_end *end, const struct mailbox *command)
 {
-	end->qp_object = devx_create(end, command ? *command : qp_command(end->pd, end->uar->page_id, end->cq.number, end->qp_place), &end->qp.number);
+	end->qp_object = devx_create(
+		end,
+		command ? *command
+			: qp_command(end->pd, end->uar->page_id, end->cq.number, end->qp_place),
+		&end->qp.number);
 	end->path.qpn = end->qp.number;
 }
 

@@ -4,7 +4,11 @@
 
 #include "mlx5/script.h"
 
-enum { UMEM_BYTES = 16384, MOST_STEPS = 24, QP_OFFSET = 4096 };
+enum {
+	UMEM_BYTES = 16384,
+	MOST_STEPS = 24,
+	QP_OFFSET = 4096
+};
 
 static struct devx_end end;
 static uint8_t *memory;
@@ -18,7 +22,8 @@ static uint32_t last_cq;
 
 static struct mailbox pick_command(uint8_t choice, uint32_t number)
 {
-	static const uint16_t others[] = {0x100, 0x201, 0x402, 0x505, 0x506, 0x507, 0x50a, 0x50b, 0x50e, 0x754, 0x760, 0x762, 0x800, 0x90d, 0x90f};
+	static const uint16_t others[] = {0x100, 0x201, 0x402, 0x505, 0x506, 0x507, 0x50a, 0x50b,
+					  0x50e, 0x754, 0x760, 0x762, 0x800, 0x90d, 0x90f};
 	uint32_t umem = end.buffer_umem->umem_id;
 	struct place place = {umem, umem, UMEM_BYTES - 8U * (1 + choice % 8)};
 	struct mailbox box;
@@ -46,10 +51,12 @@ static struct mailbox pick_command(uint8_t choice, uint32_t number)
 	}
 }
 
-static int submit(uint8_t call, struct mlx5dv_devx_obj *handle, const void *in, size_t in_size, void *out, size_t out_size)
+static int submit(uint8_t call, struct mlx5dv_devx_obj *handle, const void *in, size_t in_size,
+		  void *out, size_t out_size)
 {
 	if (call == 0 || !handle) {
-		objects[count].handle = mlx5dv_devx_obj_create(end.context, in, in_size, out, out_size);
+		objects[count].handle =
+			mlx5dv_devx_obj_create(end.context, in, in_size, out, out_size);
 		if (!objects[count].handle)
 			return errno;
 		objects[count].number = DEVX_GET(create_qp_out, out, qpn);
@@ -71,11 +78,13 @@ static void step(struct script *script)
 	size_t target = count ? next_byte(script) % count : 0;
 	struct mailbox box = pick_command(next_byte(script), objects[target].number);
 	uint8_t call = next_byte(script);
-	size_t in_size = call & 0x80 ? next_byte(script) : sizeof(box), out_size = call & 0x40 ? next_byte(script) : sizeof(box);
+	size_t in_size = call & 0x80 ? next_byte(script) : sizeof(box),
+	       out_size = call & 0x40 ? next_byte(script) : sizeof(box);
 	uint8_t *in = malloc(in_size), *out = malloc(out_size);
 
 	alter(script, box.bytes, sizeof(box));
-	int error = submit(call % 4, count ? objects[target].handle : NULL, memcpy(in, &box, in_size), in_size, out, out_size);
+	int error = submit(call % 4, count ? objects[target].handle : NULL,
+			   memcpy(in, &box, in_size), in_size, out, out_size);
 
 	REQUIRE(error == 0 || error == EREMOTEIO);
 	REQUIRE(!out_size || !error == !out[0]);

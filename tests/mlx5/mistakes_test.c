@@ -103,7 +103,8 @@ TEST(ds__is_one_too_large)
 	start();
 	wqe_set_ds(&wqe, 4);
 	hand_post(hand, &wqe);
-	expect_refusal(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR, "error[wqe-empty-segment]", "0 bytes, lkey 0x0");
+	expect_refusal(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR, "error[wqe-empty-segment]",
+		       "0 bytes, lkey 0x0");
 }
 
 TEST(ds__leaves_out_the_data)
@@ -138,7 +139,8 @@ TEST(key__is_wrong_and_the_wqe_is_shown)
 	wqe.size = 32;
 	wqe_data(&wqe, buffer, 48, 0x1234);
 	hand_post(hand, &wqe);
-	expect_refusal(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, "error[lkey-unknown]", "48 bytes, lkey 0x1234");
+	expect_refusal(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, "error[lkey-unknown]",
+		       "48 bytes, lkey 0x1234");
 }
 
 TEST(send_ring__is_overrun)

@@ -7,9 +7,17 @@
 
 #include "mlx5/expect.h"
 
-enum { LENGTH = 48, ARRAY_BYTES = 4096 };
+enum {
+	LENGTH = 48,
+	ARRAY_BYTES = 4096
+};
 
-enum fix { AS_REPORTED, IN_RST2INIT, WITH_THE_MASK, NEVER_SET };
+enum fix {
+	AS_REPORTED,
+	IN_RST2INIT,
+	WITH_THE_MASK,
+	NEVER_SET
+};
 
 static struct {
 	void *context, *uar;
@@ -21,7 +29,8 @@ static struct {
 static struct devx_obj_handle *create(struct mailbox in, uint32_t *number)
 {
 	uint32_t out[DEVX_ST_SZ_DW(create_qp_out)];
-	struct devx_obj_handle *object = devx_obj_create(it.context, &in, sizeof(in), out, sizeof(out));
+	struct devx_obj_handle *object =
+		devx_obj_create(it.context, &in, sizeof(in), out, sizeof(out));
 
 	assert_non_null(object);
 	*number = DEVX_GET(create_qp_out, out, qpn);
@@ -55,7 +64,8 @@ static struct path own_path(void)
 
 	assert_ok(devx_query_gid(it.context, 1, 0, path.gid.raw));
 	assert_ok(devx_cmd(it.context, &in, DEVX_ST_SZ_BYTES(query_hca_cap_in), out, sizeof(out)));
-	if (DEVX_GET(query_hca_cap_out, out, capability.cmd_hca_cap.port_type) == MLX5_CAP_PORT_TYPE_ETH)
+	if (DEVX_GET(query_hca_cap_out, out, capability.cmd_hca_cap.port_type) ==
+	    MLX5_CAP_PORT_TYPE_ETH)
 		return path;
 	in = command_for(MLX5_CMD_OP_QUERY_HCA_VPORT_CONTEXT, 0);
 	DEVX_SET(query_hca_vport_context_in, in.bytes, port_num, 1);
@@ -101,7 +111,8 @@ static void set_up(uint8_t *array, enum fix fix)
 
 	rings = add_rings(QP_BYTES, &place, &record);
 	it.qp = fresh_qp(rings, record, it.uar, &it.cq);
-	connect_to_itself(create(qp_command(it.pd, it.uar_id, it.cq.number, place), &it.qp.number), fix);
+	connect_to_itself(create(qp_command(it.pd, it.uar_id, it.cq.number, place), &it.qp.number),
+			  fix);
 }
 
 static void send_to_itself(uint8_t *array)

@@ -6,7 +6,10 @@
 
 #include "mlx5/script.h"
 
-enum { REGION_BYTES = 3000, MOST_WQES = 12 };
+enum {
+	REGION_BYTES = 3000,
+	MOST_WQES = 12
+};
 
 static struct devx_end end;
 static uint8_t *region;
@@ -18,7 +21,9 @@ static uint8_t *pick_address(struct script *script)
 
 static void add_address(struct wqe *wqe, bool extended)
 {
-	struct mlx5_wqe_av vector = {.dqp_dct = htobe32(end.qp.number | (extended ? MLX5_EXTENDED_UD_AV : 0)), .rlid = htobe16(end.path.lid)};
+	struct mlx5_wqe_av vector = {
+		.dqp_dct = htobe32(end.qp.number | (extended ? MLX5_EXTENDED_UD_AV : 0)),
+		.rlid = htobe16(end.path.lid)};
 
 	memcpy(vector.rgid, &end.path.gid, sizeof(vector.rgid));
 	wqe_add(wqe, &vector, extended ? sizeof(vector) : 16);
@@ -26,17 +31,19 @@ static void add_address(struct wqe *wqe, bool extended)
 
 static void build(struct script *script, bool datagram, struct wqe *wqe)
 {
-	static const uint8_t opcodes[] = {0x00, 0x01, 0x0a, 0x0b, 0x1b, 0x08, 0x09, 0x10, 0x11, 0x12, 0x14, 0x15};
+	static const uint8_t opcodes[] = {0x00, 0x01, 0x0a, 0x0b, 0x1b, 0x08,
+					  0x09, 0x10, 0x11, 0x12, 0x14, 0x15};
 	uint8_t choice = next_byte(script), opcode = opcodes[choice / 2 % sizeof(opcodes)];
 	bool atomic = opcode > 0x10 && opcode < 0x1b;
 
-	wqe_begin(wqe, &end.qp, opcode, 8 + choice % 2);
+	wqe_begin(wqe, &end.qp, opcode, atomic ? 8 + choice % 2 : 0);
 	if (datagram)
 		add_address(wqe, choice % 2);
 	if (atomic || opcode == 0x08 || opcode == 0x09 || opcode == 0x10)
 		wqe_remote(wqe, (uintptr_t)pick_address(script), end.key);
 	if (atomic)
-		wqe_add(wqe, (uint64_t[4]){choice, 0, UINT64_MAX}, opcode == 0x14 && choice % 2 ? 32 : 16);
+		wqe_add(wqe, (uint64_t[4]){choice, 0, UINT64_MAX},
+			opcode == 0x14 && choice % 2 ? 32 : 16);
 	for (unsigned segments = next_byte(script) % 40; segments && wqe->size < 720; segments--) {
 		uint8_t length = next_byte(script);
 
@@ -73,7 +80,8 @@ static void check_outcome(void)
 	while (hand_poll(&end.cq, &cqe)) {
 		REQUIRE((be32toh(cqe.sop_drop_qpn) & 0xffffff) == end.qp.number);
 		if (cqe_opcode(&cqe) > MLX5_CQE_RESP_SEND_INV)
-			REQUIRE(cqe_opcode(&cqe) >= MLX5_CQE_REQ_ERR && cqe_syndrome(&cqe) && cqe_syndrome(&cqe) != 0xff);
+			REQUIRE(cqe_opcode(&cqe) >= MLX5_CQE_REQ_ERR && cqe_syndrome(&cqe) &&
+				cqe_syndrome(&cqe) != 0xff);
 	}
 }
 
@@ -92,9 +100,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (unsigned i = 0; i < MOST_WQES && script.next < script.end; i++) {
 		struct mlx5_wqe_data_seg receive;
 
-		mlx5dv_set_data_seg(&receive, next_byte(&script) * 4U, end.key, (uintptr_t)pick_address(&script));
+		mlx5dv_set_data_seg(&receive, next_byte(&script) * 4U, end.key,
+				    (uintptr_t)pick_address(&script));
 		alter(&script, (uint8_t *)&receive, sizeof(receive));
-		hand_receive(&end.qp, (void *)be64toh(receive.addr), be32toh(receive.byte_count), be32toh(receive.lkey)); /* NOLINT(performance-no-int-to-ptr) */
+		hand_receive(&end.qp, (void *)be64toh(receive.addr), be32toh(receive.byte_count),
+			     be32toh(receive.lkey)); /* NOLINT(performance-no-int-to-ptr) */
 		build(&script, type == MLX5_QPC_ST_UD, &wqe);
 		hand_write(&end.qp, &wqe);
 	}

@@ -58,7 +58,9 @@ static bool read_wqe(struct av_mlx5_qp *qp, uint16_t index, uint16_t record,
 	*blocks = announced > ring->count ? announced : AV_MIN(needed, announced);
 	if (announced > ring->count)
 		return av_refuse(cause, SQ_OVERRUN, record, index, ring->count);
-	if (control->qp_number != qp->device->ibv.qp_num || control->index != index)
+	/* With its bytes swapped, a first WQE would pass for a NOP with an opmod. */
+	if (control->qp_number != qp->device->ibv.qp_num || control->index != index ||
+	    (!index && control->opcode == MLX5_OPCODE_NOP && control->opmod))
 		return blame_control(qp, decoded->wqe, index, record, cause);
 	if (needed > announced)
 		return av_refuse(cause, WQE_BEYOND_RECORD, control->ds, needed, index, record);
