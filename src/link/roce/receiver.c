@@ -35,7 +35,7 @@
 
 static struct receiver {
 	AV_OWN_LINE struct av_lock lock;
-	_Atomic bool lent;
+	_Atomic bool lent, in_poll;
 	_Atomic uint64_t packet_at; /* 0 once it has gone quiet */
 	_Atomic uint64_t polled_at, distrusted_until;
 	_Atomic uint32_t buffer_bytes;
@@ -120,7 +120,10 @@ void av_receiver_poll(void)
 	set_lent(!quiet && now > av_load(&receiver.distrusted_until));
 	if (receiver.held.count && now > receiver.held.since + LONGEST_HOLD)
 		av_release_acks(&receiver.held, AV_NEVER);
-	take_batch(av_load(&receiver.lent));
+	av_store(&receiver.in_poll, true);
+	if (take_batch(av_load(&receiver.lent)).bytes)
+		av_store(&receiver.polled_at, av_now());
+	av_store(&receiver.in_poll, false);
 	av_unlock(&receiver.lock);
 }
 
@@ -137,7 +140,7 @@ void av_receiver_arming(void)
 
 static bool is_polled(uint64_t now)
 {
-	return av_load(&receiver.polled_at) + CHECK_PERIOD / 2 > now;
+	return av_load(&receiver.in_poll) || av_load(&receiver.polled_at) + CHECK_PERIOD / 2 > now;
 }
 
 /* A program that spins on its memory between polls needs the engine to be awake for it. */

@@ -198,6 +198,17 @@ static bool take_question(struct av_flow *flow, struct av_outbox *outbox,
 	return true;
 }
 
+/* One NAK, and one more whenever the PSNs turn back, which shows that a new try has failed too. */
+static void refuse_early_packet(struct av_responder *responder, uint32_t psn)
+{
+	if (!responder->refusing ||
+	    (responder->after_gap && av_psn_distance(psn, responder->last_refused) <= 0))
+		responder->due = AV_SYNDROME_SEQUENCE;
+	responder->after_gap |= !responder->refusing;
+	responder->refusing = true;
+	responder->last_refused = psn;
+}
+
 static void take_reliable(struct av_flow *flow, struct av_outbox *outbox,
 			  const struct av_packet *packet, unsigned traits)
 {
@@ -206,9 +217,7 @@ static void take_reliable(struct av_flow *flow, struct av_outbox *outbox,
 	struct av_cause cause;
 
 	if (distance > 0) {
-		if (!responder->refusing)
-			responder->due = AV_SYNDROME_SEQUENCE;
-		responder->refusing = true;
+		refuse_early_packet(responder, packet->psn);
 		return;
 	}
 	if (distance < 0) {
@@ -218,7 +227,7 @@ static void take_reliable(struct av_flow *flow, struct av_outbox *outbox,
 			responder->due = AV_SYNDROME_ACK;
 		return;
 	}
-	responder->refusing = false;
+	responder->refusing = responder->after_gap = false;
 	if (check_order(flow, packet, traits, &cause) &&
 	    (traits & MESSAGE_KINDS ? take_data(flow, packet, traits, &cause)
 				    : take_question(flow, outbox, packet, traits, &cause)))

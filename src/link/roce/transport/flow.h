@@ -33,6 +33,7 @@ struct av_requester {
 	uint64_t timeout_at, probe_at, paused_until, waiting_since;
 	unsigned timeouts, probes, rnr_retries; /* since the last progress */
 	bool more;                              /* a burst ended with packets still to send */
+	bool probing; /* the next packet goes whatever the window says, and asks for an ACK */
 	bool wait_reported;
 
 	bool heard;                    /* the peer has acknowledged something */
@@ -52,6 +53,8 @@ struct av_responder {
 	uint32_t expected, msn;
 	uint8_t due;        /* the syndrome of an ACK or NAK that is yet to be sent, or 0 */
 	bool refusing;      /* a NAK has said what we expect, and nothing else gets an answer */
+	bool after_gap; /* that NAK was for a lost packet, and not for a missing receive */
+	uint32_t last_refused; /* the PSN of the latest packet that came too early */
 	unsigned receiving; /* AV_IS_SEND or AV_IS_WRITE inside a message, else 0 */
 	uint32_t offset;
 	struct av_request write;

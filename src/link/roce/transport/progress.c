@@ -3,6 +3,8 @@
 #include "link/roce/transport/parts.h"
 
 #define UNLIMITED_RNR_RETRIES 7
+/* This many probes repeat only the last packet, in case the peer is merely slow. */
+#define GENTLE_PROBES 4
 /* A peer made of software can lose its CPU for this long, so no timeout is shorter. */
 #define LEAST_TIMEOUT (16 * AV_MILLISECOND)
 
@@ -233,6 +235,8 @@ void av_take_response(struct av_flow *flow, const struct av_packet *packet, unsi
 	}
 	if (!acknowledge(flow, position, now))
 		return;
+	if (packet->syndrome == AV_SYNDROME_SEQUENCE)
+		requester->rewound_at = 0; /* a responder sends one for each try that fails */
 	if (class == AV_SYNDROME_RNR)
 		take_rnr(flow, packet->syndrome & AV_SYNDROME_CODE_BITS, now);
 	else if (packet->syndrome == AV_SYNDROME_SEQUENCE)
@@ -270,6 +274,18 @@ static void report_endless_silence(struct av_flow *flow, uint64_t now)
 	report_wait(flow, &cause, now);
 }
 
+/* The answer to the last packet shows what is missing, if anything is. */
+static void repeat_last_packet(struct av_flow *flow)
+{
+	struct av_requester *requester = &flow->requester;
+
+	requester->next--;
+	if (requester->cursor == requester->admitted ||
+	    requester->next < av_wqe_span(av_sq_peek(flow->qp, requester->cursor)).start)
+		requester->cursor--;
+	requester->probing = true;
+}
+
 void av_check_timers(struct av_flow *flow, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
@@ -284,7 +300,9 @@ void av_check_timers(struct av_flow *flow, uint64_t now)
 	if (requester->oldest == requester->frontier ||
 	    now < AV_MIN(requester->timeout_at, requester->probe_at))
 		return;
-	if (now >= requester->timeout_at) {
+	bool timed_out = now >= requester->timeout_at;
+
+	if (timed_out) {
 		if (requester->timeouts++ >= flow->qp->attr.retry_cnt) {
 			struct av_cause cause = why_silent(flow);
 
@@ -296,7 +314,12 @@ void av_check_timers(struct av_flow *flow, uint64_t now)
 		report_endless_silence(flow, now);
 	}
 	requester->probes++;
+	requester->rewound_at = 0;
 	start_probe(flow, now);
+	if (!timed_out && requester->probes <= GENTLE_PROBES && requester->next > requester->oldest) {
+		repeat_last_packet(flow);
+		return;
+	}
 	av_take_congestion(requester);
 	av_window_restart(&requester->window);
 	go_back(flow);

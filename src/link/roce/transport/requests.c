@@ -69,8 +69,7 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 	uint32_t length =
 		AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
 
-	if (requester->next != requester->oldest &&
-	    end - requester->oldest > requester->window.size)
+	if (!requester->probing && requester->next != requester->oldest && end - requester->oldest > requester->window.size)
 		return BLOCKED;
 	if (requester->next == requester->frontier) {
 		if (requester->awaited_tail - requester->awaited_head >=
@@ -108,7 +107,7 @@ static enum outcome tell(struct av_flow *flow, struct av_outbox *outbox, const s
 	}
 	packet->length = av_share(flow, wqe->length, index);
 	packet->ack_request =
-		reliable && (last || (index + 1) % PACKETS_PER_ACK == 0 ||
+		reliable && (last || requester->probing || (index + 1) % PACKETS_PER_ACK == 0 ||
 			     requester->next + 1 - requester->oldest == requester->window.size);
 	if (!av_outbox_add_from(outbox, packet, &source, index * flow->mtu, cause))
 		return FAILED;
@@ -179,13 +178,14 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 		return;
 	for (unsigned sent = 0; outcome == SENT && !flow->halted; sent++) {
 		wqe = request_at_cursor(flow);
-		if (!wqe || requester->next - requester->oldest >= requester->window.size)
+		if (!wqe || (requester->next - requester->oldest >= requester->window.size && !requester->probing))
 			return;
 		if (sent == AV_BURST) {
 			requester->more = true;
 			return;
 		}
 		outcome = send_packet(flow, outbox, wqe, now, &cause);
+		requester->probing = false;
 		if (flow->transport == AV_UC && outcome == SENT)
 			av_retire_requests(flow);
 	}

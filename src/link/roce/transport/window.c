@@ -7,10 +7,14 @@
 #define GROWTH_PER_ROUND_TRIP 4
 #define TENTHS_KEPT 7
 
-#define LEAST_PATIENCE AV_MILLISECOND
+/* Beyond this size it grows only while packets are not just waiting in a queue. */
+#define AMPLE_WINDOW 128
+#define HARMLESS_WAIT (50 * AV_MICROSECOND)
+
+#define LEAST_PATIENCE (500 * AV_MICROSECOND)
 #define FIRST_PATIENCE (10 * AV_MILLISECOND)
 #define MOST_PATIENCE AV_SECOND
-#define MOST_DOUBLINGS 10
+#define MOST_DOUBLINGS 11
 
 void av_window_init(struct av_window *window, uint32_t limit)
 {
@@ -20,6 +24,9 @@ void av_window_init(struct av_window *window, uint32_t limit)
 
 void av_window_acknowledged(struct av_window *window, uint32_t packets)
 {
+	if (window->size >= AMPLE_WINDOW &&
+	    window->round_trip > 2 * window->shortest_trip + HARMLESS_WAIT)
+		return;
 	if (window->size < window->threshold) {
 		window->size = AV_MIN(window->size + packets, window->threshold);
 		return;
@@ -48,6 +55,8 @@ void av_window_measured(struct av_window *window, uint64_t round_trip)
 	uint64_t error =
 		AV_MAX(round_trip, window->round_trip) - AV_MIN(round_trip, window->round_trip);
 
+	if (!window->round_trip || round_trip < window->shortest_trip)
+		window->shortest_trip = round_trip;
 	if (!window->round_trip) {
 		window->round_trip = round_trip + 1;
 		window->deviation = round_trip / 2;
