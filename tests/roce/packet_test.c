@@ -1,5 +1,6 @@
 /* The packet codec and the ICRC, against known answers and against what Soft-RoCE sent. */
 #include <glob.h>
+#include <isa-l/crc.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +36,19 @@ static void expect_sealed_as(struct av_envelope envelope, const char *hex)
 	memcpy(bytes, expected, length - AV_ICRC_BYTES);
 	av_icrc_seal(&envelope, bytes, length);
 	assert_memory_equal(bytes, expected, length);
+}
+
+TEST(crc__agrees_with_the_library_at_every_length)
+{
+	static uint8_t bytes[AV_MAX_PACKET + 32];
+
+	fill_pattern(bytes, sizeof(bytes), 1);
+	for (size_t length = 0; length <= AV_MAX_PACKET; length++) {
+		const uint8_t *start = bytes + random_below(32);
+		uint32_t before = random_number();
+
+		assert_int_equal(av_crc(before, start, length), crc32_gzip_refl(before, start, length));
+	}
 }
 
 TEST(icrc__known_answers)

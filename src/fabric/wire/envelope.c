@@ -1,8 +1,6 @@
 /* Rebuilds the IP and UDP headers that the kernel writes, since the ICRC and captures need them. */
 #include "fabric/wire/envelope.h"
 
-#include <isa-l/crc.h>
-
 #include "fabric/wire/bytes.h"
 
 #define IPV4_BYTES 20
@@ -13,11 +11,6 @@
 /* Stands for InfiniBand's local route header. */
 #define LEADING_ONES 8
 #define BTH_VARIANT_BYTE 4
-
-/* CRC-32 is reflected: bit 31 is the coefficient of x^0. */
-#define POLYNOMIAL 0xedb88320U
-#define X_TO_THE_0 0x80000000U
-#define X_TO_THE_MINUS_1 (POLYNOMIAL << 1 | 1)
 
 /* variant is all ones to mask the fields that a router may change, else 0. */
 AV_INLINE size_t write_headers(const struct av_envelope *envelope, size_t length, uint32_t variant,
@@ -82,11 +75,6 @@ void av_envelope_grh(const struct av_envelope *envelope, size_t length, struct i
 	memcpy((uint8_t *)(grh + 1) - ip_bytes, headers, ip_bytes);
 }
 
-uint32_t av_icrc_add(uint32_t icrc, const void *bytes, size_t length)
-{
-	return length ? crc32_gzip_refl(icrc, bytes, length) : icrc;
-}
-
 uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *bth)
 {
 	uint8_t covered[LEADING_ONES + AV_MAX_ENVELOPE_BYTES + AV_BTH_BYTES];
@@ -96,7 +84,7 @@ uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const 
 	at += write_headers(envelope, length, UINT32_MAX, at);
 	memcpy(at, bth, AV_BTH_BYTES);
 	at[BTH_VARIANT_BYTE] = 0xff;
-	return av_icrc_add(0, covered, (size_t)(at - covered) + AV_BTH_BYTES);
+	return av_crc(0, covered, (size_t)(at - covered) + AV_BTH_BYTES);
 }
 
 void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
@@ -106,7 +94,7 @@ void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
 
 static uint32_t icrc_of(const struct av_envelope *envelope, const uint8_t *bytes, size_t length)
 {
-	return av_icrc_add(av_icrc_begin(envelope, length, bytes), bytes + AV_BTH_BYTES,
+	return av_crc(av_icrc_begin(envelope, length, bytes), bytes + AV_BTH_BYTES,
 			   length - AV_BTH_BYTES - AV_ICRC_BYTES);
 }
 
@@ -115,32 +103,14 @@ void av_icrc_seal(const struct av_envelope *envelope, uint8_t *bytes, size_t len
 	av_icrc_store(bytes + length - AV_ICRC_BYTES, icrc_of(envelope, bytes, length));
 }
 
-static uint32_t multiply(uint32_t a, uint32_t b)
-{
-	uint32_t product = 0;
-
-	for (; a; a <<= 1) {
-		product ^= b & -(a >> 31);
-		b = b >> 1 ^ (POLYNOMIAL & -(b & 1));
-	}
-	return product;
-}
-
 /* x^(-8 * bytes), which undoes what that many bytes of input do to a difference in the register. */
 static uint32_t rewinder(size_t bytes)
 {
 	static _Atomic uint32_t known[IPV4_BYTES + UDP_BYTES + AV_MAX_PACKET];
-	uint32_t power = av_load(&known[bytes]), square = X_TO_THE_MINUS_1;
+	uint32_t power = av_load(&known[bytes]);
 
-	if (power)
-		return power;
-	power = X_TO_THE_0;
-	for (size_t exponent = 8 * bytes; exponent; exponent >>= 1) {
-		if (exponent & 1)
-			power = multiply(power, square);
-		square = multiply(square, square);
-	}
-	av_store(&known[bytes], power);
+	if (!power)
+		av_store(&known[bytes], power = av_crc_power(-8 * (long)bytes));
 	return power;
 }
 
@@ -159,7 +129,7 @@ bool av_icrc_check(struct av_envelope *envelope, const uint8_t *bytes, size_t le
 		return true;
 	if (!av_gid_is_ipv4(&envelope->dest))
 		return false;
-	difference = multiply(difference, rewinder(behind_id));
+	difference = av_crc_multiply(difference, rewinder(behind_id));
 	if (difference > UINT16_MAX)
 		return false;
 	envelope->id ^= __builtin_bswap16((uint16_t)difference);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fabric/gid.h"
+#include "fabric/wire/crc.h"
 #include "fabric/wire/packet.h"
 
 #define AV_ROCE_PORT 4791
@@ -27,9 +28,8 @@ size_t av_envelope_write(const struct av_envelope *envelope, size_t length,
 /* What leads a UD receive: an IPv6 header, or 20 zeros and an IPv4 header. */
 void av_envelope_grh(const struct av_envelope *envelope, size_t length, struct ibv_grh *grh);
 
-/* The ICRC of a packet of length bytes, as far as the end of its BTH; and of further bytes. */
+/* The ICRC of a packet of length bytes, as far as the end of its BTH; av_crc goes on. */
 uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *bth);
-uint32_t av_icrc_add(uint32_t icrc, const void *bytes, size_t length);
 void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc);
 
 /* Fills in the last bytes of a whole packet. */

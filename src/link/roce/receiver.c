@@ -28,7 +28,7 @@
 #define QUIET (100 * AV_MILLISECOND)
 #define LONGEST_HOLD (10 * AV_MICROSECOND)
 /* In a stream, the engine waits this long for more before it sleeps, and yields after a turn. */
-#define LINGER (30 * AV_MICROSECOND)
+#define LINGER (60 * AV_MICROSECOND)
 #define STREAM_BYTES 16384
 #define TURN (500 * AV_MICROSECOND)
 #define EXIT_PATIENCE (100 * AV_MILLISECOND)

@@ -25,6 +25,7 @@ struct av_requester {
 	uint32_t awaited_head, awaited_tail;
 
 	struct av_window window;
+	uint32_t unasked; /* packets sent since one asked for an ACK */
 	uint64_t rewound_at; /* 1 + oldest at the last sign of a loss, since one gives many signs */
 	uint64_t shrunk_until; /* the window shrinks at most once for what was sent before here */
 	uint64_t timed,

@@ -112,9 +112,9 @@ void av_frame_seal(const struct av_frame *frame, const struct av_envelope *envel
 	uint32_t icrc = av_icrc_begin(envelope, av_frame_length(frame), frame->head);
 	uint8_t *tail = frame->head + frame->head_length;
 
-	icrc = av_icrc_add(icrc, frame->head + AV_BTH_BYTES, frame->head_length - AV_BTH_BYTES);
-	icrc = av_icrc_add(icrc, frame->lent, frame->lent_length);
-	av_icrc_store(tail + padding, av_icrc_add(icrc, tail, padding));
+	icrc = av_crc(icrc, frame->head + AV_BTH_BYTES, frame->head_length - AV_BTH_BYTES);
+	icrc = av_crc(icrc, frame->lent, frame->lent_length);
+	av_icrc_store(tail + padding, av_crc(icrc, tail, padding));
 }
 
 size_t av_frame_flatten(const struct av_frame *frame, uint8_t to[AV_MAX_PACKET])

@@ -6,7 +6,7 @@
  * The pieces never move, because a responder repeats only what lies within a READ that it has seen.
  */
 #define READ_PIECE 32
-#define PACKETS_PER_ACK 16
+#define ACKS_PER_WINDOW 3
 
 enum outcome {
 	SENT,
@@ -89,6 +89,27 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 	return SENT;
 }
 
+/* Whether a request is queued that can follow at once, and whose ACK will cover the current one. */
+static bool is_followed(struct av_flow *flow)
+{
+	const struct av_wqe *next = av_sq_peek(flow->qp, flow->requester.cursor + 1);
+
+	return next && !awaits_response(&next->wr) && !(next->wr.send_flags & IBV_SEND_FENCE) &&
+	       flow->qp->attr.retry_cnt; /* if it fails instead, a probe must fetch the ACK */
+}
+
+static bool wants_ack(struct av_flow *flow, bool last)
+{
+	struct av_requester *requester = &flow->requester;
+	uint32_t window = requester->window.size;
+	bool wanted = requester->probing || ++requester->unasked >= window / ACKS_PER_WINDOW ||
+		      requester->next + 1 - requester->oldest == window || (last && !is_followed(flow));
+
+	if (wanted)
+		requester->unasked = 0;
+	return wanted;
+}
+
 /* One packet of a SEND or a WRITE. */
 static enum outcome tell(struct av_flow *flow, struct av_outbox *outbox, const struct av_wqe *wqe,
 			 struct av_packet *packet, struct av_cause *cause)
@@ -106,9 +127,7 @@ static enum outcome tell(struct av_flow *flow, struct av_outbox *outbox, const s
 		return FAILED;
 	}
 	packet->length = av_share(flow, wqe->length, index);
-	packet->ack_request =
-		reliable && (last || requester->probing || (index + 1) % PACKETS_PER_ACK == 0 ||
-			     requester->next + 1 - requester->oldest == requester->window.size);
+	packet->ack_request = reliable && wants_ack(flow, last);
 	if (!av_outbox_add_from(outbox, packet, &source, index * flow->mtu, cause))
 		return FAILED;
 	requester->next++;
