@@ -47,7 +47,8 @@ TEST(crc__agrees_with_the_library_at_every_length)
 		const uint8_t *start = bytes + random_below(32);
 		uint32_t before = random_number();
 
-		assert_int_equal(av_crc(before, start, length), crc32_gzip_refl(before, start, length));
+		assert_int_equal(av_crc(before, start, length),
+				 crc32_gzip_refl(before, start, length));
 	}
 }
 

@@ -93,7 +93,8 @@ static WIDE uint32_t by_folding(uint32_t crc, const uint8_t *bytes, size_t strid
 		c = fold(c, by_stride, at[2]);
 		d = fold(d, by_stride, at[3]);
 	}
-	_mm256_storeu_si256((void *)rest, fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d));
+	_mm256_storeu_si256((void *)rest,
+			    fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d));
 	return by_library(UINT32_MAX, rest, sizeof(rest));
 }
 

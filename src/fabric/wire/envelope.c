@@ -95,7 +95,7 @@ void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
 static uint32_t icrc_of(const struct av_envelope *envelope, const uint8_t *bytes, size_t length)
 {
 	return av_crc(av_icrc_begin(envelope, length, bytes), bytes + AV_BTH_BYTES,
-			   length - AV_BTH_BYTES - AV_ICRC_BYTES);
+		      length - AV_BTH_BYTES - AV_ICRC_BYTES);
 }
 
 void av_icrc_seal(const struct av_envelope *envelope, uint8_t *bytes, size_t length)

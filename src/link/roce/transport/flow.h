@@ -25,7 +25,7 @@ struct av_requester {
 	uint32_t awaited_head, awaited_tail;
 
 	struct av_window window;
-	uint32_t unasked; /* packets sent since one asked for an ACK */
+	uint32_t unasked;    /* packets sent since one asked for an ACK */
 	uint64_t rewound_at; /* 1 + oldest at the last sign of a loss, since one gives many signs */
 	uint64_t shrunk_until; /* the window shrinks at most once for what was sent before here */
 	uint64_t timed,
@@ -52,11 +52,11 @@ struct av_answer {
 
 struct av_responder {
 	uint32_t expected, msn;
-	uint8_t due;        /* the syndrome of an ACK or NAK that is yet to be sent, or 0 */
-	bool refusing;      /* a NAK has said what we expect, and nothing else gets an answer */
-	bool after_gap; /* that NAK was for a lost packet, and not for a missing receive */
+	uint8_t due;           /* the syndrome of an ACK or NAK that is yet to be sent, or 0 */
+	bool refusing;         /* a NAK has said what we expect, and nothing else gets an answer */
+	bool after_gap;        /* that NAK was for a lost packet, and not for a missing receive */
 	uint32_t last_refused; /* the PSN of the latest packet that came too early */
-	unsigned receiving; /* AV_IS_SEND or AV_IS_WRITE inside a message, else 0 */
+	unsigned receiving;    /* AV_IS_SEND or AV_IS_WRITE inside a message, else 0 */
 	uint32_t offset;
 	struct av_request write;
 	bool claimed;

@@ -316,7 +316,8 @@ void av_check_timers(struct av_flow *flow, uint64_t now)
 	requester->probes++;
 	requester->rewound_at = 0;
 	start_probe(flow, now);
-	if (!timed_out && requester->probes <= GENTLE_PROBES && requester->next > requester->oldest) {
+	if (!timed_out && requester->probes <= GENTLE_PROBES &&
+	    requester->next > requester->oldest) {
 		repeat_last_packet(flow);
 		return;
 	}

@@ -69,7 +69,8 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 	uint32_t length =
 		AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
 
-	if (!requester->probing && requester->next != requester->oldest && end - requester->oldest > requester->window.size)
+	if (!requester->probing && requester->next != requester->oldest &&
+	    end - requester->oldest > requester->window.size)
 		return BLOCKED;
 	if (requester->next == requester->frontier) {
 		if (requester->awaited_tail - requester->awaited_head >=
@@ -103,7 +104,8 @@ static bool wants_ack(struct av_flow *flow, bool last)
 	struct av_requester *requester = &flow->requester;
 	uint32_t window = requester->window.size;
 	bool wanted = requester->probing || ++requester->unasked >= window / ACKS_PER_WINDOW ||
-		      requester->next + 1 - requester->oldest == window || (last && !is_followed(flow));
+		      requester->next + 1 - requester->oldest == window ||
+		      (last && !is_followed(flow));
 
 	if (wanted)
 		requester->unasked = 0;
@@ -197,7 +199,8 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 		return;
 	for (unsigned sent = 0; outcome == SENT && !flow->halted; sent++) {
 		wqe = request_at_cursor(flow);
-		if (!wqe || (requester->next - requester->oldest >= requester->window.size && !requester->probing))
+		if (!wqe || (requester->next - requester->oldest >= requester->window.size &&
+			     !requester->probing))
 			return;
 		if (sent == AV_BURST) {
 			requester->more = true;
