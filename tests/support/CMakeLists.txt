@@ -1,5 +1,5 @@
 # A program that uses endpoint.h also links ibverbs.
-add_library(test_support STATIC data.c endpoint.c output.c process.c runner.c talk.c work.c)
+add_library(test_support STATIC data.c endpoint.c model.c output.c process.c runner.c talk.c work.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(test_support PUBLIC cmocka ${CMAKE_DL_LIBS})
 

@@ -115,10 +115,9 @@ static void create_qp(struct endpoint *e)
 	e->local.psn = setup->psn;
 }
 
-struct endpoint *open_endpoint_as(struct setup setup)
+void init_endpoint(struct endpoint *e, struct setup setup)
 {
-	struct endpoint *e = MADE(calloc(1, sizeof(*e)));
-
+	*e = (struct endpoint){0};
 	if (setup.beside) {
 		*e = *setup.beside;
 		e->ah = NULL;
@@ -128,6 +127,13 @@ struct endpoint *open_endpoint_as(struct setup setup)
 	if (!setup.beside)
 		create_shared_objects(e);
 	create_qp(e);
+}
+
+struct endpoint *open_endpoint_as(struct setup setup)
+{
+	struct endpoint *e = MADE(malloc(sizeof(*e)));
+
+	init_endpoint(e, setup);
 	e->next = atomic_exchange(&endpoints, e);
 	return e;
 }

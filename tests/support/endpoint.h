@@ -87,6 +87,8 @@ struct ibv_mr *register_memory(struct ibv_pd *pd, void *start, size_t length, un
 /* An endpoint whose QP is in RESET. */
 #define open_endpoint(...) open_endpoint_as(SETUP(__VA_ARGS__))
 struct endpoint *open_endpoint_as(struct setup setup);
+/* The same in the caller's memory, for one that makes them without end. */
+void init_endpoint(struct endpoint *e, struct setup setup);
 /* Optional. Skips members that are NULL. */
 void close_endpoint(struct endpoint *e);
 

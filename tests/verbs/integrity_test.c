@@ -1,250 +1,64 @@
-/*
- * Random chains of requests, against a model. Both processes draw the same numbers, so each works
- * out what both memories must hold. Requests overlap at the target, which also tests their order.
- */
+/* Random chains of requests against the model, in every kind of memory. */
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "support/model.h"
 #include "verbs/common.h"
 
-#define CHAIN 8
-#define MAX_GAP 16
-#define MAX_INLINE 512
 #define SMALL 20000
-#define SLOT(longest) ((size_t)(longest) + (MAX_SGES + 1) * MAX_GAP)
-/* The requester's first slot is the source of all data; the others take one result each. */
-#define MEMORY_FOR(longest) ((CHAIN + 1) * SLOT(longest))
 
 struct workload {
 	struct endpoint *e;
-	uint8_t *memory;
-	uint64_t iova, remote_iova;
-	uint32_t lkey, rkey, longest;
-	uint8_t *requester, *target; /* the model */
+	struct model model;
+	struct region ours, theirs;
+	struct chain chain;
 };
 
-/* Addresses are offsets until the moment of posting. */
-struct operation {
-	struct ibv_send_wr wr;
-	struct ibv_recv_wr receive;
-	struct ibv_sge sges[MAX_SGES], receive_sges[MAX_SGES];
-	uint32_t length;
-	uint64_t remote;
-	bool is_atomic, has_result, has_receive;
-};
-
-/* Cuts length into pieces, some of them empty, with gaps between. Returns how many. */
-static int cut(struct ibv_sge *sges, uint64_t offset, uint32_t length)
+static void request(struct workload *w, bool builders)
 {
-	int count = random_below(3) ? 1 + (int)random_below(3) : MAX_SGES - (int)random_below(8);
+	struct ibv_send_wr *wr = requests_of(&w->chain, &w->ours, &w->theirs), *bad;
 
-	for (int i = 0; i < count; i++) {
-		uint32_t piece =
-			i == count - 1 ? length : random_below(2ULL * length / (count - i) + 1);
-
-		offset += random_below(MAX_GAP);
-		sges[i] = (struct ibv_sge){.addr = offset, .length = piece};
-		offset += piece;
-		length -= piece;
-	}
-	return count;
+	assert_ok(builders ? post_by_builders(w->e->qp, wr) : ibv_post_send(w->e->qp, wr, &bad));
+	for (; wr; wr = wr->next)
+		if (wr->send_flags & IBV_SEND_SIGNALED)
+			assert_int_equal(expect_completion(w->e->send_cq, IBV_WC_SUCCESS).wr_id,
+					 wr->wr_id);
 }
 
-static uint32_t random_length(uint32_t longest)
+static void respond(struct peer *peer, struct workload *w, bool receives_come_late, bool asleep)
 {
-	uint32_t scale = longest >> random_below(32 - __builtin_clz(longest));
-	uint32_t near_power = (1U << (31 - __builtin_clz(scale))) + random_below(3) - 1;
+	struct ibv_recv_wr *receive = receives_of(&w->chain, &w->ours), *bad;
 
-	return random_below(3) ? random_below(scale + 1) : near_power;
-}
-
-static void draw(const struct workload *w, struct operation *op, size_t position)
-{
-	enum ibv_wr_opcode opcode = random_below(IBV_WR_ATOMIC_FETCH_AND_ADD + 1);
-
-	*op = (struct operation){.wr = {.wr_id = position,
-					.opcode = opcode,
-					.sg_list = op->sges,
-					.imm_data = random_number()},
-				 .receive = {.wr_id = position, .sg_list = op->receive_sges},
-				 .is_atomic = opcode > IBV_WR_RDMA_READ,
-				 .has_result = opcode >= IBV_WR_RDMA_READ,
-				 .has_receive =
-					 opcode > IBV_WR_RDMA_WRITE && opcode < IBV_WR_RDMA_READ};
-	op->length = op->is_atomic ? 8 : random_length(w->longest);
-	/* Crowd the short ones together, and visit both ends of the region. */
-	uint64_t room = MEMORY_FOR(w->longest) - SLOT(op->length);
-	op->remote = random_below(random_below(2) ? 256 : room);
-	op->receive.num_sge = cut(op->receive_sges, op->remote, op->length);
-	op->receive_sges[op->receive.num_sge - 1].length += random_below(MAX_GAP);
-	if (!op->is_atomic && random_below(8) == 0)
-		op->remote = random_below(2) ? 0 : MEMORY_FOR(w->longest) - op->length;
-
-	uint64_t local = op->has_result ? (position + 1) * SLOT(w->longest)
-					: random_below(w->longest - op->length + 1);
-	op->wr.num_sge = cut(op->sges, local, op->length);
-	if (op->is_atomic) {
-		op->wr.num_sge = 1;
-		op->sges[0].length = 8;
-		op->remote += -(w->remote_iova + op->remote) % 8;
-	}
-	if (!op->has_result && op->length <= MAX_INLINE && random_below(2))
-		op->wr.send_flags |= IBV_SEND_INLINE;
-	if (random_below(2))
-		op->wr.send_flags |= IBV_SEND_SIGNALED;
-}
-
-static void gather(uint8_t *to, const uint8_t *memory, const struct ibv_sge *sges, int count)
-{
-	for (int i = 0; i < count; i++)
-		to = mempcpy(to, memory + sges[i].addr, sges[i].length);
-}
-
-static void scatter(uint8_t *memory, const struct ibv_sge *sges, const uint8_t *from,
-		    uint32_t length)
-{
-	for (; length; sges++) {
-		uint32_t piece = sges->length < length ? sges->length : length;
-
-		memcpy(memory + sges->addr, from, piece);
-		from += piece;
-		length -= piece;
-	}
-}
-
-static void model_atomic(const struct workload *w, struct operation *op)
-{
-	uint64_t word;
-
-	memcpy(&word, w->target + op->remote, 8);
-	op->wr.wr.atomic.compare_add = random_below(2) ? word : random_number();
-	op->wr.wr.atomic.swap = random_number();
-	if (op->wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-		word += op->wr.wr.atomic.compare_add;
-	else if (word == op->wr.wr.atomic.compare_add)
-		word = op->wr.wr.atomic.swap;
-	memcpy(w->target + op->remote, &word, 8);
-}
-
-static void model(const struct workload *w, struct operation *op)
-{
-	if (op->has_result) {
-		scatter(w->requester, op->sges, w->target + op->remote, op->length);
-		if (op->is_atomic)
-			model_atomic(w, op);
-	} else if (op->wr.opcode <= IBV_WR_RDMA_WRITE_WITH_IMM) {
-		gather(w->target + op->remote, w->requester, op->sges, op->wr.num_sge);
-	} else {
-		uint8_t *message = malloc(op->length + 1);
-
-		gather(message, w->requester, op->sges, op->wr.num_sge);
-		scatter(w->target, op->receive_sges, message, op->length);
-		free(message);
-	}
-}
-
-static void place(struct ibv_sge *sges, int count, uint64_t base, uint32_t lkey)
-{
-	for (int i = 0; i < count; i++) {
-		sges[i].addr += base;
-		sges[i].lkey = lkey;
-	}
-}
-
-static void request(const struct workload *w, struct operation *ops, size_t count, bool builders)
-{
-	struct ibv_send_wr *bad;
-	bool after_result = false;
-
-	for (size_t i = 0; i < count; i++) {
-		struct ibv_send_wr *wr = &ops[i].wr;
-
-		place(wr->sg_list, wr->num_sge,
-		      wr->send_flags & IBV_SEND_INLINE ? (uintptr_t)w->memory : w->iova, w->lkey);
-		wr->wr.rdma.remote_addr = w->remote_iova + ops[i].remote;
-		*(ops[i].is_atomic ? &wr->wr.atomic.rkey : &wr->wr.rdma.rkey) = w->rkey;
-		wr->next = i + 1 < count ? &ops[i + 1].wr : NULL;
-		wr->send_flags |=
-			(after_result ? IBV_SEND_FENCE : 0) | (wr->next ? 0 : IBV_SEND_SIGNALED);
-		after_result = ops[i].has_result;
-	}
-	assert_ok(builders ? post_by_builders(w->e->qp, &ops->wr)
-			   : ibv_post_send(w->e->qp, &ops->wr, &bad));
-	for (size_t i = 0; i < count; i++)
-		if (ops[i].wr.send_flags & IBV_SEND_SIGNALED)
-			assert_int_equal(expect_completion(w->e->send_cq, IBV_WC_SUCCESS).wr_id, i);
-}
-
-static void offer_receives(const struct workload *w, struct operation *ops, size_t count)
-{
-	for (struct operation *op = ops; op < ops + count; op++) {
-		struct ibv_recv_wr *bad;
-
-		place(op->receive_sges, op->receive.num_sge, w->iova, w->lkey);
-		if (op->has_receive)
-			assert_ok(w->e->srq ? ibv_post_srq_recv(w->e->srq, &op->receive, &bad)
-					    : ibv_post_recv(w->e->qp, &op->receive, &bad));
-	}
-}
-
-static void collect_receives(const struct workload *w, const struct operation *ops, size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		if (!ops[i].has_receive)
-			continue;
-		struct ibv_wc wc = expect_completion(w->e->recv_cq, IBV_WC_SUCCESS);
-
-		assert_int_equal(wc.wr_id, i);
-		assert_int_equal(wc.byte_len, ops[i].length);
-		assert_true(ops[i].wr.opcode == IBV_WR_SEND || wc.imm_data == ops[i].wr.imm_data);
-	}
-}
-
-static void compare(const struct workload *w, const uint8_t *expected, const struct operation *ops,
-		    size_t count)
-{
-	size_t offset = 0;
-
-	if (memcmp(w->memory, expected, MEMORY_FOR(w->longest)) == 0)
-		return;
-	while (w->memory[offset] == expected[offset])
-		offset++;
-	for (const struct operation *op = ops; op < ops + count; op++)
-		print_error("opcode %d, flags 0x%x, %u bytes in %d pieces, at %llu\n",
-			    op->wr.opcode, op->wr.send_flags, op->length, op->wr.num_sge,
-			    (unsigned long long)op->remote);
-	fail_with("after this chain, byte %zu differs from the model", offset);
-}
-
-static void run_round(struct peer *peer, const struct workload *w)
-{
-	struct operation ops[CHAIN];
-	size_t count = 1 + random_below(CHAIN);
-	bool builders = random_below(2), receives_come_late = random_below(4) == 0;
-	bool target_sleeps = random_below(2);
-
-	for (size_t i = 0; i < count; i++) {
-		draw(w, &ops[i], i);
-		model(w, &ops[i]);
-	}
-	if (is_first(peer)) {
-		barrier(peer);
-		request(w, ops, count, builders);
-		barrier(peer);
-		compare(w, w->requester, ops, count);
-		return;
-	}
 	if (receives_come_late)
 		barrier(peer);
-	offer_receives(w, ops, count);
+	if (receive)
+		assert_ok(w->e->srq ? ibv_post_srq_recv(w->e->srq, receive, &bad)
+				    : ibv_post_recv(w->e->qp, receive, &bad));
 	if (!receives_come_late)
 		barrier(peer);
-	if (target_sleeps)
+	if (asleep)
 		barrier(peer);
-	collect_receives(w, ops, count);
-	if (!target_sleeps)
+	for (; receive; receive = receive->next) {
+		struct ibv_wc wc = expect_completion(w->e->recv_cq, IBV_WC_SUCCESS);
+
+		check_arrival(&w->chain.ops[receive->wr_id], &wc);
+	}
+	if (!asleep)
 		barrier(peer);
-	compare(w, w->target, ops, count);
+}
+
+static void run_round(struct peer *peer, struct workload *w)
+{
+	bool builders = random_below(2), late = random_below(4) == 0, asleep = random_below(2);
+
+	draw_chain(&w->model, &w->chain);
+	if (is_first(peer)) {
+		barrier(peer);
+		request(w, builders);
+		barrier(peer);
+	} else {
+		respond(peer, w, late, asleep);
+	}
 }
 
 struct plan {
@@ -262,35 +76,30 @@ struct plan {
 static void run_plan(struct peer *peer, struct plan plan)
 {
 	size_t size = MEMORY_FOR(plan.longest);
+	uint64_t iova =
+		plan.with_iova ? (uintptr_t)plan.memory % page_size() : (uintptr_t)plan.memory;
 	struct workload w = {.e = connect_to(peer, .sges = MAX_SGES, .inline_size = MAX_INLINE,
 					     .send_ops = RC_SEND_OPS, .with_srq = plan.with_srq),
-			     .memory = plan.memory,
-			     .iova = plan.with_iova ? (uintptr_t)plan.memory % page_size()
-						    : (uintptr_t)plan.memory,
-			     .longest = plan.longest,
-			     .requester = malloc(size),
-			     .target = malloc(size)};
+			     .model = open_model(plan.longest, 1)};
+	const uint8_t *expected = is_first(peer) ? w.model.requester : w.model.target;
 
 	seed_random(plan.seed);
-	fill_pattern(w.requester, size, 1);
-	fill_pattern(w.target, size, 2);
-	memcpy(w.memory, is_first(peer) ? w.requester : w.target, size);
-
+	memcpy(plan.memory, expected, size);
 	struct ibv_mr *mr =
-		ibv_reg_mr_iova2(w.e->pd, w.memory, size, w.iova, FULL_ACCESS | plan.access);
+		ibv_reg_mr_iova2(w.e->pd, plan.memory, size, iova, FULL_ACCESS | plan.access);
+
 	assert_non_null(mr);
-	w.lkey = mr->lkey;
-	w.rkey = exchange_number(peer, mr->rkey);
-	w.remote_iova = exchange_number(peer, w.iova);
-	if (!is_first(peer))
-		w.remote_iova = w.iova;
-	for (unsigned round = 0; round < plan.rounds; round++)
+	w.ours = (struct region){plan.memory, iova, mr->lkey, mr->rkey};
+	exchange(peer, &w.ours, &w.theirs, sizeof(w.ours));
+	w.model.target_iova = is_first(peer) ? w.theirs.iova : iova;
+	for (unsigned round = 0; round < plan.rounds; round++) {
 		run_round(peer, &w);
+		compare_with_model(&w.model, expected, plan.memory, &w.chain);
+	}
 	assert_ok(ibv_dereg_mr(mr));
-	compare(&w, is_first(peer) ? w.requester : w.target, NULL, 0);
+	compare_with_model(&w.model, expected, plan.memory, &w.chain);
 	close_endpoint(w.e);
-	free(w.requester);
-	free(w.target);
+	close_model(&w.model);
 }
 
 static void *map_file(size_t size, int flags)

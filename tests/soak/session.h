@@ -1,0 +1,67 @@
+/*
+ * A session is one piece of work between two workers, with a thread in each. They share a seed,
+ * and a Unix socket beside the device. Either may leave, or be killed, at any point.
+ */
+#pragma once
+
+#include "soak/board.h"
+#include "support/harness.h"
+
+/* 2.1 s in all. */
+#define QP_TIMEOUT 16
+#define IPV4_GID 1
+
+enum session_kind {
+	SESSION_CHAINS,
+	SESSION_CHAINS_BY_CM,
+	SESSION_CHAINS_ON_XRC,
+	SESSION_LETTERS,
+	SESSION_DATAGRAMS,
+	SESSION_SCIF,
+};
+
+struct session {
+	enum session_kind kind;
+	enum tally api;
+	uint64_t seed, began_ms;
+	bool is_target; /* the end that was called */
+	int socket;
+	unsigned peer;
+	uint32_t peer_life;
+	bool broken; /* it ended early */
+	_Atomic bool in_swap;
+	_Atomic unsigned idle_beats;
+	const char *_Atomic step;
+	struct session *next;
+};
+
+extern unsigned self;
+
+/* Puts the session under the watch for hangs, and takes it out again. */
+void begin_session(struct session *s);
+void end_session(struct session *s);
+unsigned count_sessions(void);
+void describe(const struct session *s);
+/* The heartbeat's work: fails if a session has been at one step for too long. */
+void watch_sessions(void);
+/* Names what the session does next, and shows that it has not hung. */
+void next_step(struct session *s, const char *step);
+
+/* Both ends call these. False if the peer has gone. */
+bool swap(struct session *s, const void *ours, void *theirs, size_t size);
+bool meet(struct session *s);
+
+/* Tells the peer to expect failures. */
+void leave(struct session *s);
+/* Whether the peer has left, or has been killed. */
+bool is_alone(struct session *s);
+/* Fails the run, unless the peer has gone, or it is a timeout and an end has lapsed. It leaves. */
+void excuse(struct session *s, const char *what, int code, bool is_timeout);
+/* Waits a little for the descriptor, and tells whether it is readable. */
+bool await_briefly(int descriptor);
+/* Sleeps a little longer each time. */
+void nap(unsigned *round);
+
+void run_chains(struct session *s);
+void run_letters(struct session *s);
+void run_scif(struct session *s);
