@@ -250,7 +250,9 @@ int av_object_check_unused(const char *call, const struct av_object *object)
 
 void av_object_add(struct av_object *object, enum av_object_kind kind, struct av_context *context)
 {
-	object->kind = kind;
+	/* A numbered object has it already, and may be found by it. */
+	if (object->kind != kind)
+		object->kind = kind;
 	object->generation = av_fork_generation;
 	object->context = context;
 	object->site = av_call_site;

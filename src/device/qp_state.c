@@ -146,7 +146,7 @@ static bool check_values(const struct av_qp *qp, const struct ibv_qp_attr *attr,
 
 /* Hardware keeps only as many bits as a field has. */
 #define TAKE(attribute, field, bits) \
-	(to->field = mask & (attribute) ? from->field & (bits) : to->field)
+	(void)(mask & (attribute) && (to->field = from->field & (bits)))
 
 static void take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
 {
@@ -203,6 +203,17 @@ static int connect_link(struct av_qp *qp)
 	return qp->link->connect ? qp->link->connect(qp) : 0;
 }
 
+/* Whoever collects arrivals reads the QP under the CQ's lock alone. */
+static void show_to_collectors(const struct av_qp *qp)
+{
+	struct av_cq *cq = av_cq(qp->ibv.recv_cq);
+
+	if (cq) {
+		av_lock(&cq->lock);
+		av_unlock(&cq->lock);
+	}
+}
+
 /* To any state but RESET and ERR. */
 static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 		   const struct av_route *route, enum ibv_qp_state to)
@@ -230,6 +241,8 @@ static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 		qp->sq.draining = to == IBV_QPS_SQD;
 	if (publish_attributes(qp) && from >= IBV_QPS_RTR)
 		revoke_record(qp);
+	if (to == IBV_QPS_RTR)
+		show_to_collectors(qp);
 	av_store(&qp->state, to);
 	/* A sender may have stored ERR meanwhile, and that stands. */
 	atomic_compare_exchange_strong(&qp->record->state, &published, (uint8_t)to);

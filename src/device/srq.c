@@ -10,7 +10,7 @@ struct av_srq_slot {
 	uint32_t next_free;
 	uint32_t position;     /* of its latest ticket */
 	av_member_id claimant; /* once that ticket has been overwritten */
-	bool in_use;
+	_Atomic bool in_use; /* released after the receive is filled in */
 };
 
 static void pass(struct av_rq_record *record, uint32_t position)
@@ -65,14 +65,16 @@ static void offer(struct av_rq *rq, uint32_t slot)
 
 	if (earlier->position == rq->tail - ring)
 		earlier->claimant = (av_member_id)(old >> 32);
-	rq->slots[slot] = (struct av_srq_slot){.position = rq->tail, .in_use = true};
+	rq->slots[slot].position = rq->tail;
+	rq->slots[slot].claimant = 0;
+	av_release(&rq->slots[slot].in_use, true);
 	av_release(place, av_ticket(rq->tail++, slot));
 	av_release(&rq->view.record->tail, rq->tail);
 }
 
 static av_member_id claimant_of(const struct av_rq *rq, const struct av_srq_slot *slot)
 {
-	if (!slot->in_use)
+	if (!av_load(&slot->in_use))
 		return 0;
 	return slot->claimant ? slot->claimant
 			      : (av_member_id)(av_acquire(&rq->view.tickets[slot->position &
@@ -82,7 +84,7 @@ static av_member_id claimant_of(const struct av_rq *rq, const struct av_srq_slot
 
 bool av_srq_holds(struct av_rq *rq, uint32_t slot)
 {
-	return slot < rq->capacity && rq->slots[slot].in_use;
+	return slot < rq->capacity && av_acquire(&rq->slots[slot].in_use);
 }
 
 uint64_t av_srq_retire(struct av_rq *rq, uint32_t slot)
@@ -90,7 +92,7 @@ uint64_t av_srq_retire(struct av_rq *rq, uint32_t slot)
 	av_lock(&rq->lock);
 	uint64_t wr_id = av_receive_stub(rq, slot)->wr_id;
 
-	rq->slots[slot].in_use = false;
+	av_store(&rq->slots[slot].in_use, false);
 	rq->slots[slot].next_free = rq->first_free;
 	rq->first_free = slot;
 	rq->in_use--;
