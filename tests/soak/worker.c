@@ -1,8 +1,10 @@
 /* A worker calls other workers for sessions, serves their calls, and measures itself for audits. */
 #include <dirent.h>
+#include <execinfo.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +19,7 @@
 #define CALLERS 2
 #define STACK_BYTES (512 << 10)
 #define SETTLE_MS 300
+#define MAX_FRAMES 32
 
 struct greeting {
 	uint64_t seed;
@@ -207,6 +210,25 @@ static void audit(struct seat *seat)
 	seat->audited = board->audit;
 }
 
+static void print_crash(int number)
+{
+	void *frames[MAX_FRAMES];
+
+	backtrace_symbols_fd(frames, backtrace(frames, MAX_FRAMES), STDERR_FILENO);
+	raise(number);
+}
+
+static void catch_crashes(void)
+{
+	const struct sigaction action = {.sa_handler = print_crash, .sa_flags = SA_RESETHAND};
+	void *frame;
+
+	backtrace(&frame, 1); /* the first call loads a library */
+	sigaction(SIGSEGV, &action, NULL);
+	sigaction(SIGBUS, &action, NULL);
+	sigaction(SIGABRT, &action, NULL);
+}
+
 static bool is_due(const struct seat *seat)
 {
 	uint32_t number = board->audit;
@@ -222,6 +244,7 @@ void work(unsigned worker, uint32_t life)
 
 	self = worker;
 	own_life = life;
+	catch_crashes();
 	mallopt(M_ARENA_MAX, 2); /* or their number would look like a leak of mappings */
 	start_thread(keep_watching, 0);
 	open_inbox();
