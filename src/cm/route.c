@@ -66,15 +66,19 @@ static int routed_source(struct av_cm_address destination, struct av_cm_address 
 	return error;
 }
 
-/* A group needs no route: any address of the device will do. */
+/* For a destination that needs no route. A link-local address is the last resort. */
 static void own_address(uint16_t family, struct av_cm_address *source)
 {
 	const struct av_port *port = av_port(1);
 
 	source->gid = loopback_gid(family);
-	for (unsigned i = port->gid_count; av_settings()->net && i--;)
-		if (av_gid_is_ipv4(&port->gids[i].gid) == (family == AF_INET))
-			source->gid = port->gids[i].gid;
+	for (unsigned i = port->gid_count; av_settings()->net && i--;) {
+		const union ibv_gid *gid = &port->gids[i].gid;
+
+		if (av_gid_is_ipv4(gid) == (family == AF_INET) &&
+		    (!av_gid_is_link_local(gid) || av_gid_is_loopback(&source->gid)))
+			source->gid = *gid;
+	}
 }
 
 /* Chooses the source address, unless the id has one, and both ends of the path. */
@@ -92,6 +96,9 @@ static int find_path(struct av_cm_id *id, const struct av_cm_address *destinatio
 			return av_cm_tell(AV_WARNING, failed, destination, CM_OTHER_HOST, 0);
 		error = routed_source(*destination, &source);
 	}
+	/* Loopback is not on the interface, and libfabric tells other hosts this source. */
+	if (av_settings()->net && source.family != AF_IB && av_gid_is_loopback(&source.gid))
+		own_address(source.family, &source);
 	id->path.remote = !far.port;
 	if (!error && av_cm_is_wildcard(&id->source.address)) {
 		if (av_cm_locate(&source, &id->path))
