@@ -13,7 +13,10 @@ from cases import Failure
 
 
 class Process:
-    """A child with its output in files. setsid lets us recognize its descendants."""
+    """A child with its output in files.
+
+    It stays in our session: Linux schedules sessions as groups, and a yield does not cross them.
+    """
 
     def __init__(self, role, argv, env, tmp):
         self.role = role
@@ -21,7 +24,8 @@ class Process:
         self.files = tmp / f"{role}.out", tmp / f"{role}.err"
         with open(self.files[0], "wb") as out, open(self.files[1], "wb") as err:
             self.child = subprocess.Popen(argv, env={**os.environ, **env}, stdin=subprocess.DEVNULL,
-                                          stdout=out, stderr=err, start_new_session=True)
+                                          stdout=out, stderr=err, process_group=0)
+        self.groups = {self.child.pid}
 
     def status(self):
         """None while it runs. Leaves it unreaped, so its id stays ours to kill."""
@@ -34,13 +38,18 @@ class Process:
 
     def family(self):
         """(state, process group, CPU ticks) of it and its live descendants."""
-        found = []
+        stats = {}
         for pid in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError, IndexError):
+            with contextlib.suppress(OSError):
                 stat = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
-                if int(stat[3]) == self.child.pid and stat[0] != b"Z":
-                    found.append((stat[0], int(stat[2]), int(stat[11]) + int(stat[12])))
-        return found
+                if stat and stat[0] != b"Z":
+                    stats[int(pid)] = stat
+        # mpirun gives each rank a process group of its own.
+        members = {pid for pid, stat in stats.items() if int(stat[2]) in self.groups}
+        self.groups |= {pid for pid, stat in stats.items()
+                        if int(stat[1]) in members and int(stat[2]) == pid}
+        return [(stat[0], int(stat[2]), int(stat[11]) + int(stat[12]))
+                for stat in stats.values() if int(stat[2]) in self.groups]
 
     def listens_on_tcp(self, port):
         with contextlib.suppress(OSError):
@@ -52,7 +61,6 @@ class Process:
         if self.child.returncode is not None:
             return
         for sig in signal.SIGTERM, signal.SIGKILL:
-            # mpirun gives each rank a process group of its own.
             for group in {self.child.pid} | {group for _, group, _ in self.family()}:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(group, sig)
