@@ -45,6 +45,7 @@ set_target_properties(anyverbs_cli PROPERTIES
 add_custom_target(product DEPENDS anyverbs anyverbs_cli)
 
 av_add_subdirectories(src/api src/link/roce)
+add_subdirectory(src/proxy)
 include(cmake/Install.cmake)
 if(ANYVERBS_TESTS)
   enable_testing()
