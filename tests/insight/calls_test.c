@@ -104,9 +104,13 @@ TEST(multicast__refused)
 	assert_int_equal(ibv_attach_mcast(open_endpoint()->qp, &group, 0xc001), EINVAL);
 	expect_message("error[not-multicast]",
 		       "the QP is RC, the GID is ff12::9 and the LID is 0xc001");
-	assert_int_equal(ibv_detach_mcast(open_endpoint(.type = IBV_QPT_UD)->qp, &group, 0xc001),
-			 EINVAL);
+	struct ibv_qp *qp = open_endpoint(.type = IBV_QPT_UD)->qp;
+
+	assert_int_equal(ibv_detach_mcast(qp, &group, 0xc001), EINVAL);
 	expect_message("error[not-attached]", "group ff12::9");
+	assert_ok(ibv_attach_mcast(qp, &group, 0xc001));
+	assert_int_equal(ibv_destroy_qp(qp), EBUSY);
+	expect_message("error[still-attached]", "ibv_destroy_qp failed with EBUSY");
 }
 
 TEST(objects__refused)

@@ -208,7 +208,7 @@ class Views(Case):
             sample.stdin.write("\n")
             sample.stdin.flush()
             self.assertEqual(next(row for row in rows if row[4] != "0")[5], "KiB")
-            self.assertEqual(next(row for row in rows if row[-3] == "1")[0], str(sample.pid))
+            self.assertEqual(next(row for row in rows if row[-3] != "0")[0], str(sample.pid))
 
     def test_top__bad_options(self):
         for options in (["--interval", "0"], ["--interval", "nan"], ["--count", "-1"], ["x"]):
