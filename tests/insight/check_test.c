@@ -87,6 +87,32 @@ MISTAKE(unmapped_under_a_request)
 	expect_if_wrong("error[memory-busy]", "unmapped while RDMA WRITE");
 }
 
+TEST(unmapped_under_a_receive_is_a_bug_once_a_message_lands)
+{
+	struct loop loop = open_loop();
+
+	post_receive(loop.b, .id = 8);
+	assert_ok(munmap(loop.b->buffer, loop.b->setup.size));
+	expect_message("warning[memory-busy]", "unmapped while a receive (wr_id 8)");
+	assert_int_equal(count_messages("error"), 0);
+	perform(loop.a, IBV_WC_SUCCESS, IBV_WR_SEND);
+	expect_completion(loop.b->recv_cq, IBV_WC_SUCCESS);
+	expect_message("error[stale-region]", "freed while a receive (wr_id 8)");
+}
+
+TEST(an_answer_may_overtake_the_completion, .env = "ANYVERBS_FAULT=delay=100ms:qp=1")
+{
+	struct loop loop = open_loop();
+
+	post_receive(loop.a, .local = loop.a->buffer + 64, .length = 8);
+	post(loop.a, IBV_WR_RDMA_WRITE);
+	post(loop.b, IBV_WR_SEND);
+	expect_completion(loop.a->recv_cq, IBV_WC_SUCCESS);
+	loop.a->buffer[0] = 1;
+	expect_completion(loop.a->send_cq, IBV_WC_SUCCESS);
+	expect_silence();
+}
+
 MISTAKE(region_outlives_its_memory)
 {
 	struct endpoint *e = connect_to(peer);

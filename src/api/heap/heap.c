@@ -37,17 +37,11 @@ __attribute__((constructor)) static void begin_watching(void)
 
 UNINSTRUMENTED void free(void *block)
 {
-	uint64_t address = (uintptr_t)block, length = 0;
-	bool registered = false;
-
 	find_allocator();
 	if (!block || !next_free)
 		return;
-	if (ready && av_check_watches_heap()) {
-		length = next_size(block);
-		registered = av_check_freeing(address, length, __builtin_return_address(0));
-	}
-	next_free(block);
-	if (registered)
-		av_check_freed(address, length);
+	if (ready && av_check_watches_heap())
+		av_check_free(block, next_size(block), next_free, __builtin_return_address(0));
+	else
+		next_free(block);
 }

@@ -8,13 +8,11 @@ const struct av_wording av_check_wording[] = {
 	 "leave the buffer alone until the completion of this request, or of a later one on the "
 	 "QP, has been polled. IBV_SEND_INLINE copies small messages at once."},
 	{AV_CAUSE_REGION_BUSY, "a region was deregistered under a request",
-	 "the region behind lkey {key} holds {length} bytes at {address} that {subject} still "
-	 "uses.",
+	 "the region behind lkey {key} holds {length} bytes at {address} that the device may still use.",
 	 "poll the completion first. To take back posted work, move the QP to ERR or destroy it "
 	 "before deregistering."},
 	{AV_CAUSE_MEMORY_BUSY, "memory was freed under a request",
-	 "the {freed_length} bytes at {freed} overlap {length} bytes at {address} that {subject}"
-	 " still uses.",
+	 "the {freed_length} bytes at {freed} overlap {length} bytes at {address} that the device may still use.",
 	 "poll the completion first. To take back posted work, move the QP to ERR or destroy it "
 	 "before freeing its buffers."},
 	{AV_CAUSE_STALE_REGION, "a region is used after its memory was freed",

@@ -3,10 +3,8 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
 /* Whether anything is registered, and the caller is not the checker itself. */
 bool av_check_watches_heap(void);
-/* Before a block is freed. If true it overlaps a region, and av_check_freed must follow. */
-bool av_check_freeing(uint64_t address, uint64_t length, const void *site);
-void av_check_freed(uint64_t address, uint64_t length);
+/* Checks a block, and gives it to the allocator's own free. */
+void av_check_free(void *block, size_t length, void (*release)(void *block), const void *site);

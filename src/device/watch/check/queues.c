@@ -49,7 +49,7 @@ void av_check_polled(struct av_cq *cq, const struct av_cqe *cqe)
 		((struct av_checked_cq *)cq->object.watch)->polled++;
 	if (checked && cqe->wc.opcode & IBV_WC_RECV) {
 		stop_expecting(&cq->ibv, &checked->expected_receives, 1);
-		av_sends_release(checked, av_load(&av_qp_watch(qp)->finished), &finding);
+		av_sends_answered(checked, &finding);
 	} else if (checked) {
 		stop_expecting(&cq->ibv, &checked->expected_sends, 1);
 		if (cqe->retired)

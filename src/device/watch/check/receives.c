@@ -9,7 +9,7 @@ struct buffer {
 	struct av_interval range;
 	struct receive *receive;
 	uint32_t key;
-	bool withdrawn;
+	bool withdrawn, freed;
 };
 
 struct receive {
@@ -75,11 +75,10 @@ static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, co
 		header -= skipped;
 		if (!address || skipped == sge->length)
 			continue;
-		*buffer =
-			(struct buffer){{.start = address + skipped, .end = address + sge->length},
-					receive,
-					sge->lkey & ~AV_KEY_REMOTE_BIT,
-					false};
+		*buffer = (struct buffer){
+			.range = {.start = address + skipped, .end = address + sge->length},
+			.receive = receive,
+			.key = sge->lkey & ~AV_KEY_REMOTE_BIT};
 		check_overlap(&buffer->range, finding);
 		av_interval_insert(&buffers, &buffer->range);
 		receive->buffer_count++;
@@ -107,16 +106,36 @@ void av_check_receive_posted(struct av_object *owner, const struct ibv_recv_wr *
 	av_check_conclude(&finding);
 }
 
-static void complete(struct av_checked_qp *checked, struct av_receives *receives, uint64_t wr_id)
+static void check_landing(const struct buffer *buffer, struct av_finding *finding)
+{
+	const struct receive *receive = buffer->receive;
+
+	if (!buffer->freed)
+		return;
+	*finding = (struct av_finding){.is_bug = true,
+				       .act = "the buffer was freed",
+				       .operation = "a receive",
+				       .wr_id = receive->wr_id,
+				       .queue = receive->queue,
+				       .site = receive->site};
+	av_refuse(&finding->cause, STALE_REGION, buffer->key, buffer->range.start,
+		  buffer->range.end - buffer->range.start);
+}
+
+static void complete(struct av_checked_qp *checked, struct av_receives *receives,
+		     const struct ibv_wc *wc, struct av_finding *finding)
 {
 	av_list_each(node, &receives->posted) {
 		struct receive *receive = av_container(node, struct receive, node);
 
-		if (receive->wr_id != wr_id)
+		if (receive->wr_id != wc->wr_id)
 			continue;
-		for (unsigned i = 0; i < receive->buffer_count; i++)
+		for (unsigned i = 0;
+		     !wc->status && wc->opcode == IBV_WC_RECV && i < receive->buffer_count; i++) {
 			av_sends_excuse(checked, receive->buffers[i].range.start,
 					receive->buffers[i].range.end);
+			check_landing(&receive->buffers[i], finding);
+		}
 		discard(receive);
 		return;
 	}
@@ -125,13 +144,14 @@ static void complete(struct av_checked_qp *checked, struct av_receives *receives
 void av_check_received(const struct av_cqe *cqe)
 {
 	struct av_qp *qp = av_qp_get(cqe->wc.qp_num);
+	struct av_finding finding = {0};
 
 	if (!qp)
 		return;
 	av_check_lock();
 	if (av_receives_of(qp))
-		complete(av_checked_qp(qp), av_receives_of(qp), cqe->wc.wr_id);
-	av_check_unlock();
+		complete(av_checked_qp(qp), av_receives_of(qp), &cqe->wc, &finding);
+	av_check_conclude(&finding);
 	av_qp_put(qp);
 }
 
@@ -157,6 +177,7 @@ void av_receives_withdraw(const struct av_withdrawal *withdrawal, struct av_find
 			av_finding_of_withdrawal(finding, withdrawal, range->start,
 						 range->end - range->start);
 			finding->is_bug = !key;
+			finding->of_receive = true;
 			finding->operation = "a receive";
 			finding->wr_id = receive->wr_id;
 			finding->queue = receive->queue;
@@ -164,6 +185,7 @@ void av_receives_withdraw(const struct av_withdrawal *withdrawal, struct av_find
 		}
 		av_interval_remove(&buffers, range);
 		buffer_of(range)->withdrawn = true;
+		buffer_of(range)->freed = !key;
 	}
 }
 

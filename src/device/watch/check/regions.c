@@ -127,49 +127,57 @@ static bool mark_lost(struct av_interval *range, void *argument)
 	return false;
 }
 
-static void lose(uint64_t address, uint64_t length)
+/* Whether the range overlaps a region. */
+static bool take_away(const struct av_withdrawal *withdrawal, bool by_free,
+		      struct av_finding *finding)
 {
-	av_check_lock();
-	av_interval_find(regions, address, address + length, mark_lost,
-			 &(struct loss){address, address + length, 0});
-	av_check_unlock();
-}
-
-static bool take_away(const struct av_withdrawal *withdrawal, bool by_free)
-{
-	struct av_finding finding = {0};
-
 	av_check_lock();
 	bool registered = av_interval_find(regions, withdrawal->start, withdrawal->end, NULL, NULL);
 
 	heap_watched |= by_free;
 	if (registered)
-		withdraw(withdrawal, &finding);
-	av_check_conclude(&finding);
+		withdraw(withdrawal, finding);
+	av_check_unlock();
 	return registered;
 }
 
-bool av_check_freeing(uint64_t address, uint64_t length, const void *site)
+/*
+ * A block that stays in the heap keeps its pages: a cached registration of it is still good, but a
+ * message would land in whatever is allocated there next. Unmapped pages are the other way round.
+ */
+static void conclude(const struct av_withdrawal *withdrawal, bool unmapped,
+		     struct av_finding *finding)
 {
-	return take_away(
-		&(struct av_withdrawal){address, address + length, 0, "memory was freed", site},
-		true);
+	struct loss loss = {withdrawal->start, withdrawal->end, 0};
+
+	av_check_lock();
+	if (unmapped) {
+		av_interval_find(regions, loss.start, loss.end, mark_lost, &loss);
+		finding->is_bug &= !finding->of_receive;
+	}
+	av_check_conclude(finding);
 }
 
-/* A block that stays in the heap keeps its pages, so a cached registration of it is still good. */
-void av_check_freed(uint64_t address, uint64_t length)
+void av_check_free(void *block, size_t length, void (*release)(void *block), const void *site)
 {
-	if (!is_mapped(address, length))
-		lose(address, length);
+	const struct av_withdrawal withdrawal = {(uintptr_t)block, (uintptr_t)block + length, 0,
+						 "memory was freed", site};
+	struct av_finding finding = {0};
+	bool registered = take_away(&withdrawal, true, &finding);
+
+	release(block);
+	if (registered)
+		conclude(&withdrawal, !is_mapped(withdrawal.start, length), &finding);
 }
 
 static void unmapping(uint64_t address, uint64_t length)
 {
-	if (av_check_watches_heap() &&
-	    take_away(&(struct av_withdrawal){address, address + length, 0, "memory was unmapped",
-					      __builtin_return_address(0)},
-		      false))
-		lose(address, length);
+	const struct av_withdrawal withdrawal = {
+		address, address + length, 0, "memory was unmapped", __builtin_return_address(0)};
+	struct av_finding finding = {0};
+
+	if (av_check_watches_heap() && take_away(&withdrawal, false, &finding))
+		conclude(&withdrawal, true, &finding);
 }
 
 void av_regions_start(void)

@@ -116,33 +116,54 @@ static uint64_t bytes_before(const struct request *request, unsigned buffer)
 	return total;
 }
 
-/* Without a finding to fill in, nothing is verified. */
-void av_sends_release(struct av_checked_qp *checked, uint32_t count, struct av_finding *finding)
+static void verify(const struct av_checked_qp *checked, const struct request *request,
+		   unsigned buffer, struct av_finding *finding)
+{
+	const struct av_snapshot *snapshot = request->buffers[buffer].snapshot;
+
+	if (!av_regions_may_read(snapshot->address, snapshot->length) ||
+	    likely(is_unchanged(snapshot)) ||
+	    !find_change(snapshot, bytes_before(request, buffer),
+			 bytes_before(request, request->buffer_count), finding))
+		return;
+	blame(finding, checked, request);
+	finding->act = "the buffer was changed";
+	finding->site = request->site;
+	finding->is_bug = true;
+}
+
+/* Without a finding to fill in, nothing is verified. A shared snapshot is verified only once. */
+static void end_snapshots(struct av_checked_qp *checked, uint32_t end, struct av_finding *finding)
 {
 	const struct av_snapshot *verified = NULL;
 
-	if (count - checked->oldest > checked->next - checked->oldest)
-		return;
-	for (; checked->oldest != count; checked->oldest++) {
-		struct request *request = request_at(checked, checked->oldest);
+	for (uint32_t count = checked->oldest; count != end; count++) {
+		struct request *request = request_at(checked, count);
 
 		for (unsigned i = 0; i < request->buffer_count; i++) {
 			const struct av_snapshot *snapshot = request->buffers[i].snapshot;
 
-			if (snapshot && snapshot != verified && finding && !finding->cause.code &&
-			    av_regions_may_read(snapshot->address, snapshot->length) &&
-			    !is_unchanged(snapshot) &&
-			    find_change(snapshot, bytes_before(request, i),
-					bytes_before(request, request->buffer_count), finding)) {
-				blame(finding, checked, request);
-				finding->act = "its buffer was changed";
-				finding->site = request->site;
-				finding->is_bug = true;
-			}
+			if (snapshot && snapshot != verified && finding && !finding->cause.code)
+				verify(checked, request, i, finding);
 			verified = snapshot && snapshot->users > 1 ? snapshot : NULL;
 			put_snapshot(&request->buffers[i].snapshot);
 		}
 	}
+}
+
+void av_sends_release(struct av_checked_qp *checked, uint32_t count, struct av_finding *finding)
+{
+	if (count - checked->oldest > checked->next - checked->oldest)
+		return;
+	end_snapshots(checked, count, finding);
+	checked->oldest = count;
+}
+
+/* An answer can overtake the acknowledgement of its question. */
+void av_sends_answered(struct av_checked_qp *checked, struct av_finding *finding)
+{
+	av_sends_release(checked, av_load(&av_qp_watch(checked->qp)->finished), finding);
+	end_snapshots(checked, checked->next, finding);
 }
 
 void av_sends_drop(struct av_checked_qp *checked)

@@ -7,7 +7,7 @@
 /* Something to report once the lock is free. Only the first of each call is kept. */
 struct av_finding {
 	struct av_cause cause;
-	bool is_bug;
+	bool is_bug, of_receive;
 	const char *act; /* what the program did to the work, or NULL if the work itself is wrong */
 	const char *operation; /* of the work */
 	uint64_t wr_id;
@@ -86,6 +86,8 @@ void av_sends_forget(void);
 /* Verifies and lets go of the requests before this count. */
 void av_sends_release(struct av_checked_qp *checked, uint32_t count, struct av_finding *finding);
 void av_sends_drop(struct av_checked_qp *checked);
+/* A message from the peer has been polled. */
+void av_sends_answered(struct av_checked_qp *checked, struct av_finding *finding);
 /* The device itself has written to this range. */
 void av_sends_excuse(struct av_checked_qp *checked, uint64_t start, uint64_t end);
 void av_sends_withdraw(const struct av_withdrawal *withdrawal, struct av_finding *finding);
