@@ -4,6 +4,7 @@
 
 #include "device/object.h"
 #include "device/watch/watch.h"
+#include "fabric/turns.h"
 #include "os/clock.h"
 
 /* As on a ConnectX, the ring is a power of two, and the size that is reported is one less. */
@@ -295,8 +296,12 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 {
 	if (unlikely(av_inherited(&cq->object)))
 		return -av_check_own("ibv_poll_cq", &cq->object);
-	if (!has_entries(cq))
+	if (!has_entries(cq)) {
+		/* Whoever has armed the CQ is about to sleep anyway. */
+		if (wanted && !(av_load(&cq->record->armed) & AV_ARM_MASK))
+			av_give_way();
 		return 0;
+	}
 
 	bool watching = av_load(&av_watching);
 	int taken = 0;

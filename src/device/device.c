@@ -6,6 +6,7 @@
 #include "device/object.h"
 #include "device/watch/watch.h"
 #include "fabric/ports.h"
+#include "fabric/turns.h"
 #include "os/event_queue.h"
 
 pthread_mutex_t av_device_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -92,6 +93,8 @@ static int start_layers(void)
 		error = steps[i]();
 	for (unsigned i = 0; !error && i < av_link_count; i++)
 		error = av_links[i]->start();
+	if (!error)
+		av_turns_start();
 	return error;
 }
 
