@@ -137,9 +137,10 @@ static void flush_receives(struct workload *w, struct ibv_recv_wr *receive, bool
 
 	next_step(w->s, "awaiting the flush");
 	w->end.adapter->halt(&w->end);
-	/* A shared queue keeps its receives. */
-	for (; receive && !w->end.e.srq; receive = receive->next) {
-		next_wc(w, &wc, false);
+	for (; receive; receive = receive->next) {
+		/* A shared queue keeps the receives that no message has reached. */
+		if (!(w->end.e.srq ? w->end.adapter->poll(&w->end, &wc) : next_wc(w, &wc, false)))
+			return;
 		assert_int_equal(wc.wr_id, receive->wr_id);
 		if (failed)
 			assert_int_equal(wc.status, IBV_WC_WR_FLUSH_ERR);
@@ -148,7 +149,7 @@ static void flush_receives(struct workload *w, struct ibv_recv_wr *receive, bool
 			check_arrival(&w->chain.ops[wc.wr_id], &wc);
 		tally(TALLY_FAILED, failed);
 	}
-	if (!w->end.e.srq && w->end.adapter->poll(&w->end, &wc))
+	if (w->end.adapter->poll(&w->end, &wc))
 		fail_with("receive %d has completed twice", (int)wc.wr_id);
 }
 
