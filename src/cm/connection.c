@@ -112,27 +112,11 @@ static void become_disconnected(struct av_cm_id *id, int status)
 
 /* What the program calls. */
 
-struct search {
-	const struct av_cm_id *id;
-	av_member_id member;
-};
-
-static void note_listener(const struct av_cm_port *port, void *argument)
-{
-	struct search *search = argument;
-
-	if (av_cm_port_serves(port, search->id->source.space, &search->id->destination))
-		search->member = port->member;
-}
-
-/* If nobody listens we ask ourselves, and are rejected in the ordinary way. */
+/* If nobody has the port we ask ourselves, and are rejected in the ordinary way. */
 static struct av_peer *listening_peer(const struct av_cm_id *id)
 {
-	struct search search = {id, 0};
-
-	if (id->destination.port)
-		av_cm_each_port(id->destination.port, note_listener, &search);
-	struct av_peer *peer = search.member ? av_peer_get(search.member) : NULL;
+	av_member_id member = av_cm_port_holder(id->source.space, &id->destination).member;
+	struct av_peer *peer = member ? av_peer_get(member) : NULL;
 
 	return peer ? peer : av_peer_get(av_fabric_self());
 }

@@ -256,7 +256,7 @@ bool av_cm_port_serves(const struct av_cm_port *port, uint16_t space,
 {
 	bool same_family = port->address.family == address->family;
 
-	if (!port->listening || port->space != space || port->address.port != address->port)
+	if (port->space != space || port->address.port != address->port)
 		return false;
 	if (av_cm_is_wildcard(&port->address))
 		return same_family || (!port->one_family && address->family == AF_INET);
@@ -280,4 +280,27 @@ int av_cm_each_port(uint16_t number, void (*visit)(const struct av_cm_port *port
 				visit(&port, argument);
 	}
 	return 0;
+}
+
+struct search {
+	uint16_t space;
+	const struct av_cm_address *address;
+	struct av_cm_port found;
+};
+
+static void consider(const struct av_cm_port *port, void *argument)
+{
+	struct search *search = argument;
+
+	if (!search->found.listening && av_cm_port_serves(port, search->space, search->address))
+		search->found = *port;
+}
+
+struct av_cm_port av_cm_port_holder(uint16_t space, const struct av_cm_address *address)
+{
+	struct search search = {space, address, {0}};
+
+	if (address->port)
+		av_cm_each_port(address->port, consider, &search);
+	return search.found;
 }

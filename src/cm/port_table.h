@@ -29,9 +29,13 @@ int av_cm_port_claim(struct av_cm_port *port, av_cm_claim *claim, struct av_cm_p
 int av_cm_port_update(const struct av_cm_port *port, av_cm_claim *claim, struct av_cm_port *holder);
 void av_cm_port_release(av_cm_claim claim);
 
-/* Whether a port would take a request for this address. */
+/* Whether a port, once it listens, takes a request for this address. */
 bool av_cm_port_serves(const struct av_cm_port *port, uint16_t space,
 		       const struct av_cm_address *address);
+
+/* The port that serves the address, for preference one that listens. Its member is 0 if none does.
+ */
+struct av_cm_port av_cm_port_holder(uint16_t space, const struct av_cm_address *address);
 
 /* Visits the living holders of one port number, or with 0 of all. Returns 0 or an errno. */
 int av_cm_each_port(uint16_t number, void (*visit)(const struct av_cm_port *port, void *argument),

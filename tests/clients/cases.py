@@ -29,6 +29,7 @@ class Case:
     needs: tuple = ()  # programs besides the first word of each command
     prepare: Optional[Callable] = None  # (tmp, ip), for the address of each end
     verify: Optional[Callable] = None  # (tmp), raises Failure
+    racy: bool = False  # it can fail while it shuts down, unless each end has a CPU
     by_lid: bool = False  # it cannot run on an Ethernet port
 
 
@@ -89,9 +90,9 @@ def cm_example(name, args, expect, **more):
     return Case(name, command + " -b {ip}", command + " -s {ip}", expect, **more)
 
 
-def stream(name, args=""):
+def stream(name, args="", **more):
     return cm_example(name, f"-T verify -S 16384 -C 10 -I 2 {args}",
-                      r"^custom\s+16k\s+10\s+2\s", reject="verification failed")
+                      r"^custom\s+16k\s+10\s+2\s", reject="verification failed", **more)
 
 
 def make_file(tmp, ip):
@@ -120,11 +121,12 @@ def ucx(test, transport, size):
                 reject=r"UCX\s+ERROR", tcp=True, env=ucx_env(transport))
 
 
+# rxm destroys a QP when it is disconnected, and with it any completion that it has not yet polled.
 def fabric(name, provider, endpoint, size, domain="{dev}", env=()):
     command = f"fi_pingpong -p '{provider}' -e {endpoint} [-d {domain}] -c -I 10 -S {size}"
     return Case(name, command + " -B {port}", command + " -P {port} {ip}",
                 r"^\S+\s+10\s+=10\s", reject="corrupt", tcp=True,
-                env=dict(env, FI_VERBS_GID_IDX="{gid}"))
+                env=dict(env, FI_VERBS_GID_IDX="{gid}"), racy=endpoint == "rdm")
 
 
 def netpipe(name, mca, **more):
@@ -217,7 +219,8 @@ GROUPS = {
         cm_example("cmtime", "-c 8", r"^connect +: +" + POSITIVE, server_expect="",
                    reject="(?i)error|fail", forever=True),
         stream("rstream"),
-        stream("rstream-async", "-T async"),
+        # The client fails if it finds the server's goodbye together with its last data.
+        stream("rstream-async", "-T async", racy=True),
         stream("rstream-blocking", "-T blocking"),
         stream("riostream"),
         Case("rcopy", "rcopy -p {port}", "rcopy {tmp}/original {ip}:{tmp}/copy -p {port}",

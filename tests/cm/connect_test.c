@@ -163,6 +163,15 @@ TEST(reject__nobody_listens)
 	expect_rejection(client, REASON_NO_LISTENER);
 }
 
+TEST(reject__bound_but_never_listening)
+{
+	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP);
+
+	assert_ok(rdma_bind_addr(new_id(NULL, RDMA_PS_TCP), address(host(), PORT)));
+	assert_ok(rdma_connect(client, NULL));
+	expect_rejection(client, REASON_NO_LISTENER);
+}
+
 TEST(reject__listener_destroyed_with_an_unread_request)
 {
 	struct rdma_cm_id *listener = listen_on(host(), RDMA_PS_TCP, 1);

@@ -217,6 +217,23 @@ TEST(request__that_cannot_be_served)
 	assert_int_equal(wire.end_count, 2);
 }
 
+TEST(request__just_before_the_listen)
+{
+	wire_reset();
+	struct av_cm_id *server = av_cm_create(RDMA_PS_TCP, 0, NULL);
+
+	assert_ok(
+		av_cm_bind(server, &(struct av_cm_address){.family = AF_INET, .port = WIRE_PORT}));
+	struct end *client = wire_connect(RDMA_PS_TCP);
+
+	relay(AV_CM_REQ);
+	assert_int_equal(wire.count, 0);
+	assert_ok(av_cm_listen(server));
+	wire_pass_time(AV_SECOND);
+	relay(AV_CM_REQ);
+	assert_int_equal(count_of(client + 1, CONNECT_REQUEST), 1);
+}
+
 /* The program reads none of the first flood, and refuses all of the second. */
 TEST(request__a_flood_takes_bounded_memory)
 {
