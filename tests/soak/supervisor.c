@@ -34,10 +34,12 @@ static const struct {
 	uint64_t slack;
 } gauges[GAUGE_COUNT] = {
 	[DESCRIPTORS] = {"descriptors", 8},
-	[MAPPINGS] = {"mappings", 64},
+	[MAPPINGS] = {"mappings", 48},
 	[THREADS] = {"threads", 1},
-	[HEAP_KIB] = {"KiB of heap", 2048},
-	[SHARED_KIB] = {"KiB of shared memory", 8192},
+	[HEAP_KIB] = {"heap KiB", 2048},
+	[PRIVATE_KIB] = {"private KiB", 65536},
+	[ARENA_KIB] = {"arena KiB", 2048},
+	[PAGES_KIB] = {"adopted KiB", 16384},
 };
 
 static unsigned elapsed_s(void)
@@ -170,13 +172,13 @@ static void audit(void)
 			give_up(n, "hangs");
 		step();
 	}
-	printf("%5u s, %" PRIu64 " kills; the survivors hold", elapsed_s(), kill_count);
+	printf("%7u %6" PRIu64, elapsed_s(), kill_count);
 	for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++) {
 		uint64_t sum = 0;
 
 		for (unsigned n = 0; n < SURVIVORS; n++)
 			sum += board->seats[n].gauges[gauge];
-		printf("%s %" PRIu64 " %s", gauge ? "," : "", sum, gauges[gauge].name);
+		printf("  %*" PRIu64, (int)strlen(gauges[gauge].name), sum);
 	}
 	putchar('\n');
 	for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
@@ -240,6 +242,10 @@ int supervise(unsigned seconds, unsigned kills, uint64_t seed)
 	snprintf(text, sizeof(text), "%" PRIu64, seed);
 	setenv("TEST_SEED", text, 1);
 	started_ms = now_ms();
+	printf("What the %d survivors hold together, at each audit:\nseconds  kills", SURVIVORS);
+	for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
+		printf("  %s", gauges[gauge].name);
+	putchar('\n');
 	for (uint64_t period = 1; period <= periods; period++) {
 		run_period(seconds * 1000ULL / periods, kills * period / periods - kill_count);
 		audit();

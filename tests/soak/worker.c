@@ -16,7 +16,7 @@
 #include "soak/buffers.h"
 #include "soak/inbox.h"
 
-#define CALLERS 2
+#define CALLERS 3
 #define STACK_BYTES (512 << 10)
 #define SETTLE_MS 300
 #define MAX_FRAMES 32
@@ -154,24 +154,52 @@ static void *keep_watching(void *unused)
 	return unused;
 }
 
-/* The pages behind our memfds, whether or not they are mapped. */
-static uint64_t shared_kib(void)
+/* Released pages split the heap into many mappings, as many as it has pages at most. Such a run
+ * counts once. */
+static uint64_t count_mapping_runs(void)
+{
+	char *maps = read_text("/proc/self/maps"), *rest;
+	uint64_t count = 0, run_end = 0;
+
+	for (char *line = strtok_r(maps, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest)) {
+		uint64_t start = strtoull(line, &line, 16), end = strtoull(line + 1, &line, 16);
+		bool heap_like = strncmp(line, " rw-p", 5) == 0;
+
+		count += !heap_like || start != run_end;
+		run_end = heap_like ? end : 0;
+	}
+	free(maps);
+	return count;
+}
+
+/* The pages behind our memfds of this name, whether or not they are mapped. */
+static uint64_t memfd_kib(const char *name)
 {
 	DIR *descriptors = opendir("/proc/self/fd");
 	uint64_t blocks = 0;
 
 	assert_non_null(descriptors);
 	for (const struct dirent *entry; (entry = readdir(descriptors));) {
-		char target[16] = "";
+		char target[64] = "";
 		struct stat status;
 
 		if (readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target) - 1) > 0 &&
-		    strncmp(target, "/memfd:", 7) == 0 &&
+		    strstr(target, name) &&
 		    fstatat(dirfd(descriptors), entry->d_name, &status, 0) == 0)
 			blocks += status.st_blocks;
 	}
 	closedir(descriptors);
 	return blocks / 2;
+}
+
+/* Resident or not, so that a leak cannot hide in a run of mappings. */
+static uint64_t private_kib(void)
+{
+	char *status = read_text("/proc/self/status");
+	uint64_t kib = strtoull(strstr(status, "VmData:") + strlen("VmData:"), NULL, 10);
+
+	free(status);
+	return kib;
 }
 
 static void await_rest(void)
@@ -203,10 +231,12 @@ static void audit(struct seat *seat)
 	struct mallinfo2 heap = mallinfo2();
 
 	seat->gauges[DESCRIPTORS] = count_entries("/proc/self/fd");
-	seat->gauges[MAPPINGS] = count_mappings();
+	seat->gauges[MAPPINGS] = count_mapping_runs();
 	seat->gauges[THREADS] = count_entries("/proc/self/task");
 	seat->gauges[HEAP_KIB] = (heap.uordblks + heap.hblkhd) / 1024;
-	seat->gauges[SHARED_KIB] = shared_kib();
+	seat->gauges[ARENA_KIB] = memfd_kib("/memfd:anyverbs-arena");
+	seat->gauges[PAGES_KIB] = memfd_kib("/memfd:anyverbs-pages");
+	seat->gauges[PRIVATE_KIB] = private_kib();
 	seat->audited = board->audit;
 }
 
