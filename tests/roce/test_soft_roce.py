@@ -93,6 +93,8 @@ def run_case(case, port, we_serve):
 
     def argv(command):
         command = re.sub(r"\[[^]]*{dev}[^]]*\]|[][]", "", command)
+        if re.match("ib_(read|atomic)", command):
+            command += " -o 16"  # perftest would take Soft-RoCE's depth of 128 for both ends
         return shlex.split(command.format(ip=OURS if we_serve else THEIRS, port=port, gid=1))
 
     serving = server.start(argv(case.server))

@@ -74,7 +74,7 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 		return BLOCKED;
 	if (requester->next == requester->frontier) {
 		if (requester->awaited_tail - requester->awaited_head >=
-		    AV_MAX(flow->qp->attr.max_rd_atomic, 1U))
+		    av_power_of_two(flow->qp->attr.max_rd_atomic))
 			return BLOCKED;
 		requester->awaited[requester->awaited_tail++ % AV_MAX_RD_ATOMIC] =
 			(struct av_span){requester->next, end};
