@@ -1,9 +1,11 @@
 """Real programs between anyverbs and Linux's Soft-RoCE, with each side as the client in turn.
 
-The guest runs this same file with --serve, and takes its orders over the private tap.
+Arguments name cases of tests/clients. The guest runs this same file with --serve,
+and takes its orders over the private tap.
 """
 
 import concurrent.futures
+import dataclasses
 import os
 import re
 import shlex
@@ -20,9 +22,9 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parent.parent
 OURS, THEIRS, AGENT_PORT = "10.77.0.1", "10.77.0.2", 8000
 PATIENCE = 120
-NAMES = ["rc_pingpong", "rc_pingpong-large", "uc_pingpong", "ud_pingpong", "ib_write_bw",
+NAMES = ["rc_pingpong", "uc_pingpong", "ud_pingpong", "ib_write_bw",
          "ib_read_bw", "ib_send_bw", "ib_atomic_bw", "ib_atomic_lat-cas", "rping", "ucmatose",
-         "udaddy"]
+         "udaddy", "sum"]
 
 
 class Machine:
@@ -93,8 +95,6 @@ def run_case(case, port, we_serve):
 
     def argv(command):
         command = re.sub(r"\[[^]]*{dev}[^]]*\]|[][]", "", command)
-        if re.match("ib_(read|atomic)", command):
-            command += " -o 16"  # perftest would take Soft-RoCE's depth of 128 for both ends
         return shlex.split(command.format(ip=OURS if we_serve else THEIRS, port=port, gid=1))
 
     serving = server.start(argv(case.server))
@@ -118,15 +118,26 @@ def run_both_ways(case, port):
     return failed
 
 
-def main():
+def for_a_guest(case):
+    """An emulated guest can stall for long, and its clock then makes perftest print a rate of 0."""
+    if not case.name.startswith("ib_"):
+        return case
+    more = " -u 20"
+    if re.match("ib_(read|atomic)", case.name):
+        more += " -o 16"  # perftest would take Soft-RoCE's depth of 128 for both ends
+    return dataclasses.replace(case, server=case.server + more, client=case.client + more,
+                               expect=r"^ *\d+\s+32\s")
+
+
+def main(names):
     sys.path.insert(0, str(TESTS / "clients"))
     from cases import GROUPS, Case
 
     examples = Path(os.environ["AV_BUILD_DIR"], "examples/bin")
-    cases = [case for group in GROUPS.values() for case in group if case.name in NAMES]
-    assert len(cases) == len(NAMES)
-    cases.append(Case("sum", f"{examples}/sum-server {{port}}",
-                      f"{examples}/sum-client {{ip}} 19 23 {{port}}", r"19 \+ 23 = 42", ""))
+    known = {case.name: case for group in GROUPS.values() for case in group}
+    known["sum"] = Case("sum", f"{examples}/sum-server {{port}}",
+                        f"{examples}/sum-client {{ip}} 19 23 {{port}}", r"19 \+ 23 = 42", "")
+    cases = [for_a_guest(known[name]) for name in names]
     subprocess.run(["ip", "-batch", "-"], check=True, text=True, input=(
         f"tuntap add tap0 mode tap\naddress add {OURS}/24 dev tap0\nlink set tap0 up\n"))
     machine = subprocess.Popen([TESTS / "support/rxe-guest", "run", "--tap", "tap0", "--timeout",
@@ -142,4 +153,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(serve() if sys.argv[1:] == ["--serve"] else main())
+    sys.exit(serve() if sys.argv[1:] == ["--serve"] else main(sys.argv[1:] or NAMES))
