@@ -1,10 +1,29 @@
 /* Copies and atomics on memory that another process may be watching. */
 #include "memory/copy.h"
 
+/*
+ * What orders these accesses with the program's own passes through another process, where
+ * ThreadSanitizer cannot follow. So they are hidden from it, as an adapter's are. It intercepts
+ * memmove even when only the program was built for it.
+ */
+void AnnotateIgnoreWritesBegin(const char *file, int line) __attribute__((weak));
+void AnnotateIgnoreWritesEnd(const char *file, int line) __attribute__((weak));
+
+#define AS_DMA(statement)                                 \
+	do {                                              \
+		if (likely(!AnnotateIgnoreWritesBegin)) { \
+			statement;                        \
+			break;                            \
+		}                                         \
+		AnnotateIgnoreWritesBegin("", 0);         \
+		statement;                                \
+		AnnotateIgnoreWritesEnd("", 0);           \
+	} while (0)
+
 void av_copy_long(void *to, const void *from, size_t length)
 {
 	/* A QP that is connected to itself may be given overlapping buffers. */
-	memmove(to, from, length);
+	AS_DMA(memmove(to, from, length));
 }
 
 #define STORE_WORD(type)                                                \
@@ -14,11 +33,8 @@ void av_copy_long(void *to, const void *from, size_t length)
 		__atomic_store_n((type *)last, word, __ATOMIC_RELEASE); \
 	} while (0)
 
-void av_copy_then_word(void *to, const void *from, size_t length)
+AV_INLINE void copy_then_word(void *to, const void *from, size_t length)
 {
-	if (!length)
-		return;
-
 	size_t size = av_final_word((uintptr_t)to, length);
 	void *last = (char *)to + length - size;
 	const void *source = (const char *)from + length - size;
@@ -34,6 +50,12 @@ void av_copy_then_word(void *to, const void *from, size_t length)
 	else
 		STORE_WORD(uint8_t);
 	/* NOLINTEND(bugprone-macro-parentheses) */
+}
+
+void av_copy_then_word(void *to, const void *from, size_t length)
+{
+	if (length)
+		AS_DMA(copy_then_word(to, from, length));
 }
 
 static uint64_t updated(uint64_t old, const struct av_atomic *atomic)
@@ -73,7 +95,7 @@ static bool replace(void *word, size_t size, uint64_t *expected, uint64_t desire
 	return replaced;
 }
 
-uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic)
+static uint64_t apply(void *word, const struct av_atomic *atomic)
 {
 	if (atomic->kind == AV_FETCH_ADD && atomic->size == 8 && !atomic->value_mask &&
 	    !atomic->big_endian)
@@ -89,4 +111,12 @@ uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic)
 		if (new == old || replace(word, atomic->size, &stored, reordered(new, atomic)))
 			return old;
 	}
+}
+
+uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic)
+{
+	uint64_t old;
+
+	AS_DMA(old = apply(word, atomic));
+	return old;
 }

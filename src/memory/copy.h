@@ -23,6 +23,13 @@ struct av_atomic {
 /* Returns the old value. */
 uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic);
 
+/* Only copy.c can hide a copy from ThreadSanitizer. */
+#ifdef __SANITIZE_THREAD__
+#define AV_INLINE_COPIES 0
+#else
+#define AV_INLINE_COPIES 1
+#endif
+
 #define AV_COPY_ENDS(size)                                                    \
 	do {                                                                  \
 		__builtin_memcpy(to, from, size);                             \
@@ -37,7 +44,7 @@ void av_copy_then_word(void *to, const void *from, size_t length);
 /* memcpy, tuned for memory that the other side will read. */
 AV_INLINE void av_copy(void *to, const void *from, size_t length)
 {
-	if (length > 32) {
+	if (length > 32 || !AV_INLINE_COPIES) {
 		av_copy_long(to, from, length);
 	} else if (length >= 16) {
 		AV_COPY_ENDS(16);
@@ -66,7 +73,7 @@ AV_INLINE size_t av_final_word(uint64_t address, size_t length)
 /* As av_copy, but the final aligned word (up to 8 bytes) is stored last, once and whole. */
 AV_INLINE void av_copy_ordered(void *to, const void *from, size_t length)
 {
-	if (likely(length == 8 && (uintptr_t)to % 8 == 0)) {
+	if (likely(AV_INLINE_COPIES && length == 8 && (uintptr_t)to % 8 == 0)) {
 		uint64_t word;
 
 		__builtin_memcpy(&word, from, 8);
