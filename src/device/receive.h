@@ -8,7 +8,7 @@
  * names its slot and position. One compare-and-swap writes the claimant into the ticket, so the
  * owner can always tell whose claim a receive is. Whoever sees a claimed ticket advances head, so a
  * claimant that stops holds nobody up. The ring is longer than the queue, so a ticket is
- * overwritten only after head has passed it.
+ * overwritten only after head has passed it. tests/models/tickets.pml checks the protocol.
  */
 #pragma once
 

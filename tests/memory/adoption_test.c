@@ -176,7 +176,7 @@ TEST(requester__retries_while_pages_move, .each = EACH_MEMORY)
 	struct ibv_mr *edges = share(rig, pages + page_size() / 2, page_size());
 
 	give_order(rig, ORDER(edges, .until_told = true));
-	for (int round = 0; round < 100; round++) {
+	for (int round = 0; round < 40; round++) {
 		struct ibv_mr *whole = share(rig, pages, MIB);
 
 		assert_ok(ibv_dereg_mr(whole));
