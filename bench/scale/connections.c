@@ -155,10 +155,15 @@ static void swap_cards(struct peer *peer, struct crowd *crowd)
 	}
 }
 
+static void limit_descriptors(void)
+{
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}));
+}
+
 /* SCALE QPs in each of two processes, all on the CQs of a busy one. */
 TEST_PAIR(queue_pairs)
 {
-	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}));
+	limit_descriptors();
 	struct endpoint *e = connect_to(peer, .cq_size = scale());
 	struct crowd crowd = prepare_crowd(e, scale());
 
@@ -244,6 +249,7 @@ TEST(all_to_all, .seconds = 600)
 	size_t count = scale(), qps = count * (count - 1);
 	struct peer **children = map_pages(count * sizeof(struct peer *));
 
+	limit_descriptors();
 	for (size_t i = 0; i < count; i++)
 		children[i] = spawn(one_of_many);
 	gather(children, count);

@@ -37,6 +37,15 @@ static struct av_connection *by_place[AV_MAX_MEMBERS];
 static struct av_list inherited = AV_LIST_INIT(inherited); /* the parent's objects point to these */
 static const struct av_service_ops *_Atomic services[AV_SERVICE_COUNT];
 
+/*
+ * A user may have only `ulimit -n` descriptors in flight, and each hello carries two. When hundreds
+ * of processes meet at once, a retry for each pair would starve the readers that make room. So one
+ * refusal pauses all of our hellos.
+ */
+static struct {
+	_Atomic uint64_t paused_until, pause;
+} hellos;
+
 static struct av_connection *connection_of(struct av_peer *peer)
 {
 	return av_container(peer, struct av_connection, peer);
@@ -146,11 +155,25 @@ static void set_state(struct av_connection *connection, enum av_peer_state state
 	syscall(SYS_futex, &connection->peer.state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
+static uint64_t longer(uint64_t delay)
+{
+	return AV_MIN(AV_MAX(2 * delay, FIRST_RETRY), LONGEST_RETRY);
+}
+
 void av_connection_retry_later(struct av_connection *connection)
 {
-	connection->retry_delay =
-		AV_MIN(AV_MAX(2 * connection->retry_delay, FIRST_RETRY), LONGEST_RETRY);
+	connection->retry_delay = longer(connection->retry_delay);
 	av_timer_arm(&connection->retry, av_now() + connection->retry_delay);
+}
+
+bool av_connection_defer_hello(struct av_connection *connection)
+{
+	uint64_t until = av_load(&hellos.paused_until);
+
+	if (av_now() >= until)
+		return false;
+	av_timer_arm(&connection->retry, until);
+	return true;
 }
 
 static struct letter *first_letter(struct av_connection *connection)
@@ -174,14 +197,25 @@ void av_connection_empty_outbox(struct av_connection *connection)
 		discard(connection, av_container(node, struct letter, link));
 }
 
-static int send_hello(int socket_fd)
+static int send_hello(struct av_connection *connection)
 {
 	int files[] = {av_own_arena_fd, av_self->pages_fd};
 
+	if (av_connection_defer_hello(connection))
+		return EINPROGRESS;
 	if (!av_descriptor_is_ours(files[0], AV_FD_MEMORY) ||
 	    !av_descriptor_is_ours(files[1], AV_FD_MEMORY))
 		return EBADF;
-	return av_packet_send(socket_fd, AV_PACKET_HELLO, NULL, 0, files, AV_COUNT(files));
+
+	int error = av_packet_send(connection->socket.fd, AV_PACKET_HELLO, NULL, 0, files,
+				   AV_COUNT(files));
+	uint64_t pause = av_load(&hellos.pause);
+
+	av_store(&hellos.pause, error == ETOOMANYREFS ? longer(pause) : pause - pause / 8);
+	if (error != ETOOMANYREFS)
+		return error;
+	av_store(&hellos.paused_until, av_now() + longer(pause));
+	return av_connection_defer_hello(connection) ? EINPROGRESS : error;
 }
 
 static int send_what_is_owed(struct av_connection *connection)
@@ -190,7 +224,7 @@ static int send_what_is_owed(struct av_connection *connection)
 	int error = 0;
 
 	if (connection->owes_hello) {
-		error = send_hello(fd);
+		error = send_hello(connection);
 		connection->owes_hello = error;
 	}
 	if (!error && connection->owes_ready) {
@@ -224,9 +258,8 @@ void av_connection_flush(struct av_connection *connection)
 			connection->deaf = true;
 			av_connection_empty_outbox(connection);
 		}
-	} else if (error && error != EAGAIN) {
-		av_connection_retry_later(
-			connection); /* this user has too many descriptors in flight */
+	} else if (error && error != EAGAIN && error != EINPROGRESS) {
+		av_connection_retry_later(connection);
 	}
 	if (error == EBADF || events == connection->watched_events)
 		return;

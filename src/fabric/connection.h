@@ -40,6 +40,8 @@ struct av_connection *av_connection_add(av_member_id member);
 /* With the connection's lock held. */
 void av_connection_flush(struct av_connection *connection);
 void av_connection_retry_later(struct av_connection *connection);
+/* True, with a retry arranged, while hellos are paused. */
+bool av_connection_defer_hello(struct av_connection *connection);
 void av_connection_empty_outbox(struct av_connection *connection);
 
 /* On the engine, with no lock held. */

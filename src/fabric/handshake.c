@@ -4,7 +4,7 @@
  *   caller: HELLO ->    callee: maps, HELLO ->    caller: maps, READY, is up ->    callee: is up
  *
  * So a side is up, and may touch the other's memory, only after the other has mapped its arena and
- * can see its hazards. When both call at once, the call of the lower member id stands.
+ * can see its hazards. When both have said hello at once, the call of the lower member id stands.
  *
  * A hang-up alone is not death, since the program may have closed its descriptors and still use our
  * memory. A peer is gone when the roster says so too.
@@ -229,6 +229,8 @@ static void retry(struct av_timer *timer)
 	struct av_connection *connection = av_container(timer, struct av_connection, retry);
 	bool dead = false;
 
+	if (connection->peer.state == AV_PEER_CONNECTING && av_connection_defer_hello(connection))
+		return;
 	lock_both(connection);
 	if (connection->socket.fd >= 0)
 		av_connection_flush(connection);
@@ -263,7 +265,8 @@ struct av_peer *av_peer_get(av_member_id member)
 
 	if (!connection && av_self && (connection = add_living(member))) {
 		pthread_mutex_lock(&connection->lock);
-		dial(connection);
+		if (!av_connection_defer_hello(connection))
+			dial(connection);
 		pthread_mutex_unlock(&connection->lock);
 	}
 	if (connection)
@@ -276,8 +279,10 @@ static bool wants_call(const struct av_connection *connection)
 {
 	if (connection->peer.state != AV_PEER_CONNECTING)
 		return false;
-	return connection->socket.fd < 0 ||
-	       (connection->dialled && connection->peer.id < av_fabric_self());
+	if (connection->socket.fd < 0)
+		return true;
+	return connection->dialled &&
+	       (connection->owes_hello || connection->peer.id < av_fabric_self());
 }
 
 /* Returns 0 if a connection took over the socket, EPROTO to turn it away, or a shortage. */
