@@ -29,12 +29,12 @@ function(av_add_example target)
 endfunction()
 
 # av_add_test(NAME COMMAND target-or-path argument... [RUN option...] [BARE] [NETNS] [ADMIN]
-#             [SERIAL] [LABELS label...] [TIMEOUT seconds] [DEPENDS target...] [ENVIRONMENT A=b...])
+#             [SERIAL] [LONG] [LABELS label...] [TIMEOUT seconds] [DEPENDS target...] [ENVIRONMENT A=b...])
 # Runs the command under `anyverbs run OPTION...`, or by itself if BARE. NETNS and ADMIN are the
-# options of tools/isolate. SERIAL gives it the whole machine. `anyverbs` is on its PATH, and
-# AV_SOURCE_DIR and AV_BUILD_DIR are set.
+# options of tools/isolate. SERIAL gives it the whole machine. LONG leaves it out unless ctest is
+# given `-C long`. `anyverbs` is on its PATH, and AV_SOURCE_DIR and AV_BUILD_DIR are set.
 function(av_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "BARE;NETNS;ADMIN;SERIAL" "TIMEOUT"
+  cmake_parse_arguments(PARSE_ARGV 1 arg "BARE;NETNS;ADMIN;SERIAL;LONG" "TIMEOUT"
     "COMMAND;RUN;LABELS;DEPENDS;ENVIRONMENT")
   list(POP_FRONT arg_COMMAND program)
   if(TARGET ${program})
@@ -56,8 +56,12 @@ function(av_add_test name)
     set(arg_TIMEOUT 120)
   endif()
   list(APPEND arg_ENVIRONMENT AV_SOURCE_DIR=${PROJECT_SOURCE_DIR} AV_BUILD_DIR=${CMAKE_BINARY_DIR})
+  if(arg_LONG)
+    set(only CONFIGURATIONS long)
+  endif()
 
-  add_test(NAME ${name} COMMAND ${prefix} ${CMAKE_CROSSCOMPILING_EMULATOR} ${program} ${arg_COMMAND})
+  add_test(NAME ${name} ${only}
+    COMMAND ${prefix} ${CMAKE_CROSSCOMPILING_EMULATOR} ${program} ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT ${arg_TIMEOUT}
     RUN_SERIAL ${arg_SERIAL} ENVIRONMENT "${arg_ENVIRONMENT}")
   foreach(label sanitize unit)

@@ -19,6 +19,7 @@ enum av_limits {
 	AV_MAX_CQS = 1 << 20,
 	AV_MAX_SRQS = 1 << 20,
 	AV_MAX_KEYS = (1 << 20) - 1,
+	AV_MAX_REGIONS = 1000000, /* or windows; a few keys are never handed out */
 	AV_MAX_PDS = 1 << 23,
 	AV_MAX_AHS = INT32_MAX,
 	AV_MAX_WR = 1 << 15,

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "fabric/arena.h"
+#include "os/say.h"
 #include "os/descriptor.h"
 #include "os/list.h"
 
@@ -161,6 +162,15 @@ static void return_small(size_t offset, size_t size)
 	free(slab);
 }
 
+static void warn_when_full(void)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&warned))
+		av_say(AV_WARNING,
+		       "the 4 GiB that this process shares with its peers are used up; receive queues take most, so make them smaller or use an SRQ");
+}
+
 void *av_arena_alloc(size_t size)
 {
 	void *memory = NULL;
@@ -174,8 +184,10 @@ void *av_arena_alloc(size_t size)
 		memory = first ? av_arena + first * GRANULE : NULL;
 	}
 	pthread_mutex_unlock(&lock);
-	if (!memory)
+	if (!memory) {
+		warn_when_full();
 		errno = ENOMEM;
+	}
 	return memory;
 }
 

@@ -30,6 +30,7 @@ enum {
 	PLACE_BYTES = 2,
 	LIFE_BYTES = 2 * AV_MAX_MEMBERS,
 	PATIENCE_SECONDS = 10,
+	LIVING_PER_SWEEP = 4,
 	LARGEST_RESERVED_TABLE = 1 << 20,
 };
 
@@ -45,7 +46,7 @@ struct place {
 
 struct roster {
 	_Atomic uint32_t version; /* first in every version; 0 until the file is ready */
-	_Atomic uint32_t next_place, next_block;
+	_Atomic uint32_t next_place, next_block, next_sweep;
 	struct place places[AV_MAX_MEMBERS];
 	_Atomic uint32_t blocks[AV_NUMBER_BLOCKS]; /* the owner, with RELEASED */
 };
@@ -171,18 +172,29 @@ static void sweep(struct place *place)
 	}
 }
 
-/* Holding a place for a moment proves that its occupant is dead, not just still joining. */
+/*
+ * Holding a place for a moment proves that its occupant is dead, not just still joining. The kernel
+ * walks all locks for each try, so in a large fabric each newcomer does only a part.
+ */
 static void sweep_dead_members(void)
 {
-	for (uint32_t index = 0; index < AV_MAX_MEMBERS; index++) {
+	uint32_t index = roster->next_sweep, living = 0;
+
+	for (uint32_t step = 0; step < AV_MAX_MEMBERS && living < LIVING_PER_SWEEP; step++) {
+		index = (index + 1) % AV_MAX_MEMBERS;
+
 		struct place *place = &roster->places[index];
 
-		if (place->id != place->swept &&
-		    set_lock(holder_fd, F_WRLCK, PLACE_BYTES + index)) {
+		if (place->id == place->swept)
+			continue;
+		if (set_lock(holder_fd, F_WRLCK, PLACE_BYTES + index)) {
 			sweep(place);
 			set_lock(holder_fd, F_UNLCK, PLACE_BYTES + index);
+		} else {
+			living++;
 		}
 	}
+	roster->next_sweep = index;
 }
 
 static bool take_place(void)

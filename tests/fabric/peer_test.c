@@ -1,4 +1,5 @@
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "fabric/arena.h"
@@ -141,13 +142,15 @@ TEST(gone__before_it_came_up)
 }
 
 enum {
-	CROWD = 12
+	CROWD = 32,
+	CROWD_DESCRIPTORS = 160 /* enough to hold, but far fewer than the hellos carry */
 };
 
 static void greet_everyone(struct peer *parent)
 {
 	static av_member_id members[AV_MAX_MEMBERS];
 
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){CROWD_DESCRIPTORS, CROWD_DESCRIPTORS}));
 	join_fabric();
 
 	unsigned descriptors = count_entries("/proc/self/fd");
