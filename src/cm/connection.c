@@ -12,6 +12,7 @@
 /* Far sooner than Linux's 4.3 s, towards which it doubles: a UDP socket drops more than a fabric.
  */
 #define FIRST_RESEND (100 * AV_MILLISECOND)
+#define LONGEST_HOLD (100 * AV_MILLISECOND)
 
 static void enter(struct av_cm_id *id, enum av_cm_state state)
 {
@@ -110,6 +111,32 @@ static void become_disconnected(struct av_cm_id *id, int status)
 	av_cm_raise(id, DISCONNECTED, .status = status);
 }
 
+/*
+ * On hardware a DREQ crosses two kernels, so a program that polls has taken the last message long
+ * before. Here it may not have had a CPU since, and destroying its QP would lose the completion.
+ */
+static bool hold_back_dreq(struct av_cm_id *id)
+{
+	struct av_cm_connection *connection = &id->connection;
+	uint64_t now = av_now();
+
+	if (!connection->dreq_due)
+		connection->dreq_due = now + LONGEST_HOLD;
+	if (now >= connection->dreq_due || !av_cm_has_unread_message(connection->local_qp))
+		return false;
+	connection->resend_at = now;
+	av_cm_schedule(id);
+	return true;
+}
+
+static void deliver_dreq(struct av_cm_id *id)
+{
+	if (id->state == AV_CM_ESTABLISHED && hold_back_dreq(id))
+		return;
+	enter(id, AV_CM_DREQ_RECEIVED);
+	av_cm_raise(id, DISCONNECTED);
+}
+
 /* What the program calls. */
 
 /* If nobody has the port we ask ourselves, and are rejected in the ordinary way. */
@@ -198,6 +225,10 @@ int av_cm_disconnect(struct av_cm_id *id)
 {
 	if (id->state < AV_CM_LISTENING || !id->path.port)
 		return EINVAL;
+	if (id->state == AV_CM_ESTABLISHED && id->connection.dreq_due) {
+		id->connection.dreq_due = av_now();
+		deliver_dreq(id);
+	}
 	if (id->state == AV_CM_ESTABLISHED)
 		send_dreq(id);
 	else if (id->state == AV_CM_DREQ_RECEIVED)
@@ -320,8 +351,7 @@ static void on_dreq(struct av_cm_id *id, const struct av_cm_message *dreq)
 			become_disconnected(id, 0);
 	} else if (id->state >= AV_CM_REP_SENT) {
 		connection->transaction = dreq->transaction;
-		enter(id, AV_CM_DREQ_RECEIVED);
-		av_cm_raise(id, DISCONNECTED);
+		deliver_dreq(id);
 	}
 }
 
@@ -435,6 +465,10 @@ void av_cm_resend(struct av_cm_id *id, uint64_t now)
 	const struct av_cm_carrier *carrier = &connection->carrier;
 
 	connection->resend_at = AV_NEVER;
+	if (id->state == AV_CM_ESTABLISHED && connection->dreq_due) {
+		deliver_dreq(id);
+		return;
+	}
 	/* A host on which no process uses the device has nobody to reject us, and says so by ICMP.
 	 */
 	if (carrier->peer ? carrier->peer->state == AV_PEER_GONE

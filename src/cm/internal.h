@@ -80,6 +80,10 @@ struct av_cm_terms av_cm_take_terms(struct av_cm_id *id, const struct av_cm_mess
 /* request.c */
 void av_cm_admit(const struct av_cm_carrier *from, const struct av_cm_message *request);
 
+/* unread.c */
+/* Whether the QP has received a message whose completion the program has yet to poll. */
+bool av_cm_has_unread_message(uint32_t qp_number);
+
 /* explain.c */
 /* Reports a cause that concerns an address, and returns its errno. */
 int av_cm_explain(enum av_severity severity, const char *what, const struct av_cm_address *address,

@@ -247,6 +247,25 @@ TEST(disconnect__flushes_and_ends_in_time_wait)
 	await_event(server->channel, RDMA_CM_EVENT_TIMEWAIT_EXIT);
 }
 
+TEST(ours__disconnected_waits_for_the_last_message)
+{
+	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP);
+	struct rdma_cm_id *server = join_up(client, listen_on(host(), RDMA_PS_TCP, 1));
+
+	assert_ok(rdma_post_recvv(server, NULL, NULL, 0));
+	assert_ok(rdma_post_sendv(client, NULL, NULL, 0, 0));
+	uint64_t start = now_ms();
+
+	hang_up(client, server);
+	assert_in_range(now_ms() - start, 100, PATIENCE_MS);
+}
+
+TEST(ours__injected_fault, .env = "ANYVERBS_FAULT=errno=ENOBUFS:call=rdma_connect")
+{
+	assert_errno(rdma_connect(aim_at(host(), RDMA_PS_TCP), NULL), ENOBUFS);
+	expect_stderr(NULL, "rdma_connect");
+}
+
 TEST(disconnect__by_destroying_the_id)
 {
 	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP);

@@ -3,7 +3,7 @@
 
 #include "support/endpoint.h"
 
-/* Without turns, each message costs a time slice of empty polls: hundreds of thousands. */
+/* Without turns, each message costs a time slice of empty polls: tens of thousands. */
 TEST_PAIR(poll__two_on_one_cpu_take_turns)
 {
 	enum {
@@ -29,5 +29,5 @@ TEST_PAIR(poll__two_on_one_cpu_take_turns)
 		if (!is_first(peer))
 			perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
 	}
-	assert_in_range(empty_polls, 0, MESSAGES * 50000);
+	assert_in_range(empty_polls, 0, MESSAGES * 2000);
 }

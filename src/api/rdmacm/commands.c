@@ -7,6 +7,7 @@
 #include "api/rdmacm/device.h"
 #include "api/rdmacm/stuck.h"
 #include "api/rdmacm/translate.h"
+#include "insight/fault.h"
 #include "insight/report.h"
 
 #define MAX_BACKLOG 1024
@@ -408,6 +409,21 @@ static const struct command commands[] = {
 	[RDMA_USER_CM_CMD_JOIN_MCAST] = {join_mcast, ON(ID, join_mcast), 0, NUMBER},
 };
 
+/* The calls that --fault can fail. */
+static const char *const fallible[AV_COUNT(commands)] = {
+	[RDMA_USER_CM_CMD_CREATE_ID] = "rdma_create_id",
+	[RDMA_USER_CM_CMD_BIND_IP] = "rdma_bind_addr",
+	[RDMA_USER_CM_CMD_BIND] = "rdma_bind_addr",
+	[RDMA_USER_CM_CMD_RESOLVE_IP] = "rdma_resolve_addr",
+	[RDMA_USER_CM_CMD_RESOLVE_ADDR] = "rdma_resolve_addr",
+	[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = "rdma_resolve_route",
+	[RDMA_USER_CM_CMD_LISTEN] = "rdma_listen",
+	[RDMA_USER_CM_CMD_CONNECT] = "rdma_connect",
+	[RDMA_USER_CM_CMD_ACCEPT] = "rdma_accept",
+	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = "rdma_join_multicast",
+	[RDMA_USER_CM_CMD_JOIN_MCAST] = "rdma_join_multicast",
+};
+
 static int find_target(struct call *call, const struct command *command)
 {
 	uint32_t handle;
@@ -446,6 +462,9 @@ static int execute(struct call *call, const void *data, size_t length)
 		return EFAULT;
 	int error = find_target(call, command);
 
+	/* The active side sends an ACCEPT too, from inside rdma_get_cm_event. */
+	if (!error && fallible[header.cmd] && !(call->id && call->id->state == AV_CM_REP_RECEIVED))
+		error = av_fault_call(fallible[header.cmd]);
 	if (!error)
 		error = command->run(call);
 	if (!error && command->most_out)
