@@ -55,6 +55,8 @@ enum {
 	MLX5_CAP_PORT_TYPE_ETH = 1,
 
 	MLX5_MKC_ACCESS_MODE_MTT = 1,
+	MLX5_MKC_ACCESS_MODE_KLMS = 2,
+	MLX5_MKC_ACCESS_MODE_KSM = 3,
 
 	MLX5_QPC_ST_RC = 0,
 	MLX5_QPC_ST_UC = 1,
@@ -186,6 +188,13 @@ DEVX_LAYOUT(mkc, 0x200,
 	DEVX_FIELD(len, 0xc0, 64)
 	DEVX_FIELD(translations_octword_size, 0x1a0, 32)
 	DEVX_FIELD(log_page_size, 0x1db, 5)
+);
+
+/* An entry in the list of an indirect key, which follows create_mkey_in. */
+DEVX_LAYOUT(klm, 0x80,
+	DEVX_FIELD(byte_count, 0x0, 32)
+	DEVX_FIELD(mkey, 0x20, 32)
+	DEVX_FIELD(address, 0x40, 64)
 );
 
 DEVX_LAYOUT(cqc, 0x200,

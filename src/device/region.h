@@ -26,7 +26,7 @@ struct av_mr_attr {
 	enum {
 		AV_MR_MEMORY,
 		AV_MR_NULL,
-		AV_MR_EMPTY, /* of no length, which only a region over device memory may be */
+		AV_MR_EMPTY, /* of no length, which ibv_reg_mr refuses */
 		AV_MR_DMA
 	} kind;
 	void *address;

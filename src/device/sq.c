@@ -236,9 +236,10 @@ static void run(struct av_qp *qp)
 		}
 		if (step == AV_STEP_WAIT)
 			return;
-		av_store(&qp->in_transit, false);
 		complete(qp, step == AV_STEP_FAILED ? &cause : NULL);
 	}
+	/* Not between requests: one who lingers would slip through the gap. */
+	av_store(&qp->in_transit, false);
 }
 
 void av_sq_resume(struct av_qp *qp)

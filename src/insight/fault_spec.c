@@ -56,6 +56,8 @@ static const char *const operations[] = {"send", "write", "read", "atomic", "bin
 static const char *const calls[] = {
 	"ibv_alloc_pd",
 	"ibv_reg_mr",
+	"ibv_dereg_mr",
+	"ibv_open_device",
 	"ibv_rereg_mr",
 	"ibv_alloc_mw",
 	"ibv_create_comp_channel",

@@ -98,6 +98,47 @@ TEST(option_mask__decides_bit_by_bit)
 			 sizeof(buffer));
 }
 
+static void write_to(uint64_t address, uint32_t key)
+{
+	struct wqe wqe;
+
+	wqe_begin(&wqe, &end.qp, MLX5_OPCODE_RDMA_WRITE, 0);
+	wqe_remote(&wqe, address, key);
+	wqe_inline(&wqe, "indirect", 9);
+	hand_post(&end.qp, &wqe);
+}
+
+/* The list begins 64 bytes before the buffer, which its key does not cover. */
+static uint32_t create_shifted_key(void)
+{
+	uint32_t index;
+
+	devx_loop(&end, buffer + 64, 192);
+	devx_create(&end, list_command(end.pd, end.key, buffer, buffer + 128), &index);
+	write_to(124, index << 8 | KEY_TAG);
+	expect_cqe(&end.cq, MLX5_CQE_REQ, 0);
+	assert_string_equal((char *)buffer + 124, "indirect");
+	return index << 8 | KEY_TAG;
+}
+
+TEST(indirect_key__reaches_only_what_its_keys_cover)
+{
+	write_to(60, create_shifted_key());
+	expect_failure(&end.cq, 1, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+	refuse_create(list_command(end.pd, end.key, buffer + 128, buffer), sizeof(struct mailbox),
+		      MLX5_CMD_STAT_BAD_PARAM_ERR, "does not continue");
+}
+
+TEST(indirect_key__dies_with_its_key)
+{
+	uint32_t key = create_shifted_key();
+
+	assert_ok(mlx5dv_devx_obj_destroy(end.key_object));
+	write_to(200, key);
+	expect_failure(&end.cq, 1, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+	assert_ok(ibv_close_device(end.context));
+}
+
 TEST(objects__go_only_when_unused)
 {
 	devx_loop(&end, buffer, sizeof(buffer));

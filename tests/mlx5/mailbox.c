@@ -53,6 +53,22 @@ struct mailbox mkey_command(uint32_t pd, uint32_t umem, const void *start, size_
 	return box;
 }
 
+struct mailbox list_command(uint32_t pd, uint32_t key, const void *first, const void *second)
+{
+	struct mailbox box = mkey_command(pd, 0, NULL, 256);
+	uint8_t *klm = box.bytes + DEVX_ST_SZ_BYTES(create_mkey_in);
+
+	DEVX_SET(create_mkey_in, box.bytes, memory_key_mkey_entry.access_mode_1_0,
+		 MLX5_MKC_ACCESS_MODE_KSM);
+	DEVX_SET(create_mkey_in, box.bytes, memory_key_mkey_entry.log_page_size, 7);
+	DEVX_SET(create_mkey_in, box.bytes, translations_octword_actual_size, 2);
+	for (int i = 0; i < 2; i++, klm += DEVX_ST_SZ_BYTES(klm)) {
+		DEVX_SET(klm, klm, mkey, key);
+		DEVX_SET64(klm, klm, address, (uintptr_t)(i ? second : first));
+	}
+	return box;
+}
+
 struct mailbox qp_command(uint32_t pd, uint32_t uar, uint32_t cqn, struct place place)
 {
 	struct mailbox box = command_for(MLX5_CMD_OP_CREATE_QP, 0);

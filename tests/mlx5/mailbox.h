@@ -6,7 +6,7 @@
 #include "mlx5/hand.h"
 
 struct mailbox {
-	_Alignas(8) uint8_t bytes[DEVX_ST_SZ_BYTES(create_qp_in)];
+	_Alignas(8) uint8_t bytes[DEVX_ST_SZ_BYTES(create_qp_in) + 2 * DEVX_ST_SZ_BYTES(klm)];
 };
 
 enum {
@@ -34,6 +34,8 @@ struct path {
 struct mailbox command_for(uint16_t opcode, uint32_t number);
 struct mailbox cq_command(uint32_t uar, uint32_t eqn, struct place place);
 struct mailbox mkey_command(uint32_t pd, uint32_t umem, const void *start, size_t length);
+/* An indirect key from address 0, of two entries of 128 bytes. */
+struct mailbox list_command(uint32_t pd, uint32_t key, const void *first, const void *second);
 struct mailbox qp_command(uint32_t pd, uint32_t uar, uint32_t cqn, struct place place);
 struct mailbox rmp_command(uint32_t pd, struct place place);
 /* These set none of rre, rwe and rae. */

@@ -32,7 +32,10 @@ static struct mailbox pick_command(uint8_t choice, uint32_t number)
 	case 0:
 		return cq_command(end.uar->page_id, end.eqn, place);
 	case 1:
-		return mkey_command(end.pd, umem, memory, UMEM_BYTES);
+		return choice & 8
+			       ? list_command(end.pd, choice & 16 ? end.key : number << 8 | KEY_TAG,
+					      memory, memory + 128)
+			       : mkey_command(end.pd, umem, memory, UMEM_BYTES);
 	case 2:
 		box = qp_command(end.pd, end.uar->page_id, last_cq, place);
 		DEVX_SET64(create_qp_in, box.bytes, wq_umem_offset, QP_OFFSET);

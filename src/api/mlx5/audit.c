@@ -3,6 +3,7 @@
 
 #include <byteswap.h>
 
+#include "api/mlx5/devx/devx.h"
 #include "api/mlx5/send.h"
 #include "fabric/arena.h"
 #include "insight/mlx5/describe.h"
@@ -186,7 +187,9 @@ void av_describe_oldest_wqe(struct av_qp *device, char *text, size_t size)
 	uint8_t wqe[AV_WQE_MAX_BYTES];
 
 	text[0] = '\0';
-	if (!qp || !qp->send.ring.count)
+	/* In a context that is not ours, the provider is another API's. */
+	if (device->object.context->divert_event != av_devx_divert_event || !qp ||
+	    !qp->send.ring.count)
 		return;
 	const struct av_posted *posted = av_posted_at(&qp->send, device->sq.completed);
 	FILE *out = posted->by_hand ? fmemopen(text, size - 1, "w") : NULL;

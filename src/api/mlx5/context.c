@@ -177,6 +177,7 @@ __attribute__((constructor)) static void install_provider(void)
 		.modify_qp = av_mlx5_modify_qp,
 		.destroy_qp = av_mlx5_destroy_qp,
 		.post = av_mlx5_post,
+		.forget_region = av_devx_forget_region,
 		.create_srq = av_mlx5_create_srq,
 		.destroy_srq = av_mlx5_destroy_srq,
 	};

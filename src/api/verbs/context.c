@@ -6,6 +6,7 @@
 #include "api/verbs/batch.h"
 #include "api/verbs/internal.h"
 #include "fabric/ports.h"
+#include "insight/fault.h"
 #include "link/links.h"
 #include "os/settings.h"
 #include "preload/sysfs.h"
@@ -110,7 +111,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct av_context *context;
 	int error;
 
-	if (!av_enter(device))
+	if (!av_enter(device) || av_fault_call(__func__))
 		return NULL;
 	state = calloc(1, sizeof(*state));
 	context = state ? av_open_device() : NULL;

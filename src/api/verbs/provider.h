@@ -26,6 +26,9 @@ struct av_provider {
 	int (*post)(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
 		    const void *site, bool all_or_none);
 
+	/* Optional. The region is about to go, or to change. */
+	void (*forget_region)(struct av_mr *region);
+
 	struct av_srq *(*create_srq)(struct av_context *context, struct av_srq_attr *attr);
 	int (*destroy_srq)(struct av_srq *srq);
 };

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "api/verbs/internal.h"
+#include "insight/fault.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -74,6 +75,14 @@ static int check_rereg(const struct av_mr *mr, int flags, const struct ibv_pd *p
 	return 0;
 }
 
+static void forget(struct ibv_mr *mr)
+{
+	const struct av_provider *provider = av_provider(mr->context);
+
+	if (provider->forget_region)
+		provider->forget_region(av_mr(mr));
+}
+
 int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
 		 int access)
 {
@@ -88,6 +97,7 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 		attr = memory_attr(addr, length, (uintptr_t)addr, new_access);
 	else
 		attr = memory_attr(mr->addr, mr->length, av_mr(mr)->iova, new_access);
+	forget(mr);
 	error = av_mr_change(av_mr(mr), av_pd(flags & IBV_REREG_MR_CHANGE_PD ? pd : mr->pd), &attr);
 	if (!error)
 		return 0;
@@ -102,6 +112,10 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
 	if (!av_enter(mr))
 		return EINVAL;
+	error = av_fault_call(__func__);
+	if (error)
+		return error;
+	forget(mr);
 	device_memory = av_mr(mr)->object.provider;
 	error = av_mr_destroy(av_mr(mr));
 	if (!error && device_memory)

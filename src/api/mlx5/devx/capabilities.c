@@ -39,6 +39,7 @@ static void describe_general(void *page)
 	DEVX_SET(cmd_hca_cap, page, cqe_version, 1);
 	DEVX_SET(cmd_hca_cap, page, compact_address_vector, 1);
 	DEVX_SET(cmd_hca_cap, page, atomic, 1);
+	DEVX_SET(cmd_hca_cap, page, fixed_buffer_size, 1);
 	DEVX_SET(cmd_hca_cap, page, cq_oi, 1);
 	DEVX_SET(cmd_hca_cap, page, ud, 1);
 	DEVX_SET(cmd_hca_cap, page, uc, 1);

@@ -207,7 +207,12 @@ static int execute(const char *call, enum verb verb, struct av_mlx5_context *con
 {
 	uint64_t in[LONGEST_INPUT / sizeof(uint64_t)] = {0},
 				    out[LONGEST_OUTPUT / sizeof(uint64_t)] = {0};
-	struct av_command command = {.context = context, .in = in, .out = out, .handle = handle};
+	struct av_command command = {.context = context,
+				     .in = in,
+				     .out = out,
+				     .handle = handle,
+				     .whole_in = mailboxes->in,
+				     .whole_bytes = mailboxes->in_bytes};
 
 	if (handle && handle->object && av_inherited(handle->object))
 		return av_fail_call(call, NULL, INHERITED, 0);
@@ -247,7 +252,9 @@ static void free_handle(struct mlx5dv_devx_obj *handle)
 	for (size_t i = 0; i < AV_COUNT(handle->umems); i++)
 		if (handle->umems[i])
 			handle->umems[i]->users--;
+	av_devx_drop_bases(handle);
 	av_list_remove(&handle->node);
+	free((void *)handle->bases);
 	free(handle);
 }
 
@@ -257,6 +264,7 @@ static int destroy_object(struct av_object *object)
 	case AV_PD:
 		return av_pd_destroy(av_object_as(av_pd, object));
 	case AV_MR:
+		av_devx_forget_region(av_object_as(av_mr, object));
 		return av_mr_destroy(av_object_as(av_mr, object));
 	case AV_CQ:
 		return av_mlx5_destroy_cq(av_object_as(av_cq, object));
@@ -364,8 +372,12 @@ DEFINE_VERBS_CALL(srq, modify, MODIFY)
 void av_devx_close(struct av_mlx5_context *context)
 {
 	av_devx_free_channels(context);
-	av_list_each(node, &context->objects)
-		free_handle(av_container(node, struct mlx5dv_devx_obj, node));
+	av_list_each(node, &context->objects) {
+		struct mlx5dv_devx_obj *handle = av_container(node, struct mlx5dv_devx_obj, node);
+
+		handle->base_count = 0; /* they have gone with the device's context */
+		free_handle(handle);
+	}
 	av_devx_free_umems(context);
 }
 

@@ -24,13 +24,19 @@ struct mlx5dv_devx_obj {
 	struct av_list node;
 	struct av_mlx5_context *context;
 	struct av_umem *umems[2];
-	uint32_t mkc[DEVX_ST_SZ_DW(mkc)]; /* of a key */
+
+	/* Of a key. An indirect one is counted among the users of each key in its list. */
+	uint32_t mkc[DEVX_ST_SZ_DW(mkc)];
+	struct av_mr **bases;
+	size_t base_count;
 };
 
 struct av_command {
 	struct av_mlx5_context *context;
 	const void *in; /* aligned copies, at least as long as the command's layouts */
 	void *out;
+	const char *whole_in; /* the program's own, for a list after the layout */
+	size_t whole_bytes;
 	struct mlx5dv_devx_obj *handle; /* the one being made or used; NULL for a general command */
 	struct av_cause cause; /* none after a failure means that the device has reported it */
 	const char *subject;
@@ -76,6 +82,7 @@ bool av_devx_create_qp(struct av_command *command);
 bool av_devx_modify_qp(struct av_command *command);
 bool av_devx_query_qp(struct av_command *command);
 
+void av_devx_drop_bases(struct mlx5dv_devx_obj *handle);
 void av_devx_free_umems(struct av_mlx5_context *context);
 void av_devx_forget_all_umems(void);
 /* Drops the subscriptions to an object that is going. */

@@ -1,13 +1,9 @@
-/* DEVX's memory: umems, UARs, protection domains and keys. */
+/* DEVX's memory: umems, UARs and protection domains. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "api/mlx5/bells.h"
 #include "api/mlx5/devx/command.h"
-
-enum {
-	ANY_QP = 0xffffff
-};
 
 static struct av_list all_umems = AV_LIST_INIT(all_umems);
 
@@ -240,67 +236,4 @@ bool av_devx_alloc_pd(struct av_command *command)
 
 	command->handle->object = pd ? &pd->object : NULL;
 	return pd;
-}
-
-/* The rule that remote writes need local ones is libibverbs', not the firmware's. */
-static unsigned access_of(const void *mkc)
-{
-	unsigned access = (DEVX_GET(mkc, mkc, rw) ? IBV_ACCESS_REMOTE_WRITE : 0) |
-			  (DEVX_GET(mkc, mkc, a) ? IBV_ACCESS_REMOTE_ATOMIC : 0);
-
-	if (access || DEVX_GET(mkc, mkc, lw))
-		access |= IBV_ACCESS_LOCAL_WRITE;
-	return DEVX_GET(mkc, mkc, rr) ? access | IBV_ACCESS_REMOTE_READ : access;
-}
-
-static bool check_mkey_form(struct av_command *command, const void *mkc)
-{
-	uint32_t mode =
-		DEVX_GET(mkc, mkc, access_mode_4_2) << 2 | DEVX_GET(mkc, mkc, access_mode_1_0);
-
-	if (mode != MLX5_MKC_ACCESS_MODE_MTT)
-		return av_refuse_field(command, "access_mode", DEVX_NOT_EMULATED, mode);
-	if (DEVX_GET(mkc, mkc, free))
-		return av_refuse_field(command, "free", DEVX_NOT_EMULATED, 1);
-	if (DEVX_GET(mkc, mkc, length64))
-		return av_refuse_field(command, "length64", DEVX_NOT_EMULATED, 1);
-	return av_field_within(command, "qpn", DEVX_GET(mkc, mkc, qpn), ANY_QP, ANY_QP) &&
-	       av_field_within(command, "len", DEVX_GET64(mkc, mkc, len), 1, UINT64_MAX);
-}
-
-bool av_devx_create_mkey(struct av_command *command)
-{
-	const void *mkc = DEVX_ADDR_OF(create_mkey_in, command->in, memory_key_mkey_entry);
-	struct av_object *pd =
-		check_mkey_form(command, mkc)
-			? av_find_object(command, "pd", AV_PD, DEVX_GET(mkc, mkc, pd))
-			: NULL;
-	struct av_mr_attr attr = {
-		.length = DEVX_GET64(mkc, mkc, len),
-		.iova = DEVX_GET64(mkc, mkc, start_addr),
-		.access = access_of(mkc),
-		.has_tag = true,
-		.tag = (uint8_t)DEVX_GET(mkc, mkc, mkey_7_0),
-	};
-
-	if (!pd)
-		return false;
-	attr.address = av_use_umem(
-		command,
-		&(struct av_umem_use){"the key", "mkey_umem_id",
-				      DEVX_GET(create_mkey_in, command->in, mkey_umem_id),
-				      DEVX_GET64(create_mkey_in, command->in, mkey_umem_offset),
-				      attr.length, 1, false});
-	struct av_mr *mr = attr.address ? av_mr_create(av_object_as(av_pd, pd), &attr) : NULL;
-
-	command->handle->object = mr ? &mr->object : NULL;
-	memcpy(command->handle->mkc, mkc, sizeof(command->handle->mkc));
-	return mr;
-}
-
-bool av_devx_query_mkey(struct av_command *command)
-{
-	memcpy(DEVX_ADDR_OF(query_mkey_out, command->out, memory_key_mkey_entry),
-	       command->handle->mkc, sizeof(command->handle->mkc));
-	return true;
 }
