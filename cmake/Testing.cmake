@@ -62,8 +62,9 @@ function(av_add_test name)
 
   add_test(NAME ${name} ${only}
     COMMAND ${prefix} ${CMAKE_CROSSCOMPILING_EMULATOR} ${program} ${arg_COMMAND})
+  # COST starts the tests that may take longest first.
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT ${arg_TIMEOUT}
-    RUN_SERIAL ${arg_SERIAL} ENVIRONMENT "${arg_ENVIRONMENT}")
+    COST ${arg_TIMEOUT} RUN_SERIAL ${arg_SERIAL} ENVIRONMENT "${arg_ENVIRONMENT}")
   foreach(label sanitize unit)
     if(label IN_LIST arg_LABELS AND arg_DEPENDS)
       add_dependencies(${label}_programs ${arg_DEPENDS})
