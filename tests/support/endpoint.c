@@ -25,6 +25,13 @@ static void done(int error, const char *call)
 		fail_with("%s returned %d", call, error);
 }
 
+uint8_t default_gid_index(void)
+{
+	const char *interface = getenv("ANYVERBS_NET");
+
+	return interface && *interface;
+}
+
 struct ibv_context *open_device(void)
 {
 	struct ibv_device **devices = MADE(ibv_get_device_list(NULL));

@@ -1,5 +1,6 @@
 /*
- * Tests across real processes. Linking this supplies main(), which takes globs of case names.
+ * Tests across real processes. Linking this supplies main(), which takes globs of case names,
+ * after --pairs if only TEST_PAIR cases are wanted.
  *
  * Each case runs in a new process, with a fabric and a scratch directory of its own.
  * cmocka's assertions work in every process and thread, and a failure anywhere
@@ -64,6 +65,9 @@ struct test_case {
 	static void function(__attribute__((unused)) struct peer *peer)
 
 void register_case(struct test_case test);
+
+/* If the program defines this, both processes of each pair call it before the case. */
+void prepare_pair(struct peer *peer) __attribute__((weak));
 
 static inline bool is_first(const struct peer *peer)
 {

@@ -194,6 +194,8 @@ void run_if_launched(int argc, char **argv)
 
 	if (flags & LAUNCH_WITH_SECOND)
 		peer = launch(body, LAUNCH_AS_SECOND, NULL);
+	if (prepare_pair && flags & (LAUNCH_WITH_SECOND | LAUNCH_AS_SECOND))
+		prepare_pair(peer);
 	body(peer);
 	if ((flags & (LAUNCH_WITH_SECOND | LAUNCH_AS_SECOND)) && !peer->ended)
 		barrier(peer);

@@ -149,8 +149,11 @@ int main(int argc, char **argv)
 	size_t count = 0;
 
 	run_if_launched(argc, argv);
+	bool pairs_only = argv[1] && strcmp(argv[1], "--pairs") == 0;
+
 	for (unsigned i = 0; i < run_count; i++)
-		if (is_selected(runs[i].name, argv + 1))
+		if (is_selected(runs[i].name, argv + 1 + pairs_only) &&
+		    (runs[i].test.pair || !pairs_only))
 			tests[count++] = (struct CMUnitTest){.name = runs[i].name,
 							     .test_func = run_case,
 							     .initial_state = &runs[i]};

@@ -1,8 +1,19 @@
 file(GLOB cases CONFIGURE_DEPENDS *_test.c)
-av_add_program(behaviour_test SOURCES common.c ${cases} LIBRARIES test_support ibverbs)
+av_add_program(behaviour_test SOURCES common.c wire.c ../roce/hosts.c ${cases}
+  LIBRARIES test_support ibverbs)
 
 # These count memory and wake-ups, to which a sanitizer adds its own.
 set(counting "scale__*" "leaks__*" "idle__*")
 list(TRANSFORM counting PREPEND "!" OUTPUT_VARIABLE not_counting)
 av_add_test(behaviour COMMAND behaviour_test ${not_counting} TIMEOUT 600 LABELS sanitize)
 av_add_test(behaviour_resources COMMAND behaviour_test ${counting} TIMEOUT 300)
+
+# The same rules hold behind mlx5's rings, and between hosts.
+set(one_variant "!*/attach" "!*/copy" "!*/roce" ${not_counting})
+av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} "!poll__*" RUN --as mlx5
+  TIMEOUT 600)
+# On a wire a stopped process does not answer, a responder keeps up with its READs, an
+# acknowledgement of a PSN that was never sent is ignored, and hosts share no XRC domain.
+av_add_test(behaviour_on_wire ADMIN ENVIRONMENT TEST_ON_WIRE=1 TIMEOUT 600
+  COMMAND behaviour_test --pairs ${one_variant} "!target__stopped*" "!read_depth__more*"
+  "!psn__behind*" "!open_xrcd__*" "!poll__*" "!atomic_write__*")

@@ -1,5 +1,15 @@
 #include "verbs/common.h"
 
+uint8_t last_port(void)
+{
+	struct ibv_context *context = open_device();
+	struct ibv_device_attr device;
+
+	assert_ok(ibv_query_device(context, &device));
+	assert_ok(ibv_close_device(context));
+	return device.phys_port_cnt;
+}
+
 unsigned access_for(enum ibv_wr_opcode opcode)
 {
 	if (opcode == IBV_WR_RDMA_WRITE)

@@ -31,6 +31,8 @@ enum vendor_error {
 	for (enum ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE; opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD; \
 	     opcode = opcode == IBV_WR_RDMA_WRITE ? IBV_WR_RDMA_READ : opcode + 1)
 
+uint8_t last_port(void);
+
 /* The remote access flag that an operation needs. */
 unsigned access_for(enum ibv_wr_opcode opcode);
 

@@ -118,7 +118,7 @@ TEST_PAIR(path__that_leads_elsewhere_is_silent, .each = EACH_LINK)
 
 TEST_PAIR(path__between_the_two_ports, .each = EACH_LINK)
 {
-	struct endpoint *e = connect_to(peer, .port = is_first(peer) ? 1 : 2);
+	struct endpoint *e = connect_to(peer, .port = is_first(peer) ? 1 : last_port());
 
 	expect_success(peer, e, REQUEST(e, IBV_WR_RDMA_WRITE));
 }
@@ -302,7 +302,7 @@ TEST_PAIR(query_qp__returns_what_was_set)
 {
 	struct endpoint *e =
 		connect_to(peer, .timeout = 19, .retry_count = 5, .rnr_retry = 6, .rnr_timer = 12,
-			   .reads = 4, .dest_reads = 8, .mtu = IBV_MTU_512, .port = 2);
+			   .reads = 4, .dest_reads = 8, .mtu = IBV_MTU_512, .port = last_port());
 	struct ibv_qp_init_attr initial;
 	struct ibv_qp_attr got;
 
@@ -310,7 +310,7 @@ TEST_PAIR(query_qp__returns_what_was_set)
 	assert_true(got.timeout == 19 && got.retry_cnt == 5 && got.rnr_retry == 6);
 	assert_true(got.min_rnr_timer == 12 && got.max_rd_atomic == 4 &&
 		    got.max_dest_rd_atomic == 8);
-	assert_true(got.path_mtu == IBV_MTU_512 && got.port_num == 2);
+	assert_true(got.path_mtu == IBV_MTU_512 && got.port_num == last_port());
 	assert_true(got.dest_qp_num == e->remote.qpn && got.ah_attr.dlid == e->remote.lid);
 	assert_int_equal(got.qp_access_flags, REMOTE_ACCESS);
 	assert_memory_equal(&initial.cap, &e->cap, sizeof(e->cap));

@@ -49,7 +49,7 @@ TEST_PAIR(ud__payload_follows_forty_bytes, .each = EACH_MEMORY | EACH_LINK)
 TEST_PAIR(ud__reply_through_an_ah_made_from_the_completion, .each = EACH_LINK)
 {
 	struct endpoint *e = connect_to(peer, .type = IBV_QPT_UD, .global = true,
-					.port = is_first(peer) ? 1 : 2);
+					.port = is_first(peer) ? 1 : last_port());
 
 	post_receive(e);
 	expect_success(peer, e, REQUEST(e, IBV_WR_SEND, .length = 0));
