@@ -218,6 +218,15 @@ static enum av_step run_in_device(struct av_qp *qp, const struct av_wqe *wqe,
 	return done ? AV_STEP_DONE : AV_STEP_FAILED;
 }
 
+/* A request that went into the ring only to be watched may still take the link's short cut. */
+static bool attempt_watched(struct av_qp *qp, const struct av_wqe *wqe)
+{
+	return av_load(&av_watching) && qp->link->attempt && !qp->sq.stalled &&
+	       qp->sq.posted - qp->sq.completed == 1 && wqe->wr.num_sge <= 1 &&
+	       av_load(&qp->state) == IBV_QPS_RTS && av_port_is_up(qp->attr.port_num) &&
+	       qp->link->attempt(qp, &wqe->wr, wqe->length);
+}
+
 static void run(struct av_qp *qp)
 {
 	struct av_wqe *wqe;
@@ -231,6 +240,8 @@ static void run(struct av_qp *qp)
 		} else if (qp->link->transmit) {
 			qp->link->transmit(qp);
 			return;
+		} else if (attempt_watched(qp, wqe)) {
+			step = AV_STEP_DONE;
 		} else {
 			step = qp->link->execute(qp, &wqe->wr, wqe->length, &cause);
 		}

@@ -116,7 +116,8 @@ static void choose_frames(struct job *job)
 
 	for (unsigned i = 0; i < job->depth; i++) {
 		struct av_frame inlined[AV_MAX_INLINED];
-		unsigned count = av_symbols_find(job->stack[i], inlined);
+		bool in_libraries = !in_executable && place->count < AV_SITE_FRAMES - 1;
+		unsigned count = av_symbols_find(job->stack[i], in_libraries, inlined);
 
 		for (const struct av_frame *frame = inlined; frame < inlined + count; frame++) {
 			bool near = place->count < AV_SITE_FRAMES - 1;

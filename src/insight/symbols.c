@@ -11,12 +11,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LIBDW_FUNCTIONS(X)                                                                       \
-	X(dwfl_begin)                                                                            \
-	X(dwfl_end) X(dwfl_report_elf) X(dwfl_report_end) X(dwfl_build_id_find_debuginfo)        \
-		X(dwfl_module_addrname) X(dwfl_module_nextcu) X(dwarf_haspc) X(dwarf_getsrc_die) \
-			X(dwarf_lineno) X(dwarf_linesrc) X(dwarf_child) X(dwarf_siblingof)       \
-				X(dwarf_tag) X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata)   \
+#define LIBDW_FUNCTIONS(X)                                                               \
+	X(dwfl_begin)                                                                    \
+	X(dwfl_end)                                                                      \
+	X(dwfl_report_elf)                                                               \
+	X(dwfl_report_end) X(dwfl_build_id_find_debuginfo) X(dwfl_module_addrname)       \
+		X(dwfl_module_nextcu) X(dwarf_haspc) X(dwarf_getsrc_die) X(dwarf_lineno) \
+			X(dwarf_linesrc) X(dwarf_child) X(dwarf_siblingof) X(dwarf_tag)  \
+				X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata)        \
 					X(dwarf_getsrcfiles) X(dwarf_filesrc)
 
 #define DEEPEST_SCOPE 32
@@ -146,7 +148,8 @@ static unsigned read_object(const char *path, Dwarf_Addr base, Dwarf_Addr addres
 	return count;
 }
 
-unsigned av_symbols_find(const void *return_address, struct av_frame frames[AV_MAX_INLINED])
+unsigned av_symbols_find(const void *return_address, bool in_libraries,
+			 struct av_frame frames[AV_MAX_INLINED])
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	const char *call = (const char *)return_address - 1;
@@ -163,7 +166,7 @@ unsigned av_symbols_find(const void *return_address, struct av_frame frames[AV_M
 	    frames->in_executable ? program_invocation_short_name : basename(object->l_name));
 	SET(frames->function, info.dli_sname);
 	pthread_once(&once, load_libdw);
-	if (!dw.loaded)
+	if (!dw.loaded || !(in_libraries || frames->in_executable))
 		return 1;
 	return read_object(frames->in_executable ? "/proc/self/exe" : object->l_name,
 			   object->l_addr, (uintptr_t)call, frames);

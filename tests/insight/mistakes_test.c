@@ -112,7 +112,7 @@ MISTAKE(read_without_local_write)
 		expect_completion(e->send_cq,
 				  IF_WRONG(i ? IBV_WC_WR_FLUSH_ERR : IBV_WC_LOC_PROT_ERR));
 	expect_if_wrong("error[lkey-access]", "needs LOCAL_WRITE");
-	expect_if_wrong("note[flushed]", "3 requests and 0 receives on QP 0x%06x", e->local.qpn);
+	expect_if_wrong("note[flushed]", "3 requests on QP 0x%06x", e->local.qpn);
 	assert_int_equal(count_messages(""), wrong ? 2 : 0);
 }
 

@@ -49,11 +49,14 @@ void av_flushes_report(void)
 		return;
 	AV_TEXT(what, 160);
 
-	av_text_add(&what,
-		    "after the failure, %" PRIu64 " request%s and %" PRIu64
-		    " receive%s on QP 0x%06x%s completed with IBV_WC_WR_FLUSH_ERR",
-		    flushes.sends, av_plural(flushes.sends), flushes.receives,
-		    av_plural(flushes.receives), flushes.first_qp,
+	av_text_add(&what, "after the failure, ");
+	if (flushes.sends)
+		av_text_add(&what, "%" PRIu64 " request%s %s", flushes.sends,
+			    av_plural(flushes.sends), flushes.receives ? "and " : "");
+	if (flushes.receives)
+		av_text_add(&what, "%" PRIu64 " receive%s ", flushes.receives,
+			    av_plural(flushes.receives));
+	av_text_add(&what, "on QP 0x%06x%s completed with IBV_WC_WR_FLUSH_ERR", flushes.first_qp,
 		    flushes.several_qps ? " and others" : "");
 	av_report(&(struct av_report){.severity = AV_NOTE,
 				      .cause = &(struct av_cause){.code = AV_CAUSE_FLUSHED},

@@ -44,15 +44,21 @@ void av_receives_drop(struct av_receives *receives)
 }
 
 /* Benchmarks post one buffer many times and never read it, so that alone is not taken for a bug. */
-static void check_overlap(const struct av_interval *range, struct av_finding *finding)
+static void check_overlap(struct av_receives *receives, const struct av_interval *range,
+			  struct av_finding *finding)
 {
 	struct av_interval *other = av_interval_find(buffers, range->start, range->end, NULL, NULL);
 
 	if (!other || finding->cause.code)
 		return;
+	bool twins = other->start == range->start && other->end == range->end;
+
+	if (twins && receives->warned_of_twins)
+		return;
+	receives->warned_of_twins |= twins;
 	av_refuse(&finding->cause, RECEIVES_OVERLAP, range->start, range->end - range->start,
 		  other->start, other->end - other->start, buffer_of(other)->receive->wr_id);
-	finding->is_bug = other->start != range->start || other->end != range->end;
+	finding->is_bug = !twins;
 	finding->other_site = buffer_of(other)->receive->site;
 }
 
@@ -79,7 +85,7 @@ static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, co
 			.range = {.start = address + skipped, .end = address + sge->length},
 			.receive = receive,
 			.key = sge->lkey & ~AV_KEY_REMOTE_BIT};
-		check_overlap(&buffer->range, finding);
+		check_overlap(receives, &buffer->range, finding);
 		av_interval_insert(&buffers, &buffer->range);
 		receive->buffer_count++;
 	}

@@ -23,6 +23,7 @@ struct av_receives {
 	struct av_list posted;
 	uint32_t queue;
 	bool for_datagrams;
+	bool warned_of_twins;
 };
 
 /* A CQ's object.watch. */
