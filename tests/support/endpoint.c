@@ -25,7 +25,7 @@ static void done(int error, const char *call)
 		fail_with("%s returned %d", call, error);
 }
 
-uint8_t default_gid_index(void)
+static uint8_t usual_gid(void)
 {
 	const char *interface = getenv("ANYVERBS_NET");
 
@@ -125,6 +125,8 @@ static void create_qp(struct endpoint *e)
 void init_endpoint(struct endpoint *e, struct setup setup)
 {
 	*e = (struct endpoint){0};
+	if (setup.gid_index == USUAL_GID)
+		setup.gid_index = usual_gid();
 	if (setup.beside) {
 		*e = *setup.beside;
 		e->ah = NULL;

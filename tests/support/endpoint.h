@@ -32,31 +32,31 @@ struct setup {
 	enum ibv_qp_state state; /* where connect_to stops */
 };
 
-/* 0, or with --net that of the IPv4 address. */
-uint8_t default_gid_index(void);
+/* Stands for index 0, or with --net for that of the IPv4 address. */
+#define USUAL_GID UINT8_MAX
 
 /* Eight tries of 4.3 s: no timeout on a loaded machine. Tests of silence add SHORT_TIMEOUT. */
-#define SETUP(...)                                        \
-	((struct setup){.type = IBV_QPT_RC,               \
-			.size = 1 << 16,                  \
-			.access = FULL_ACCESS,            \
-			.qp_access = REMOTE_ACCESS,       \
-			.depth = 64,                      \
-			.sges = 4,                        \
-			.inline_size = 64,                \
-			.cq_size = 256,                   \
-			.port = 1,                        \
-			.gid_index = default_gid_index(), \
-			.mtu = IBV_MTU_1024,              \
-			.psn = 0x123456,                  \
-			.qkey = DEFAULT_QKEY,             \
-			.timeout = 20,                    \
-			.retry_count = 7,                 \
-			.rnr_retry = 7,                   \
-			.rnr_timer = 1,                   \
-			.reads = 16,                      \
-			.dest_reads = 16,                 \
-			.state = IBV_QPS_RTS,             \
+#define SETUP(...)                                  \
+	((struct setup){.type = IBV_QPT_RC,         \
+			.size = 1 << 16,            \
+			.access = FULL_ACCESS,      \
+			.qp_access = REMOTE_ACCESS, \
+			.depth = 64,                \
+			.sges = 4,                  \
+			.inline_size = 64,          \
+			.cq_size = 256,             \
+			.port = 1,                  \
+			.gid_index = USUAL_GID,     \
+			.mtu = IBV_MTU_1024,        \
+			.psn = 0x123456,            \
+			.qkey = DEFAULT_QKEY,       \
+			.timeout = 20,              \
+			.retry_count = 7,           \
+			.rnr_retry = 7,             \
+			.rnr_timer = 1,             \
+			.reads = 16,                \
+			.dest_reads = 16,           \
+			.state = IBV_QPS_RTS,       \
 			__VA_ARGS__})
 #define SHORT_TIMEOUT .timeout = 10, .retry_count = 1
 
