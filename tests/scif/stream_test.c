@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "common.h"
 
@@ -183,6 +184,17 @@ TEST_PAIR(close__wakes_another_thread)
 	assert_ok(pthread_join(thread, NULL));
 }
 
+static void expect_poll_to_mind_the_descriptor_limit(void)
+{
+	struct scif_pollepd many[201] = {0};
+	struct rlimit limit;
+
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = 200;
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	assert_explained(scif_poll(many, 201, 0), EINVAL, "scif-poll-count");
+}
+
 TEST_PAIR(poll__timeouts_errors_and_other_pollers)
 {
 	scif_epd_t epd = connect_pair(peer);
@@ -198,7 +210,7 @@ TEST_PAIR(poll__timeouts_errors_and_other_pollers)
 	assert_int_equal(scif_poll(polled, 2, -5), 1);
 	assert_int_equal(polled[1].revents, SCIF_POLLNVAL);
 	assert_fails(scif_poll(NULL, 1, 0), EFAULT);
-	assert_fails(scif_poll(polled, INT32_MAX, 0), EINVAL);
+	expect_poll_to_mind_the_descriptor_limit();
 	barrier(peer);
 	assert_int_equal(scif_send(epd, "x", 1, 0), 1);
 	assert_int_equal(epoll_wait(poller, &event, 1, PATIENCE_MS), 1);
