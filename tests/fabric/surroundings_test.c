@@ -16,7 +16,6 @@ static void fork_a_survivor(struct peer *parent)
 	av_member_id before = av_fabric_self();
 	struct av_peer *inherited = reach_member(grandparent);
 	char *block = av_arena_alloc(64);
-	char end;
 
 	*block = 1;
 	if (fork())
@@ -27,7 +26,9 @@ static void fork_a_survivor(struct peer *parent)
 	av_arena_free(block, 64);
 	assert_int_not_equal(av_fabric_self(), before);
 	assert_ok(send_letter(reach_member(grandparent), 0, 8));
-	_exit(read(parent->socket, &end, 1) < 0);
+	/* It must outlive its parent, and the case too, so that just one death is counted. */
+	wait_until(post.gones);
+	_exit(0);
 }
 
 TEST(fork__the_child_is_a_new_member_and_hides_no_death)
