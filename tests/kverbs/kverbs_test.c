@@ -340,6 +340,11 @@ TEST_PAIR(dma__a_pointer_is_no_address)
 	read_into(peer, a_pointer);
 }
 
+TEST_PAIR(dma__fails_alike_on_a_connectx, .env = "ANYVERBS_AS=mlx5")
+{
+	read_into(peer, a_pointer);
+}
+
 TEST_PAIR(dma__a_mapping_ends)
 {
 	read_into(peer, past_the_end);

@@ -24,14 +24,24 @@ static int open_device(void)
 
 	if (list)
 		ibv_free_device_list(list);
-	if (!context || error)
+	if (!context)
 		return error;
+
+	struct av_context *objects = error ? NULL : av_context_open();
+
+	if (!objects) {
+		error = error ? error : errno;
+		ibv_close_device(context);
+		return error;
+	}
+	objects->verbs.context.device = context->device;
 	the_device = (struct kernel_device){{.node_guid = attr.node_guid,
 					     .local_dma_lkey = LOCAL_DMA_LKEY,
 					     .num_comp_vectors = context->num_comp_vectors,
 					     .node_type = RDMA_NODE_IB_CA,
 					     .phys_port_cnt = attr.phys_port_cnt},
-					    context};
+					    context,
+					    objects};
 	snprintf(the_device.ib.name, sizeof(the_device.ib.name), "%s", context->device->name);
 	return 0;
 }

@@ -95,7 +95,7 @@ static int start_thread(struct ib_device *device)
 
 	/* A destructor may purge the event that poll has just announced. */
 	fcntl(channel->ibv.fd, F_SETFL, O_NONBLOCK);
-	fcntl(behind(device, device)->context->async_fd, F_SETFL, O_NONBLOCK);
+	fcntl(context_of(device)->verbs.context.async_fd, F_SETFL, O_NONBLOCK);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 

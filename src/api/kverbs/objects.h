@@ -11,7 +11,9 @@
 
 struct kernel_device {
 	struct ib_device ib;
-	struct ibv_context *context;
+	struct ibv_context
+		*context; /* for queries only: under --as mlx5 its objects are libmlx5's */
+	struct av_context *objects;
 };
 
 struct kernel_pd {
@@ -45,7 +47,7 @@ struct kernel_qp {
 
 static inline struct av_context *context_of(struct ib_device *device)
 {
-	return av_context(behind(device, device)->context);
+	return behind(device, device)->objects;
 }
 
 /*
