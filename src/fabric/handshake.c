@@ -139,7 +139,8 @@ static int take_hello(struct av_connection *connection, int socket_fd, struct av
 		hello->fds[1] = av_descriptor_claim(hello->fds[1], AV_FD_MEMORY);
 		if (hello->fds[1] < 0)
 			return EMFILE;
-		if (fstat(hello->fds[0], &arena) || (uint64_t)arena.st_size != AV_ARENA_SIZE)
+		if (syscall(SYS_fstat, hello->fds[0], &arena) ||
+		    (uint64_t)arena.st_size != AV_ARENA_SIZE)
 			return EPROTO;
 		connection->peer.arena = av_map_shared(hello->fds[0], AV_ARENA_SIZE);
 		if (!connection->peer.arena)

@@ -13,7 +13,7 @@ enum av_descriptor_kind {
 	AV_FD_EVENTS,
 	AV_FD_SOCKET,
 	AV_FD_ROSTER,
-	AV_FD_MEMORY, /* an arena or a pages file */
+	AV_FD_MEMORY,   /* an arena or a pages file */
 	AV_FD_ENDPOINT, /* of SCIF */
 };
 
@@ -24,7 +24,10 @@ int av_descriptor_claim(int fd, enum av_descriptor_kind kind);
 bool av_descriptor_is_ours(int fd, enum av_descriptor_kind kind);
 /* Closes it if it is still ours, and sets *fd to -1. */
 void av_descriptor_drop(int *fd, enum av_descriptor_kind kind);
-/* close() that keeps errno, and ignores -1. */
+/*
+ * close() that keeps errno, and ignores -1. ThreadSanitizer does not see it, so it must not see the
+ * engine's other calls on that descriptor either: make them with syscall().
+ */
 void av_close(int fd);
 
 /* Maps a file shared and writable, but not into children, core dumps or mlockall. NULL with errno.

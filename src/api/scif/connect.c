@@ -82,9 +82,9 @@ static int explain_refusal(const struct link *link)
 	case WITHDRAWN:
 		return EINTR;
 	case BACKLOG_FULL:
-		return note(call, SCIF_BACKLOG, to.node, to.port, (uint64_t)link->peer->pid);
+		return note(call, SCIF_BACKLOG, to.node, to.port, link_peer_pid(link));
 	case TIMED_OUT:
-		return refuse(call, SCIF_NOT_ACCEPTED, to.node, to.port, (uint64_t)link->peer->pid,
+		return refuse(call, SCIF_NOT_ACCEPTED, to.node, to.port, link_peer_pid(link),
 			      ACCEPT_SECONDS);
 	default:
 		return note(call, SCIF_NO_LISTENER, to.node, to.port, own_node());

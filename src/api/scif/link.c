@@ -34,7 +34,7 @@ struct channel *channel_map(int fd)
 {
 	struct stat status;
 
-	if (fstat(fd, &status) || status.st_size != sizeof(struct channel))
+	if (syscall(SYS_fstat, fd, &status) || status.st_size != sizeof(struct channel))
 		return NULL;
 	return av_map_shared(fd, sizeof(struct channel));
 }
@@ -154,14 +154,14 @@ int link_report_reset(const struct link *link, const char *call)
 	if (link->mine->closed || link->theirs->closed)
 		return refuse(call, SCIF_CLOSED, link->remote.node, link->remote.port);
 	return refuse(call, SCIF_PEER_GONE, link->remote.node, link->remote.port,
-		      (uint64_t)link->peer->pid);
+		      link_peer_pid(link));
 }
 
 int link_note_reset(const struct link *link, const char *call)
 {
 	if (!link->mine->closed && !link->theirs->closed)
 		note(call, SCIF_PEER_GONE, link->remote.node, link->remote.port,
-		     (uint64_t)link->peer->pid);
+		     link_peer_pid(link));
 	return ECONNRESET;
 }
 

@@ -58,8 +58,13 @@ bool link_decide(struct link *link, enum verdict verdict);
 
 static inline bool link_is_broken(const struct link *link)
 {
-	return atomic_load(&link->hung_up) || atomic_load(&link->theirs->closed) ||
-	       atomic_load(&link->mine->closed);
+	return link->peer->state == AV_PEER_GONE || atomic_load(&link->hung_up) ||
+	       atomic_load(&link->theirs->closed) || atomic_load(&link->mine->closed);
+}
+
+static inline uint64_t link_peer_pid(const struct link *link)
+{
+	return link->peer->state == AV_PEER_CONNECTING ? 0 : (uint64_t)link->peer->pid;
 }
 
 /* Reports a call on a broken link, and returns ECONNRESET. */
