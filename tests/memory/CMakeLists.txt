@@ -1,5 +1,9 @@
+# A program that links this has its syscall() in place of libc's.
+add_library(memory_support STATIC probe.c)
+target_link_libraries(memory_support PUBLIC test_support seccomp)
+target_link_options(memory_support INTERFACE LINKER:--export-dynamic-symbol=syscall)
+
 av_add_program_test(memory_test
-  SOURCES kernel.c rig.c writer.c adoption_test.c fork_test.c mappings_test.c revocation_test.c
+  SOURCES rig.c writer.c adoption_test.c fork_test.c mappings_test.c revocation_test.c
     shuffle_test.c ways_test.c
-  LIBRARIES test_support ibverbs seccomp RUN --memory mapped LABELS sanitize)
-set_target_properties(memory_test PROPERTIES ENABLE_EXPORTS ON)
+  LIBRARIES memory_support ibverbs RUN --memory mapped LABELS sanitize)

@@ -8,7 +8,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "probe.h"
 #include "rig.h"
 #include "writer.h"
 

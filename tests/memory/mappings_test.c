@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "probe.h"
 #include "rig.h"
 #include "writer.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "probe.h"
 #include "rig.h"
 
 #define LENGTH (256 * KIB)

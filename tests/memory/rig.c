@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "kernel.h"
+#include "probe.h"
 
 static uint8_t *tripwire;
 

@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "kernel.h"
+#include "probe.h"
 #include "rig.h"
 #include "writer.h"
 

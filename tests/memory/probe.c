@@ -1,5 +1,5 @@
 /* The device makes its memory calls through syscall(), which this program replaces. */
-#include "kernel.h"
+#include "probe.h"
 
 #include <dlfcn.h>
 #include <seccomp.h>
