@@ -11,6 +11,8 @@ endif()
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -fno-semantic-interposition)
+# Clang objects to leaving out fields even where GCC knows that zero is meant.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-missing-field-initializers>)
 include_directories(src include)
 if(ANYVERBS_WERROR)
   add_compile_options(-Werror)

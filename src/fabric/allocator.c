@@ -14,9 +14,9 @@
 #include <unistd.h>
 
 #include "fabric/arena.h"
-#include "os/say.h"
 #include "os/descriptor.h"
 #include "os/list.h"
+#include "os/say.h"
 
 #define GRANULE ((size_t)64 << 10)
 #define GRANULES (AV_ARENA_SIZE / GRANULE)
