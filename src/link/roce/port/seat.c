@@ -17,9 +17,8 @@
 #include "os/say.h"
 
 #define REPLY_PATIENCE (5 * AV_SECOND)
-/* A port that is taken may be one that a process has only just left. */
-#define TRIES 10
-#define PAUSE (20 * AV_MILLISECOND)
+#define REFUSAL_PATIENCE (200 * AV_MILLISECOND)
+#define PAUSE (10 * AV_MILLISECOND)
 #define LONGEST_PAUSE (2 * AV_SECOND)
 #define MAIL_BATCH 32
 
@@ -150,6 +149,8 @@ static const char *explain(int error)
 		return "another version of anyverbs has it";
 	case ENOEXEC:
 		return "cannot run " AV_KEEPER_PROGRAM ", which belongs beside libanyverbs.so";
+	case EPIPE:
+	case EAGAIN:
 	case ETIMEDOUT:
 		return "the " AV_KEEPER_PROGRAM " process that holds it does not answer";
 	default:
@@ -206,8 +207,15 @@ static void take_mail(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 	}
 }
 
+/* We may have met a keeper that was just leaving, or a port that a process has only just left. */
+static uint64_t patience_for(int error)
+{
+	return error == EPIPE || error == EAGAIN ? REPLY_PATIENCE : REFUSAL_PATIENCE;
+}
+
 int av_seat_take(const struct av_seat_user *user)
 {
+	uint64_t start = av_now();
 	int error, cancel_state;
 
 	seat.user = user;
@@ -215,7 +223,7 @@ int av_seat_take(const struct av_seat_user *user)
 	seat.retry.expired = try_again;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	error = sit_down();
-	for (unsigned tries = 1; error && error != ETIMEDOUT && tries < TRIES; tries++) {
+	while (error && av_now() < start + patience_for(error)) {
 		usleep(PAUSE / AV_MICROSECOND);
 		error = sit_down();
 	}
