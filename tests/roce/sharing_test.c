@@ -161,6 +161,7 @@ TEST_PAIR(port__taken_by_another_program_or_fabric)
 					      : "another fabric");
 }
 
+#ifndef __SANITIZE_THREAD__ /* which forbids threads in a forked child */
 TEST_PAIR(fork__gives_the_child_a_socket_of_its_own)
 {
 	become_host(peer);
@@ -183,6 +184,7 @@ TEST_PAIR(fork__gives_the_child_a_socket_of_its_own)
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
 }
+#endif
 
 static void send_numbers(struct peer *receiver)
 {

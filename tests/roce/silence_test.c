@@ -95,9 +95,12 @@ TEST_PAIR(silence__answers_from_another_address)
 	if (!is_first(peer))
 		e->local.gid = gid_of("192.0.2.12");
 	connect_endpoint(peer, e);
-	if (!is_first(peer))
+	if (!is_first(peer)) {
 		post(e, IBV_WR_RDMA_WRITE);
-	expect_silence(peer, e, "wire-addresses");
+		return;
+	}
+	expect_stderr(NULL, "warning[wire-addresses]");
+	expect_silence(peer, e, "error[wire-addresses]");
 }
 
 TEST_PAIR(allow__admits_a_listed_peer, .env = "ANYVERBS_ALLOW=198.51.100.1,192.0.2.0/30")

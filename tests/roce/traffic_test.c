@@ -92,6 +92,7 @@ static void try_datagrams(struct peer *peer, uint8_t gid_index, const char *grou
 	struct endpoint *e = connect_to(peer, .type = IBV_QPT_UD, .gid_index = gid_index);
 	union ibv_gid group = gid_of(group_address);
 	struct ibv_ah_attr path = path_of(e);
+	uint8_t *message = e->buffer + 4096;
 
 	post_receive(e);
 	post_receive(e);
@@ -100,11 +101,11 @@ static void try_datagrams(struct peer *peer, uint8_t gid_index, const char *grou
 	barrier(peer);
 	if (is_first(peer)) {
 		path.grh.dgid = group;
-		fill_pattern(e->buffer, 100, 1);
-		perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .length = 100);
+		fill_pattern(message, 100, 1);
+		perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .local = message, .length = 100);
 		barrier(peer);
-		perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .length = 100, .qpn = 0xffffff,
-			.ah = ibv_create_ah(e->pd, &path));
+		perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .local = message, .length = 100,
+			.qpn = 0xffffff, .ah = ibv_create_ah(e->pd, &path));
 		expect_completion(e->recv_cq, IBV_WC_SUCCESS); /* its own copy */
 	} else {
 		expect_datagram(e, &e->local.gid);

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 
+#include "device/watch/watch.h"
 #include "link/roce/port/sender.h"
 
 #define SOON (20 * AV_MICROSECOND)
@@ -80,6 +81,18 @@ void av_session_release_ack(struct av_session *session)
 	run(session, av_now());
 }
 
+/* Before any packet with the right addresses, this is a mistake that only this end can see. */
+static AV_COLD void note_misaddressed(struct av_session *session)
+{
+	struct av_qp *qp = session->flow.qp;
+	struct av_cause cause = {AV_CAUSE_WIRE_ADDRESSES,
+				 {qp->attr.dest_qp_num, qp->route.attr.grh.sgid_index}};
+
+	if (!session->heard && !session->misaddressed)
+		av_watch_incident(&(struct av_incident){AV_RESPONDER_DROPPED, qp, .cause = &cause});
+	session->misaddressed = true;
+}
+
 void av_session_receive(struct av_session *session, const struct av_envelope *envelope,
 			const struct av_packet *packet, uint64_t now)
 {
@@ -88,7 +101,7 @@ void av_session_receive(struct av_session *session, const struct av_envelope *en
 
 	if (!av_gid_equal(&envelope->source, &route->attr.grh.dgid) ||
 	    !av_gid_equal(&envelope->dest, &route->sgid)) {
-		session->misaddressed = true;
+		note_misaddressed(session);
 		return;
 	}
 	session->heard = true;
