@@ -69,13 +69,15 @@ struct peer *launch(peer_body *body, unsigned flags, const char *env)
 	merge_environment(variables, additions);
 
 	struct peer *child = &children[child_count];
-	char *arguments[] = {program, MARKER, request, NULL};
+	/* The kernel cannot start a program for another architecture by itself. */
+	char *emulated[] = {getenv("TEST_EMULATOR"), program, MARKER, request, NULL};
+	char **arguments = emulated[0] ? emulated : emulated + 1;
 	posix_spawn_file_actions_t actions;
 
 	*child = (struct peer){.socket = ends[0], .is_child = true};
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, ends[1], ends[1]); /* clears close-on-exec */
-	errno = posix_spawn(&child->pid, program, &actions, NULL, arguments, variables);
+	errno = posix_spawnp(&child->pid, arguments[0], &actions, NULL, arguments, variables);
 	if (errno)
 		fail_with("cannot start %s: %m", program);
 	posix_spawn_file_actions_destroy(&actions);
