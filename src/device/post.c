@@ -135,6 +135,9 @@ static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length,
 	}
 	if (wr->opcode == IBV_WR_ATOMIC_WRITE && length != sizeof(uint64_t))
 		return av_refuse(doom, ATOMIC_LENGTH, length, sizeof(uint64_t));
+	/* On a wire it is an ordinary WRITE, so the responder could not tell. */
+	if (wr->opcode == IBV_WR_ATOMIC_WRITE && wr->wr.rdma.remote_addr % sizeof(uint64_t))
+		return av_refuse(doom, ATOMIC_ALIGNMENT, wr->wr.rdma.remote_addr, length);
 	if (qp->ibv.qp_type == IBV_QPT_UD && length > av_mtu_bytes(qp->attr.path_mtu))
 		return av_refuse(doom, DATAGRAM_TOO_LONG, length, av_mtu_bytes(qp->attr.path_mtu));
 	return length <= AV_MAX_MESSAGE ||

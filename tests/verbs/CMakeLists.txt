@@ -16,4 +16,4 @@ av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} "!poll__*" RUN 
 # acknowledgement of a PSN that was never sent is ignored, and hosts share no XRC domain.
 av_add_test(behaviour_on_wire ADMIN ENVIRONMENT TEST_ON_WIRE=1 TIMEOUT 600
   COMMAND behaviour_test --pairs ${one_variant} "!target__stopped*" "!read_depth__more*"
-  "!psn__behind*" "!open_xrcd__*" "!poll__*" "!atomic_write__*")
+  "!psn__behind*" "!open_xrcd__*" "!poll__*")

@@ -203,8 +203,6 @@ static bool access_memory(struct av_qp *qp, const struct ibv_send_wr *wr, uint32
 	if (!av_rule_request(connection->target.record, &request, cause) ||
 	    (request.access != IBV_ACCESS_REMOTE_WRITE && !check_depth(qp, cause)))
 		return false;
-	if (wr->opcode == IBV_WR_ATOMIC_WRITE && request.address % length)
-		return av_refuse(cause, ATOMIC_ALIGNMENT, request.address, length);
 	if ((immediate && !av_local_claim(qp, cause)) ||
 	    !av_local_await_placement(connection, cause))
 		return false;
