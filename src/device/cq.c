@@ -93,15 +93,6 @@ void av_cq_collect(struct av_cq *cq)
 		av_last_link->collect(cq);
 }
 
-void av_cq_collect_unattended(struct av_cq *cq)
-{
-	av_lock(&cq->lock);
-	cq->unattended = true;
-	av_cq_collect(cq);
-	cq->unattended = false;
-	av_unlock(&cq->lock);
-}
-
 int av_cq_resize(struct av_cq *cq, int entries)
 {
 	static const char call[] = "ibv_resize_cq";
@@ -161,12 +152,27 @@ int av_cq_destroy(struct av_cq *cq)
  * two fences one comes first, so the collection sees the entry or the sender sees the arming. Each
  * sender remembers for itself which arming it has answered: a shared flag would let a stopped
  * sender swallow the others' wake-ups. If a sender dies between its two steps, its hang-up
- * collects.
+ * collects. tests/models/wakeup.pml checks the protocol.
  */
 static void publish_arming(struct av_cq *cq, enum av_arm arm)
 {
 	cq->armed = arm;
 	atomic_store(&cq->record->armed, ((av_load(&cq->record->armed) | AV_ARM_MASK) + 1) | arm);
+}
+
+void av_cq_collect_unattended(struct av_cq *cq)
+{
+	av_lock(&cq->lock);
+	/* A sender may have spent its answer to this arming on an entry that was polled before it.
+	 */
+	if (cq->armed) {
+		publish_arming(cq, cq->armed);
+		av_full_fence();
+	}
+	cq->unattended = true;
+	av_cq_collect(cq);
+	cq->unattended = false;
+	av_unlock(&cq->lock);
 }
 
 int av_cq_arm(struct av_cq *cq, bool solicited_only)

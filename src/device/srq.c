@@ -10,7 +10,7 @@ struct av_srq_slot {
 	uint32_t next_free;
 	uint32_t position;     /* of its latest ticket */
 	av_member_id claimant; /* once that ticket has been overwritten */
-	_Atomic bool in_use; /* released after the receive is filled in */
+	_Atomic bool in_use;   /* released after the receive is filled in */
 };
 
 static void pass(struct av_rq_record *record, uint32_t position)
