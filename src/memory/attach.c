@@ -6,6 +6,7 @@
 #include "memory/peers.h"
 #include "memory/reach.h"
 #include "memory/sections.h"
+#include "os/valgrind.h"
 
 enum {
 	CANARY,
@@ -45,9 +46,11 @@ static enum av_attach_result attach(long call, struct av_hazard *slot, struct av
 	__atomic_store_n(&slot->remote[CANARY].iov_len, 1, __ATOMIC_RELAXED);
 	__atomic_store_n(&slot->remote[CANARY].iov_base, av_pointer(table->canary),
 			 __ATOMIC_SEQ_CST);
+	av_valgrind_mute(true);
 	if (atomic_load(&slot->cut) != av_load(&slot->section))
 		done = syscall(call, (long)target->pid, local, AV_COUNT(local), slot->remote,
 			       AV_COUNT(slot->remote), 0L);
+	av_valgrind_mute(false);
 	__atomic_store_n(&slot->remote[CANARY].iov_len, 0, __ATOMIC_RELEASE);
 	if (done == (long)bytes.iov_len + 1)
 		return AV_ATTACH_DONE;

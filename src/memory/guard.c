@@ -13,6 +13,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/engine.h"
+#include "os/valgrind.h"
 
 #ifndef UFFD_USER_MODE_ONLY
 #define UFFD_USER_MODE_ONLY 1
@@ -59,10 +60,9 @@ struct av_process_facts av_process_facts(void)
 static int open_faults(void)
 {
 	struct uffdio_api api = {.api = UFFD_API};
-	const char *preload = getenv("LD_PRELOAD");
 
 	/* valgrind does not know the call, and would say so at length. */
-	if (preload && strstr(preload, "vgpreload")) {
+	if (av_valgrind(AV_VALGRIND_IS_RUNNING, 0, 0)) {
 		errno = ENOSYS;
 		return -1;
 	}

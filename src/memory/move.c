@@ -10,6 +10,7 @@
 #include "memory/advice.h"
 #include "memory/stacks.h"
 #include "os/clock.h"
+#include "os/valgrind.h"
 
 /* Bounds both the memory that exists twice and the time for which a writer waits. */
 #define STEP_BYTES (UINT64_C(32) << 20)
@@ -155,8 +156,11 @@ uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_
 		    !(facts.alone && av_guard_alone(&guard, PATIENCE_TO_ADOPT)))
 			break;
 
+		av_valgrind_mute(true);
+
 		bool moved = copy_in(fd, step);
 
+		av_valgrind_mute(false);
 		if (has_writers)
 			av_unguard(&guard);
 		if (!moved) {

@@ -16,6 +16,7 @@
 #include "os/clock.h"
 #include "os/fork.h"
 #include "os/settings.h"
+#include "os/valgrind.h"
 
 #define EVERYWHERE ((struct av_range){0, UINT64_MAX})
 #define HOLDS_NO_PAGES (AV_PIN_ON_DEMAND | AV_PIN_VOID)
@@ -184,6 +185,9 @@ int av_pin(uint64_t address, uint64_t length, unsigned flags, av_pin_id *pin, ui
 		error = av_memory_check(address, length, flags & AV_PIN_WRITABLE, bad_address);
 	if (error)
 		return error;
+	/* valgrind will not see what peers write. */
+	if (flags & AV_PIN_WRITABLE && !(flags & HOLDS_NO_PAGES))
+		av_valgrind(AV_VALGRIND_DEFINED_IF_ADDRESSABLE, address, length);
 	av_registry_lock();
 	*pin = add_pin(range, flags);
 	av_registry_unlock();

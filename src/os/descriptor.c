@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "os/util.h"
+#include "os/valgrind.h"
 
 /* The mark is the F_SETSIG number: every open file has one, and without O_ASYNC it does nothing. */
 enum {
@@ -53,6 +53,8 @@ void av_descriptor_drop(int *fd, enum av_descriptor_kind kind)
 	*fd = -1;
 }
 
+#define HUGE_MAPPING (UINT64_C(1) << 30)
+
 void *av_map_shared(int fd, size_t size)
 {
 	/* Under mlockall(MCL_FUTURE) a new mapping is populated whole. One that grows is not. */
@@ -72,11 +74,15 @@ void *av_map_shared(int fd, size_t size)
 	}
 	syscall(SYS_madvise, address, size, MADV_DONTFORK);
 	syscall(SYS_madvise, address, size, MADV_DONTDUMP);
+	if (size >= HUGE_MAPPING)
+		av_valgrind_hide((uint64_t)address, size);
 	return av_pointer((uint64_t)address);
 }
 
 void av_unmap_shared(void *memory, size_t size)
 {
+	if (size >= HUGE_MAPPING)
+		av_valgrind(AV_VALGRIND_UNMUTE_RANGE, (uintptr_t)memory, size);
 	int saved = errno;
 
 	if (memory)
