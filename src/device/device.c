@@ -124,8 +124,29 @@ static int enlist_context(struct av_context *context)
 	return 0;
 }
 
+/* A program that has closed the device owes its descriptors nothing. */
+static void start_over_if_lost(void)
+{
+	static pthread_mutex_t deciding = PTHREAD_MUTEX_INITIALIZER;
+
+	if (!av_fabric_lost())
+		return;
+	pthread_mutex_lock(&deciding);
+	pthread_mutex_lock(&av_device_lock);
+	bool unused = av_list_empty(&av_contexts);
+
+	pthread_mutex_unlock(&av_device_lock);
+	if (unused && av_fabric_lost()) {
+		av_engine_retire();
+		av_start_over();
+	}
+	pthread_mutex_unlock(&deciding);
+}
+
 struct av_context *av_context_open(void)
 {
+	start_over_if_lost();
+
 	int error = av_device_start();
 	struct av_context *context = error ? NULL : calloc(1, sizeof(*context));
 

@@ -18,6 +18,8 @@ typedef uint32_t av_member_id;
  * or an errno after one line on stderr. The rest of fabric/ needs a successful join.
  */
 int av_fabric_join(void);
+/* Whether we joined, and the program has since closed our descriptors. */
+bool av_fabric_lost(void);
 
 /* These two work without joining. The check makes the directory if it is missing, and returns 0, or
  * an errno after one line on stderr. */

@@ -96,6 +96,11 @@ int av_fabric_join(void)
 	return error;
 }
 
+bool av_fabric_lost(void)
+{
+	return joined && !av_descriptor_is_ours(av_own_arena_fd, AV_FD_MEMORY);
+}
+
 static void before_fork(void)
 {
 	pthread_mutex_lock(&joining);

@@ -16,6 +16,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/fork.h"
+#include "os/lock.h"
 #include "os/say.h"
 #include "os/timer_heap.h"
 #include "os/util.h"
@@ -426,6 +427,18 @@ void av_timer_cancel(struct av_timer *timer)
 	pthread_mutex_unlock(&lock);
 }
 
+void av_engine_retire(void)
+{
+	pthread_mutex_lock(&lock);
+	for (unsigned round = 0; engine.has_thread && !engine.asleep;) {
+		pthread_mutex_unlock(&lock);
+		av_back_off(&round);
+		pthread_mutex_lock(&lock);
+	}
+	engine.shift++;
+	pthread_mutex_unlock(&lock);
+}
+
 static void before_fork(void)
 {
 	pthread_mutex_lock(&lock);
@@ -441,7 +454,7 @@ static void in_child(void)
 	close_descriptors();
 	while (engine.timers)
 		disarm(engine.timers);
-	engine = (struct engine){.poll_fd = -1, .timer_fd = -1};
+	engine = (struct engine){.poll_fd = -1, .timer_fd = -1, .shift = engine.shift};
 	on_engine = false;
 	own_threads = 0;
 	pthread_cond_init(&callback_returned, NULL);

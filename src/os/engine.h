@@ -22,6 +22,8 @@ struct av_timer {
 
 /* Returns 0 or an errno. */
 int av_engine_start(void);
+/* For av_start_over: waits until the thread sleeps, and leaves it no more work. */
+void av_engine_retire(void);
 bool av_on_engine_thread(void);
 
 /* Level-triggered. Unwatch before closing. A second call changes the events. Returns 0 or an errno.

@@ -44,6 +44,12 @@ static void resume_child(void)
 	pthread_mutex_unlock(&forking);
 }
 
+void av_start_over(void)
+{
+	prepare();
+	resume_child();
+}
+
 /* Registered early, so that our prepare runs after the program's, which may still use the device.
  */
 __attribute__((constructor)) static void install(void)

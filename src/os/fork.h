@@ -31,5 +31,8 @@ struct av_fork_handlers {
 /* Idempotent; the handlers stay installed in the child. */
 void av_on_fork(enum av_fork_layer layer, const struct av_fork_handlers *handlers);
 
+/* Makes each layer forget what a forked child would. None may be in use, and the engine retired. */
+void av_start_over(void);
+
 /* Rises in each forked child. An object that recorded another value was inherited. */
 extern uint32_t av_fork_generation;
