@@ -41,8 +41,8 @@ TEST_PAIR(per_transfer)
 
 		if (is_first(peer)) {
 			*last = i;
-			post(e, IBV_WR_RDMA_WRITE, .local = words, .length = LENGTH, .lkey = mr->lkey,
-			     .remote = theirs, .rkey = receive_word(e));
+			post(e, IBV_WR_RDMA_WRITE, .local = words, .length = LENGTH,
+			     .lkey = mr->lkey, .remote = theirs, .rkey = receive_word(e));
 			spin_for_completions(e->send_cq, 1);
 			send_word(e, i);
 		} else {
