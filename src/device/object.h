@@ -56,6 +56,16 @@ void av_qp_linger(struct av_qp *qp);
 /* Under the CQ's lock: drops the entries of a QP, or of an XRC SRQ, that is reset or destroyed. */
 void av_cq_purge(struct av_cq *cq, uint32_t qp_number);
 void av_cq_collect(struct av_cq *cq);
+
+/* Whoever collects arrivals reads their queue under the CQ's lock alone. cq may be NULL. */
+static inline void av_show_to_collectors(struct av_cq *cq)
+{
+	if (cq) {
+		av_lock(&cq->lock);
+		av_unlock(&cq->lock);
+	}
+}
+
 /* Under the CQ's lock: queues its event in its channel. */
 void av_channel_notify(struct av_cq *cq);
 void av_channel_forget(struct av_cq *cq);

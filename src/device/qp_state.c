@@ -203,17 +203,6 @@ static int connect_link(struct av_qp *qp)
 	return qp->link->connect ? qp->link->connect(qp) : 0;
 }
 
-/* Whoever collects arrivals reads the QP under the CQ's lock alone. */
-static void show_to_collectors(const struct av_qp *qp)
-{
-	struct av_cq *cq = av_cq(qp->ibv.recv_cq);
-
-	if (cq) {
-		av_lock(&cq->lock);
-		av_unlock(&cq->lock);
-	}
-}
-
 /* To any state but RESET and ERR. */
 static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 		   const struct av_route *route, enum ibv_qp_state to)
@@ -242,7 +231,7 @@ static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 	if (publish_attributes(qp) && from >= IBV_QPS_RTR)
 		revoke_record(qp);
 	if (to == IBV_QPS_RTR)
-		show_to_collectors(qp);
+		av_show_to_collectors(av_cq(qp->ibv.recv_cq));
 	av_store(&qp->state, to);
 	/* A sender may have stored ERR meanwhile, and that stands. */
 	atomic_compare_exchange_strong(&qp->record->state, &published, (uint8_t)to);

@@ -240,6 +240,7 @@ struct av_srq *av_srq_create(struct av_context *context, struct av_srq_attr *att
 		av_fail_call(call, "SRQ", EXHAUSTED, AV_MAX_SRQS);
 		return NULL;
 	}
+	av_show_to_collectors(srq->cq);
 	init->attr.max_wr = capacity;
 	init->attr.max_sge = srq->rq.view.max_sge;
 	return srq;
