@@ -48,8 +48,9 @@ static void summarise_due(struct av_timer *timer);
 
 /* Nothing is written, and no other lock is taken, under this one. */
 static struct av_lock lock;
+static _Atomic unsigned being_written;
 static struct fold folds[FOLDS];
-static unsigned folds_made;
+static _Atomic unsigned folds_made;
 static struct probe last_probe;
 static struct av_timer summary_timer = {.expired = summarise_due};
 
@@ -148,8 +149,13 @@ static void at_exit(int status, void *argument AV_UNUSED)
 		});
 }
 
-__attribute__((destructor)) static void summarise_all(void)
+/* The failure that makes a program exit may still be on its way out of the engine. */
+__attribute__((destructor)) static void finish(void)
 {
+	uint64_t deadline = av_load(&being_written) ? av_now() + AV_SECOND : 0;
+
+	for (unsigned round = 0; av_load(&being_written) && av_now() < deadline;)
+		av_back_off(&round);
 	if (folds_made)
 		summarise(AV_NEVER);
 }
@@ -158,7 +164,7 @@ static void in_child(void)
 {
 	lock = (struct av_lock){0};
 	memset(folds, 0, sizeof(folds));
-	folds_made = 0;
+	folds_made = being_written = 0;
 	last_probe.cause.code = AV_NO_CAUSE;
 	summary_timer = (struct av_timer){.expired = summarise_due};
 }
@@ -218,7 +224,9 @@ void av_report(const struct av_report *report)
 
 	begin();
 	if (!fold_in(report, true)) {
+		being_written++;
 		av_output_report(report);
+		being_written--;
 		av_lock(&lock);
 		last_probe.cause.code = AV_NO_CAUSE;
 		av_unlock(&lock);

@@ -12,5 +12,13 @@ foreach(level O0 O2)
   av_add_program(insight_sample_${level} SOURCES sample.c LIBRARIES ibverbs)
   target_compile_options(insight_sample_${level} PRIVATE -${level} -g)
 endforeach()
+if(NOT ANYVERBS_INSTRUMENT AND NOT CMAKE_CROSSCOMPILING)
+  av_add_program(insight_sample_asan SOURCES sample.c LIBRARIES ibverbs)
+  target_compile_options(insight_sample_asan PRIVATE -fsanitize=address)
+  target_link_options(insight_sample_asan PRIVATE -fsanitize=address)
+  av_add_test(insight_beside_asan COMMAND insight_sample_asan scribble RUN --check)
+  set_tests_properties(insight_beside_asan PROPERTIES PASS_REGULAR_EXPRESSION "made 1 finding"
+    FAIL_REGULAR_EXPRESSION Sanitizer)
+endif()
 av_add_test(insight_commands COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
   BARE NETNS DEPENDS insight_sample_O0 insight_sample_O2)

@@ -147,7 +147,7 @@ static void await_child(pid_t child, int expected)
 	assert_int_equal(status, W_EXITCODE(expected, 0));
 }
 
-TEST(objects__inherited)
+TEST(objects__inherited, .env = "TSAN_OPTIONS=die_after_fork=0")
 {
 	struct endpoint *e = open_loop().a;
 	pid_t child = fork();
