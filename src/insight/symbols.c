@@ -11,21 +11,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LIBDW_FUNCTIONS(X)                                                               \
-	X(dwfl_begin)                                                                    \
-	X(dwfl_end)                                                                      \
-	X(dwfl_report_elf)                                                               \
-	X(dwfl_report_end) X(dwfl_build_id_find_debuginfo) X(dwfl_module_addrname)       \
-		X(dwfl_module_nextcu) X(dwarf_haspc) X(dwarf_getsrc_die) X(dwarf_lineno) \
-			X(dwarf_linesrc) X(dwarf_child) X(dwarf_siblingof) X(dwarf_tag)  \
-				X(dwarf_diename) X(dwarf_attr) X(dwarf_formudata)        \
-					X(dwarf_getsrcfiles) X(dwarf_filesrc)
+#define LIBDW_FUNCTIONS(X)               \
+	X(dwfl_begin);                   \
+	X(dwfl_end);                     \
+	X(dwfl_report_elf);              \
+	X(dwfl_report_end);              \
+	X(dwfl_build_id_find_debuginfo); \
+	X(dwfl_module_addrname);         \
+	X(dwfl_module_nextcu);           \
+	X(dwarf_haspc);                  \
+	X(dwarf_getsrc_die);             \
+	X(dwarf_lineno);                 \
+	X(dwarf_linesrc);                \
+	X(dwarf_child);                  \
+	X(dwarf_siblingof);              \
+	X(dwarf_tag);                    \
+	X(dwarf_diename);                \
+	X(dwarf_attr);                   \
+	X(dwarf_formudata);              \
+	X(dwarf_getsrcfiles);            \
+	X(dwarf_filesrc)
 
 #define DEEPEST_SCOPE 32
 
 static struct {
-#define DECLARE(name) __typeof__(name) *name;
-	LIBDW_FUNCTIONS(DECLARE)
+#define DECLARE(name) __typeof__(name) *name
+	LIBDW_FUNCTIONS(DECLARE);
 	bool loaded;
 } dw;
 
@@ -34,8 +45,8 @@ static void load_libdw(void)
 	void *library = dlopen("libdw.so.1", RTLD_LAZY | RTLD_LOCAL);
 
 	dw.loaded = library;
-#define LOAD(name) dw.loaded = dw.loaded && (dw.name = dlsym(library, #name));
-	LIBDW_FUNCTIONS(LOAD)
+#define LOAD(name) dw.loaded = dw.loaded && (dw.name = dlsym(library, #name))
+	LIBDW_FUNCTIONS(LOAD);
 }
 
 /* Keeps the end of what is too long, since that tells paths apart. */

@@ -69,7 +69,8 @@ class Messages(Case):
         line = next(n for n, text in enumerate(lines, 1) if "the site" in text)
         for level in ("O0", "O2"):
             for mistake in ("bad-key", "no-receive"):
-                stderr = anyverbs("run", SAMPLE.with_name(f"insight_sample_{level}"), mistake).stderr
+                sample = SAMPLE.with_name(f"insight_sample_{level}")
+                stderr = anyverbs("run", sample, mistake).stderr
                 self.assertRegex(stderr, rf"\n  at:    transfer \(sample.c:{line}\)")
 
     def test_site__of_a_stripped_program(self):
