@@ -10,7 +10,7 @@ enum {
 	BATCH = 16,
 	IDLE_SPELLS = 200,
 	IDLE_MS = 12,
-	EXCHANGES = 5000,
+	EXCHANGES = 3000,
 };
 
 static double samples[SAMPLES];

@@ -15,7 +15,7 @@
 
 #define SHORTEST_SPIN (2 * AV_MICROSECOND)
 #define LONGEST_SPIN (200 * AV_MICROSECOND)
-#define SHORTEST_NAP (5 * AV_MICROSECOND)
+#define SHORTEST_NAP (15 * AV_MICROSECOND) /* with less, waking eats our share of a busy core */
 #define LONGEST_NAP (700 * AV_MICROSECOND)
 #define AUDIT_INTERVAL (20 * AV_MILLISECOND)
 

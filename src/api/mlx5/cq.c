@@ -12,6 +12,8 @@
 
 enum {
 	INDEX_MASK = 0xffffff,
+	CQES_AHEAD = 3, /* to prefetch: each was last read on the program's core */
+	LONGEST_RUN = 32,
 	CQE_BYTES = sizeof(struct mlx5_cqe64),
 	OP_OWN = offsetof(struct mlx5_cqe64, op_own),
 };
@@ -27,14 +29,66 @@ static struct av_cqe *entry_at(const struct av_mlx5_cq *cq, uint32_t index)
 	return &cq->entries[index & (cq->ring.count - 1)];
 }
 
+/* Writes all of a CQE but its last byte, and returns that. */
+static uint8_t write_body(const struct av_ring *ring, uint32_t slot, uint32_t index,
+			  const uint8_t *cqe)
+{
+	memcpy(cqe_at(ring, slot), cqe, OP_OWN);
+	return (cqe[OP_OWN] & ~MLX5_CQE_OWNER_MASK) | !!(index & ring->count);
+}
+
 /* A program polls on the last byte, so that is stored last, and releases the others. */
+static void publish(const struct av_ring *ring, uint32_t slot, uint8_t op_own)
+{
+	__atomic_store_n(&cqe_at(ring, slot)[OP_OWN], op_own, __ATOMIC_RELEASE);
+}
+
 static void write_cqe(const struct av_ring *ring, uint32_t slot, uint32_t index, const uint8_t *cqe)
 {
-	uint8_t *place = cqe_at(ring, slot);
-	uint8_t op_own = (cqe[OP_OWN] & ~MLX5_CQE_OWNER_MASK) | !!(index & ring->count);
+	publish(ring, slot, write_body(ring, slot, index, cqe));
+}
 
-	memcpy(place, cqe, OP_OWN);
-	__atomic_store_n(&place[OP_OWN], op_own, __ATOMIC_RELEASE);
+static void publish_held(struct av_mlx5_cq *cq)
+{
+	if (cq->holding)
+		publish(&cq->ring, cq->held, cq->held_op_own);
+	cq->holding = false;
+}
+
+/*
+ * A program that keeps up spins on the very line that we write next, and each CQE then costs a
+ * round trip between the cores. Keeping it waiting at the first of a run leaves the rest to us.
+ */
+static void write_gathered(struct av_mlx5_cq *cq, uint32_t index, const uint8_t *cqe)
+{
+	uint8_t op_own = write_body(&cq->ring, index, index, cqe);
+
+	av_prefetch_to_write(cqe_at(&cq->ring, index + CQES_AHEAD));
+	if (cq->holding && index - cq->held < LONGEST_RUN) {
+		publish(&cq->ring, index, op_own);
+		return;
+	}
+	publish_held(cq);
+	cq->holding = true;
+	cq->held = index;
+	cq->held_op_own = op_own;
+}
+
+/* ibv_req_notify_cq names no index, so a poller that missed a held entry would sleep for good. */
+void av_mlx5_cq_gather(struct av_mlx5_cq *cq)
+{
+	if (!cq->collapsed && !cq->device->ibv.channel)
+		av_store(&cq->gathering, true);
+}
+
+void av_mlx5_cq_release(struct av_mlx5_cq *cq)
+{
+	if (!av_load(&cq->gathering))
+		return;
+	av_lock(&cq->device->lock);
+	av_store(&cq->gathering, false);
+	publish_held(cq);
+	av_unlock(&cq->device->lock);
 }
 
 /* The record has only 24 bits of the consumer's index. */
@@ -65,7 +119,12 @@ static bool store(struct av_cq *device, const struct av_cqe *given)
 	if (entry.solicited || entry.wc.status)
 		cq->after_solicited = index + 1;
 	av_store(&cq->produced, index + 1);
-	write_cqe(&cq->ring, cq->collapsed ? 0 : index, index, (const uint8_t *)&cqe);
+	if (av_load(&cq->gathering) && !device->armed && cq->ring.count > LONGEST_RUN) {
+		write_gathered(cq, index, (const uint8_t *)&cqe);
+	} else {
+		publish_held(cq);
+		write_cqe(&cq->ring, cq->collapsed ? 0 : index, index, (const uint8_t *)&cqe);
+	}
 	return true;
 }
 
@@ -86,6 +145,7 @@ static void purge(struct av_cq *device, uint32_t qp_number)
 	struct av_mlx5_cq *cq = av_mlx5_cq(device);
 	uint32_t oldest = oldest_unpolled(cq), kept = av_load(&cq->produced);
 
+	publish_held(cq);
 	for (uint32_t index = kept; cq->entries && index-- != oldest;) {
 		struct av_cqe *entry = entry_at(cq, index);
 
@@ -351,6 +411,7 @@ static uint32_t move_entries(struct av_mlx5_cq *cq, struct storage *storage)
 
 	if (produced - oldest >= storage->ring.count)
 		return produced - oldest;
+	publish_held(cq);
 	for (uint32_t index = oldest; index != produced; index++) {
 		storage->entries[index & (storage->ring.count - 1)] = *entry_at(cq, index);
 		write_cqe(&storage->ring, index, index, cqe_at(&cq->ring, index));

@@ -18,6 +18,10 @@ struct av_mlx5_cq {
 			       UAR */
 	AV_OWN_LINE struct av_ring ring;
 	bool collapsed;
+	_Atomic bool gathering;
+	bool holding; /* the entry held lacks its last byte, held_op_own */
+	uint8_t held_op_own;
+	uint32_t held;
 	_Atomic uint32_t produced;
 	uint32_t consumed;        /* as last read from the record */
 	uint32_t after_solicited; /* produced, just after the last entry that a solicited arming
@@ -31,6 +35,10 @@ static inline struct av_mlx5_cq *av_mlx5_cq(struct av_cq *cq)
 {
 	return cq->object.provider;
 }
+
+/* Between these, entries become visible in runs. For a burst of short requests. */
+void av_mlx5_cq_gather(struct av_mlx5_cq *cq);
+void av_mlx5_cq_release(struct av_mlx5_cq *cq);
 
 struct av_cq_layout {
 	struct av_ring ring;

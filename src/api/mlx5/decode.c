@@ -248,8 +248,11 @@ bool av_wqe_decode(struct av_mlx5_qp *qp, const struct av_wqe_control *control,
 	struct ibv_send_wr *wr = &decoded->request.wr;
 	uint32_t immediate = av_be32_at(decoded->wqe + offsetof(struct mlx5_wqe_ctrl_seg, imm));
 
-	*wr = (struct ibv_send_wr){.sg_list = decoded->sges,
-				   .send_flags = translate_flags(control->flags)};
+	/* Field by field: clearing the whole request would take longer than all the rest. */
+	wr->next = NULL;
+	wr->sg_list = decoded->sges;
+	wr->num_sge = 0;
+	wr->send_flags = translate_flags(control->flags);
 	if (!translate_opcode(control, &wr->opcode))
 		return av_refuse(cause, WQE_OPCODE, control->opcode, control->opmod);
 	if (!(qp->device->opcodes & 1U << wr->opcode))

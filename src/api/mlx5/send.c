@@ -8,6 +8,7 @@
 
 enum {
 	BLOCK = MLX5_SEND_WQE_BB,
+	SHORT_BYTES = 1024,
 	BLOCKS_AHEAD = 4, /* to prefetch: each comes from the program's core */
 };
 
@@ -68,6 +69,11 @@ static bool read_wqe(struct av_mlx5_qp *qp, uint16_t index, uint16_t record,
 	return av_wqe_decode(qp, control, decoded, cause);
 }
 
+static struct av_mlx5_cq *send_cq(const struct av_mlx5_qp *qp)
+{
+	return av_mlx5_cq(av_cq(qp->device->ibv.send_cq));
+}
+
 static int post_failure(struct av_mlx5_qp *qp, uint64_t wr_id, const struct av_cause *cause,
 			const void *site)
 {
@@ -101,6 +107,8 @@ static int run_one(struct av_mlx5_qp *qp, uint16_t record, uint64_t wr_id, const
 		/* After the first lap, what lies beyond a WQE may be left over from another. */
 		if (unlikely(!wr->num_sge && fetched < ring->ring.count && !site))
 			av_audit_empty_wqe(qp, &control, decoded.wqe);
+		if (wr->num_sge && wr->sg_list[wr->num_sge - 1].length > SHORT_BYTES)
+			av_mlx5_cq_release(send_cq(qp));
 		wr->wr_id = wr_id;
 		error = av_qp_post(qp->device, wr, &bad_wr, site, false);
 	} else {
@@ -148,6 +156,8 @@ bool av_send_fetch_locked(struct av_mlx5_qp *qp)
 	ring->watch.stale = 0;
 	if (av_load(&qp->device->state) < IBV_QPS_RTS)
 		return false;
+	if ((uint16_t)(record - first) > BLOCKS_AHEAD)
+		av_mlx5_cq_gather(send_cq(qp));
 	for (uint32_t index = first; (uint16_t)index != (uint16_t)record && has_room(qp);
 	     index = av_load(&ring->fetched)) {
 		if ((uint16_t)(record - index) > BLOCKS_AHEAD)
@@ -157,6 +167,7 @@ bool av_send_fetch_locked(struct av_mlx5_qp *qp)
 		ring->room--;
 		ring->used_by_hand = true;
 	}
+	av_mlx5_cq_release(send_cq(qp));
 	return av_load(&ring->fetched) != first;
 }
 
