@@ -6,6 +6,8 @@ av_add_program_test(mlx5_test SOURCES report_test.c rings_test.c mistakes_test.c
   LIBRARIES test_support av_devx ${libraries} RUN --as mlx5 LABELS sanitize)
 av_add_unit_test(mlx5_dump_test SOURCES dump_test.c LIBRARIES test_support LABELS sanitize)
 
+# No launcher preloads these, so they put the core ahead of libc themselves.
+list(APPEND libraries -Wl,--no-as-needed anyverbs)
 av_add_fuzzer(wqe_fuzzer SOURCES wqe_fuzzer.c LIBRARIES ${libraries})
 av_add_fuzzer(mailbox_fuzzer SOURCES mailbox_fuzzer.c LIBRARIES ${libraries})
 av_add_fuzzer(dump_fuzzer SOURCES dump_fuzzer.c)

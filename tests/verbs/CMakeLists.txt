@@ -10,7 +10,7 @@ av_add_test(behaviour_resources COMMAND behaviour_test ${counting} TIMEOUT 300)
 
 # The same rules hold behind mlx5's rings, and between hosts.
 set(one_variant "!*/attach" "!*/copy" "!*/roce" ${not_counting})
-av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} "!poll__*" RUN --as mlx5
+av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} RUN --as mlx5
   TIMEOUT 600)
 # On a wire a stopped process does not answer, a responder keeps up with its READs, an
 # acknowledgement of a PSN that was never sent is ignored, and hosts share no XRC domain.

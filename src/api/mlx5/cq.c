@@ -8,6 +8,7 @@
 #include "api/mlx5/cqe.h"
 #include "api/mlx5/devx/devx.h"
 #include "device/watch/watch.h"
+#include "fabric/turns.h"
 #include "os/clock.h"
 
 enum {
@@ -172,8 +173,11 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 	av_cq_progress(device);
 	uint32_t index = av_load(&cq->produced);
 
-	if (read_consumed(cq, index) == index)
+	if (read_consumed(cq, index) == index) {
+		if (wanted && !(av_load(&device->record->armed) & AV_ARM_MASK))
+			av_give_way();
 		return 0;
+	}
 	av_lock(&device->lock);
 	for (index = oldest_unpolled(cq); taken < wanted && index != av_load(&cq->produced);
 	     taken++, index++) {
