@@ -88,7 +88,9 @@ static void return_granules(size_t first, size_t count)
 {
 	char *memory = av_arena + first * GRANULE;
 
-	if (syscall(SYS_madvise, memory, count * GRANULE, MADV_REMOVE)) /* it is locked */
+	/* The call fails on locked memory, and qemu-user claims success without doing anything. */
+	*(volatile char *)memory = 1;
+	if (syscall(SYS_madvise, memory, count * GRANULE, MADV_REMOVE) || *(volatile char *)memory)
 		memset(memory, 0, count * GRANULE);
 	set_bits(heap->taken, first, count, false);
 	heap->first_free = AV_MIN(heap->first_free, first);
