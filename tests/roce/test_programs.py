@@ -1,5 +1,6 @@
 """Whole programs on two hosts, with tshark and scapy judging their packets. Run under two-hosts."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -25,6 +26,11 @@ def run(*argv, **more):
     return subprocess.run(argv, text=True, capture_output=True, timeout=120, **more)
 
 
+def captured(path):
+    with contextlib.closing(RawPcapReader(path)) as reader:
+        return [packet for packet, _ in reader]
+
+
 def sniffed(sniffer):
     try:
         while True:
@@ -41,8 +47,7 @@ def essence(packet):
 class Packets(unittest.TestCase):
     def judge(self, path):
         """Returns the packets and their opcodes."""
-        with RawPcapReader(path) as reader:
-            packets = [packet for packet, _ in reader]
+        packets = captured(path)
         fields = [f"-einfiniband.bth.{name}" for name in ("opcode", "destqp", "psn")]
         lines = run("tshark", "-r", path, "--disable-protocol", "rpcordma", "-Tfields", *fields,
                     "-e_ws.malformed", check=True).stdout.splitlines()
@@ -89,6 +94,22 @@ class Programs(unittest.TestCase):
             run(*ON_A, "anyverbs", "wait", "20079", check=True)
             client = run(*ON_B, *device, EXAMPLES / "sum-client", "192.0.2.1", "19", "23")
         self.assertEqual((client.stdout, server.returncode), ("19 + 23 = 42\n", 0), client.stderr)
+
+    def test_mpi_with_a_rank_on_each_host(self):
+        """tests/clients keeps both ranks on one host, so here a stand-in for ssh parts them."""
+        agent = Path("on-a").resolve()
+        agent.write_text('#!/bin/sh\nshift\nmkdir -p a\nexec $ON_A TMPDIR=$PWD/a sh -c "$*"\n')
+        agent.chmod(0o755)
+        for transports in "rc_verbs,ud_verbs:aux", "ud_verbs":
+            result = run(*shlex.split(f"""
+                mpirun --allow-run-as-root --bind-to none -H 192.0.2.1,192.0.2.2
+                --mca plm_rsh_agent {agent} --mca pml ucx --mca btl self --mca pml_ucx_tls any
+                --mca pml_ucx_devices any -x UCX_TLS={transports} -x UCX_IB_GID_INDEX=1
+                anyverbs run --net eth0 --pcap {agent.parent}/{transports}.pcap --
+                NPopenmpi -i -n 3 -l 1024 -u 262144"""))
+            self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
+            self.assertRegex(result.stdout + result.stderr, "262144 bytes .*Integrity check passed")
+            self.assertEqual({packet[15] for packet in captured(f"{transports}.pcap")}, {1, 2})
 
     def expect_refusal(self, interface, message):
         result = run("anyverbs", "run", "--net", interface, "--", "ibv_devinfo")
