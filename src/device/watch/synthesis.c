@@ -124,6 +124,9 @@ static void address(struct exchange *exchange, const struct av_route *route)
 		source = from ? from->gids[0].gid : (union ibv_gid){0};
 		dest = to ? to->gids[0].gid : (union ibv_gid){0};
 	}
+	/* On one host the two need not be of one family, as they must in a packet. */
+	if (av_gid_is_ipv4(&source) != av_gid_is_ipv4(&dest))
+		source = dest;
 	exchange->out = envelope_between(&source, &dest, exchange->qp->ibv.qp_num);
 	exchange->back = envelope_between(&dest, &source, exchange->dest_qp);
 }

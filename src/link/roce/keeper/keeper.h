@@ -24,3 +24,5 @@ void routing_enter(unsigned seat, av_member_id member, int mail_fd);
 int routing_listen(unsigned seat, const struct av_mad_service *service, bool listening);
 void routing_leave(unsigned seat);
 void route_packet(const struct av_relayed *relayed, size_t length);
+/* Passes on the requests that need wait no longer. Gives the milliseconds until the next, or -1. */
+int route_waiting_requests(void);

@@ -219,10 +219,11 @@ int main(void)
 		return EXIT_FAILURE;
 	/* One event at a time, so that none can outlive its client. */
 	do {
-		count = epoll_wait(poll_fd, &event, 1, seated_count ? -1 : LONELY_MS);
+		count = epoll_wait(poll_fd, &event, 1,
+				   seated_count ? route_waiting_requests() : LONELY_MS);
 		if (count > 0)
 			((struct source *)event.data.ptr)->ready(event.data.ptr);
-	} while (count && client_count);
+	} while (client_count && (count || seated_count));
 	group_close(); /* before our name is free for the next keeper */
 	return EXIT_SUCCESS;
 }

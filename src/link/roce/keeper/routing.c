@@ -5,8 +5,16 @@
 #include "fabric/wire/bytes.h"
 #include "link/roce/keeper/keeper.h"
 #include "link/roce/mad.h"
+#include "os/clock.h"
 
 #define MAX_LISTENERS (1 << 20)
+
+/*
+ * Servers such as perftest's let their client go ahead just before they listen, and only the
+ * slowness of hardware hides that. So a request for which nobody listens waits a little.
+ */
+#define GRACE (250 * AV_MILLISECOND)
+#define MAX_WAITING 64
 
 /* Offsets in a MAD. */
 #define ATTRIBUTE 16
@@ -34,6 +42,13 @@ static struct listener {
 	unsigned seat;
 } * listeners;
 static size_t listener_count;
+
+static struct request {
+	uint64_t service_id, deadline;
+	size_t length;
+	struct av_relayed relayed;
+} waiting[MAX_WAITING];
+static unsigned waiting_count;
 
 void routing_enter(unsigned seat, av_member_id member, int mail_fd)
 {
@@ -122,6 +137,39 @@ static void hand_to(unsigned seat, const struct av_relayed *relayed, size_t leng
 		     MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+/* False if it should go on waiting. */
+static bool route_request(const struct request *request, uint64_t now)
+{
+	unsigned seat = seat_of_listener(request->service_id, &request->relayed.envelope.dest);
+
+	if (seat == OWN_SEAT && now < request->deadline)
+		return false;
+	hand_to(seat == OWN_SEAT ? next_in_turn() : seat, &request->relayed, request->length);
+	return true;
+}
+
+int route_waiting_requests(void)
+{
+	uint64_t now = av_now();
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < waiting_count; i++)
+		if (!route_request(&waiting[i], now) && kept++ != i)
+			waiting[kept - 1] = waiting[i];
+	waiting_count = kept;
+	return kept ? (int)((waiting[0].deadline - now) / AV_MILLISECOND) + 1 : -1;
+}
+
+static void take_request(const struct av_relayed *relayed, size_t length, uint64_t service_id)
+{
+	uint64_t now = av_now();
+	struct request request = {service_id, waiting_count < MAX_WAITING ? now + GRACE : 0, length,
+				  *relayed};
+
+	if (!route_request(&request, now))
+		waiting[waiting_count++] = request;
+}
+
 static void route_mad(const struct av_relayed *relayed, size_t length, const uint8_t *mad)
 {
 	enum attribute attribute = av_field(mad + ATTRIBUTE, 2);
@@ -134,10 +182,11 @@ static void route_mad(const struct av_relayed *relayed, size_t length, const uin
 				hand_to(seat, relayed, length);
 		return;
 	}
-	if (attribute == REQ || attribute == SIDR_REQ)
-		seat = seat_of_listener(av_field(mad + SERVICE_ID, 8), &relayed->envelope.dest);
-	else
-		seat = seat_of_id(id);
+	if (attribute == REQ || attribute == SIDR_REQ) {
+		take_request(relayed, length, av_field(mad + SERVICE_ID, 8));
+		return;
+	}
+	seat = seat_of_id(id);
 	hand_to(seat == OWN_SEAT ? next_in_turn() : seat, relayed, length);
 }
 
