@@ -84,13 +84,23 @@ static size_t take_granules(size_t count)
 	return 0;
 }
 
+/* It fails on locked memory. qemu-user claims success and does nothing, so we look once. */
+static bool punch_hole(volatile char *memory, size_t size)
+{
+	static bool proven;
+
+	if (!proven) {
+		*memory = 1;
+		proven = !syscall(SYS_madvise, memory, size, MADV_REMOVE) && !*memory;
+	}
+	return proven && !syscall(SYS_madvise, memory, size, MADV_REMOVE);
+}
+
 static void return_granules(size_t first, size_t count)
 {
 	char *memory = av_arena + first * GRANULE;
 
-	/* The call fails on locked memory, and qemu-user claims success without doing anything. */
-	*(volatile char *)memory = 1;
-	if (syscall(SYS_madvise, memory, count * GRANULE, MADV_REMOVE) || *(volatile char *)memory)
+	if (!punch_hole(memory, count * GRANULE))
 		memset(memory, 0, count * GRANULE);
 	set_bits(heap->taken, first, count, false);
 	heap->first_free = AV_MIN(heap->first_free, first);
