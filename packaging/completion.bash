@@ -29,12 +29,18 @@ _anyverbs_offer_program() {
 	fi
 }
 
+_anyverbs_commands() {
+	"$1" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\).*/\1/p'
+}
+
 _anyverbs() {
 	local command=${COMP_WORDS[1]} help value word i
 	COMPREPLY=()
 	if ((COMP_CWORD == 1)); then
-		_anyverbs_offer -W "--help --version
-			$("$1" --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\).*/\1/p')"
+		_anyverbs_offer -W "--help --version $(_anyverbs_commands "$1")"
+		return
+	elif [[ $command == help ]]; then
+		_anyverbs_offer -W "$(_anyverbs_commands "$1")"
 		return
 	fi
 	help=$("$1" help "$command" 2>/dev/null) || return
@@ -60,6 +66,8 @@ _anyverbs() {
 		_anyverbs_offer -W "--help $(sed -n 's/^  \(--[a-z-]*\).*/\1/p' <<<"$help")"
 	elif [[ $command == run ]]; then
 		_anyverbs_offer_program "$i"
+	elif [[ $command == explain ]]; then
+		_anyverbs_offer -W "$("$1" explain | awk '/^  [a-z]/ { print $1 }')"
 	fi
 }
 

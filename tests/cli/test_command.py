@@ -219,6 +219,7 @@ class Help(Case):
             (["run", "--memory", "=", "c"], "copy"), (["run", "--check", "--qu"], "--quiet"),
             (["run", "--link", "roce", "ibv_devin"], "ibv_devinfo"),
             (["run", "--", "ibv_devin"], "ibv_devinfo"), (["run", "true", "--me"], ""),
+            (["explain", "rkey-ra"], "rkey-range"), (["help", "do"], "doctor"),
         ]:
             with self.subTest(words):
                 result = call("bash", "-c", script, SOURCE / "packaging/completion.bash", *words)
@@ -227,7 +228,8 @@ class Help(Case):
 
 @functools.cache
 def manual(name):
-    return call("man", "--nh", "-l", BUILD / f"share/man/man1/{name}.1", LC_ALL="C").stdout
+    return call("man", "--nh", "-l", BUILD / f"share/man/man1/{name}.1", LC_ALL="C",
+                MANWIDTH="500").stdout
 
 
 if __name__ == "__main__":
