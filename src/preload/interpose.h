@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 
 #include "os/util.h"
 
@@ -19,13 +20,17 @@
 /* Takes the parentheses off a list of parameters. */
 #define AV_UNWRAP(...) __VA_ARGS__
 
+/* A cache that points to itself records that there is no such symbol. */
 static inline void *av_next_symbol(void *_Atomic *cache, const char *name)
 {
 	void *symbol = av_load(cache);
 
 	if (unlikely(!symbol)) {
 		symbol = dlsym(RTLD_NEXT, name);
-		av_store(cache, symbol);
+		/* Where nobody preloaded us, libc may come before us rather than after. */
+		if (!symbol)
+			symbol = dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), name);
+		av_store(cache, symbol ? symbol : (void *)cache);
 	}
-	return symbol;
+	return symbol == (void *)cache ? NULL : symbol;
 }
