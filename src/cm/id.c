@@ -15,6 +15,7 @@ pthread_mutex_t av_cm_lock = PTHREAD_MUTEX_INITIALIZER;
 const struct av_cm_client *av_cm_client;
 
 static struct av_list listeners = AV_LIST_INIT(listeners);
+static unsigned random_left;
 
 static void lock(void)
 {
@@ -50,6 +51,7 @@ static void gone(struct av_peer *peer)
 static void forget_parent(void)
 {
 	av_list_init(&listeners);
+	random_left = 0;
 	av_cm_registry_reset();
 	unlock();
 }
@@ -70,11 +72,11 @@ void av_cm_start(const struct av_cm_client *client)
 
 uint32_t av_cm_random(void)
 {
-	uint32_t number;
+	static uint32_t numbers[64];
 
-	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
-		number = (uint32_t)av_now() * 2654435761U;
-	return number;
+	if (!random_left && getrandom(numbers, sizeof(numbers), GRND_NONBLOCK) == sizeof(numbers))
+		random_left = AV_COUNT(numbers);
+	return random_left ? numbers[--random_left] : (uint32_t)av_now() * 2654435761U;
 }
 
 void av_cm_notify(struct av_cm_id *id, const struct av_cm_event *event)

@@ -11,22 +11,29 @@
 #define MISC_MAJOR 10
 #define RDMA_CM_MINOR 58
 
-static AV_COLD ssize_t write_refused(int fd, const void *data, size_t length)
+/* Only a hint, which saves the commands of a channel the write that would fail. */
+static _Atomic int last_channel = -1;
+
+static bool is_channel(int fd, struct stat *status)
+{
+	bool found = !syscall(SYS_fstat, fd, status) && status->st_mode == AV_RDMACM_MODE;
+
+	av_store(&last_channel, found ? fd : -1);
+	return found;
+}
+
+/* Other writes go to libc first, and so stay as safe and as fast as they were. */
+AV_INTERPOSE(ssize_t, write, int fd, const void *data, size_t length)
 {
 	struct stat status;
 
-	if (!syscall(SYS_fstat, fd, &status) && status.st_mode == AV_RDMACM_MODE)
+	if (unlikely(fd == av_load(&last_channel)) && is_channel(fd, &status))
 		return av_rdmacm_write(fd, &status, data, length);
-	errno = EBADF;
-	return -1;
-}
-
-/* Every write goes to libc first, so that all others stay as safe and as fast as they were. */
-AV_INTERPOSE(ssize_t, write, int fd, const void *data, size_t length)
-{
 	ssize_t written = AV_NEXT(write)(fd, data, length);
 
-	return unlikely(written < 0 && errno == EBADF) ? write_refused(fd, data, length) : written;
+	if (unlikely(written < 0 && errno == EBADF) && is_channel(fd, &status))
+		return av_rdmacm_write(fd, &status, data, length);
+	return written;
 }
 
 /* Where the kernel has a real rdma_cm, librdmacm learns its number by netlink and insists on it. */

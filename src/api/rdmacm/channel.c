@@ -71,29 +71,43 @@ static bool can_signal(const struct av_ucm_channel *channel)
 	       status.st_mode == AV_RDMACM_MODE && status.st_ino == channel->inode;
 }
 
-/* Each event adds a byte, so that an edge-triggered epoll sees it. A full pipe is readable anyway.
- */
-void av_ucm_channel_signal(struct av_ucm_channel *channel)
+/* One byte for each event lets an edge-triggered epoll see it. A full pipe is readable anyway. */
+static void make_readable(struct av_ucm_channel *channel)
 {
 	if (can_signal(channel) && write(channel->signal_fd, "", 1) == 1)
 		channel->signals++;
-	if (channel->sleepers)
-		sem_post(&channel->wake_up);
 }
 
-void av_ucm_channel_settle(struct av_ucm_channel *channel, int fd)
+/* The descriptor may block, so this reads no more than is there. */
+static void make_unreadable(struct av_ucm_channel *channel, int fd)
 {
 	char bytes[256];
 	int waiting = 0;
 
-	if (!channel->signals || !av_list_empty(&channel->events))
-		return;
-	/* The descriptor may block, so read no more than is there. */
 	channel->signals = 0;
 	if (channel->signal_fd >= 0)
 		ioctl(channel->signal_fd, FIONREAD, &waiting);
 	for (ssize_t got = 1; waiting > 0 && got > 0; waiting -= (int)got)
 		got = read(fd, bytes, AV_MIN(sizeof(bytes), (size_t)waiting));
+}
+
+/* A sleeper takes the event, or settles the channel if it leaves without. */
+void av_ucm_channel_signal(struct av_ucm_channel *channel)
+{
+	if (channel->sleepers)
+		sem_post(&channel->wake_up);
+	else
+		make_readable(channel);
+}
+
+void av_ucm_channel_settle(struct av_ucm_channel *channel, int fd)
+{
+	bool waiting = !av_list_empty(&channel->events);
+
+	if (waiting && !channel->signals)
+		make_readable(channel);
+	else if (!waiting && channel->signals && fd >= 0)
+		make_unreadable(channel, fd);
 }
 
 static void on_closing(AV_UNUSED struct av_watcher *watcher, AV_UNUSED uint32_t events)

@@ -34,7 +34,8 @@ struct av_ucm_channel *av_ucm_channel_find(const struct stat *status);
 void av_ucm_channel_put(struct av_ucm_channel *channel);
 /* Destroys what is left on the channels that the program has closed. */
 void av_ucm_reap_channels(void);
-/* Makes the descriptor readable, or not, as the queue demands. Only the program has that end. */
+/* Makes the descriptor readable, or not, as the queue demands. Only the program has the reading
+ * end, fd, which is -1 if it may be closed. */
 void av_ucm_channel_signal(struct av_ucm_channel *channel);
 void av_ucm_channel_settle(struct av_ucm_channel *channel, int fd);
 

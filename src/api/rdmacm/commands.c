@@ -222,6 +222,7 @@ static void wake(void *channel)
 static void cancelled(void *channel)
 {
 	wake(channel);
+	av_ucm_channel_settle(channel, -1);
 	av_ucm_channel_put(channel);
 	pthread_mutex_unlock(&av_cm_lock);
 }
@@ -490,13 +491,13 @@ ssize_t av_rdmacm_write(int fd, const struct stat *status, const void *data, siz
 
 	memset(&call, 0, sizeof(call));
 	call.fd = fd;
+	pthread_testcancel();
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call.cancel_state);
 	pthread_mutex_lock(&av_cm_lock);
 	call.channel = av_ucm_channel_find(status);
 	if (call.channel) {
 		error = execute(&call, data, length);
-		if (error != EBADF)
-			av_ucm_channel_settle(call.channel, fd);
+		av_ucm_channel_settle(call.channel, error == EBADF ? -1 : fd);
 		av_ucm_channel_put(call.channel);
 	} else {
 		error = refuse_inherited(fd);
