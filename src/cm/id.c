@@ -192,7 +192,9 @@ int av_cm_bind(struct av_cm_id *id, const struct av_cm_address *address)
 		return address->port ? av_cm_explain_taken("rdma_bind_addr", &port, &holder, error)
 				     : error;
 	id->source = port;
-	id->path = path;
+	/* Linux attaches no device to loopback. libfabric would tell other hosts that address. */
+	if (!av_settings()->net || !av_gid_is_loopback(&address->gid))
+		id->path = path;
 	id->state = AV_CM_BOUND;
 	return 0;
 }

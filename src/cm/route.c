@@ -13,12 +13,12 @@
 
 static bool locate_gid(const union ibv_gid *gid, const struct av_port **port, unsigned *index)
 {
-	bool loopback = av_gid_is_loopback(gid);
-
-	*port = loopback ? av_port(1) : av_port_by_gid(gid, 1);
+	*port = av_port_by_gid(gid, 1);
 	*index = 0;
-	while (*port && !loopback && !av_gid_equal(&(*port)->gids[*index].gid, gid))
+	while (*port && !av_gid_equal(&(*port)->gids[*index].gid, gid))
 		++*index;
+	if (!*port && av_gid_is_loopback(gid))
+		*port = av_port(1);
 	return *port != NULL;
 }
 
@@ -100,7 +100,7 @@ static int find_path(struct av_cm_id *id, const struct av_cm_address *destinatio
 	if (av_settings()->net && source.family != AF_IB && av_gid_is_loopback(&source.gid))
 		own_address(source.family, &source);
 	id->path.remote = !far.port;
-	if (!error && av_cm_is_wildcard(&id->source.address)) {
+	if (!error && !id->path.port) {
 		if (av_cm_locate(&source, &id->path))
 			av_cm_narrow(id, &source);
 		else

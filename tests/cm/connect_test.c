@@ -74,7 +74,7 @@ TEST_PAIR(connect__carries_data_both_ways, .each = EACH_LINK)
 	assert_ok(rdma_dereg_mr(mr));
 }
 
-TEST(connect__terms_reach_both_qps)
+TEST(connect__terms_reach_both_qps, .each = EACH_LINK)
 {
 	struct rdma_cm_id *listener = listen_on("0.0.0.0", RDMA_PS_TCP, 1);
 	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP);
@@ -105,6 +105,7 @@ TEST(connect__terms_reach_both_qps)
 
 	assert_int_equal(active.qp_state, IBV_QPS_RTS);
 	assert_int_equal(active.dest_qp_num, server->qp->qp_num);
+	assert_int_equal(active.ah_attr.grh.sgid_index, passive.ah_attr.grh.sgid_index);
 	assert_int_equal(active.sq_psn, passive.rq_psn);
 	assert_int_equal(active.rq_psn, passive.sq_psn);
 	assert_int_equal(active.max_rd_atomic, 2);
