@@ -84,6 +84,7 @@ TEST(channel__migration_takes_events_along)
 	assert_ptr_equal(await_event(new, RDMA_CM_EVENT_ADDR_RESOLVED).cm.id, id);
 }
 
+#ifndef __SANITIZE_THREAD__ /* which loses sight of a thread that is cancelled in its sleep */
 static void *sleep_for_event(void *channel)
 {
 	struct rdma_cm_event *event;
@@ -109,6 +110,7 @@ TEST(channel__a_sleeper_can_be_cancelled_or_woken)
 	assert_ok(pthread_join(threads[1], &result));
 	assert_ptr_equal(result, channel);
 }
+#endif
 
 static void ignore(int signal)
 {
@@ -126,6 +128,7 @@ TEST(channel__a_signal_interrupts_the_sleep)
 	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
 }
 
+#ifndef __SANITIZE_THREAD__ /* which forbids threads in a forked child */
 TEST(fork__the_child_connects_on_a_channel_of_its_own)
 {
 	struct rdma_cm_id *listener = listen_on("0.0.0.0", RDMA_PS_TCP, 1), *id;
@@ -141,6 +144,7 @@ TEST(fork__the_child_connects_on_a_channel_of_its_own)
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_ok(status);
 }
+#endif
 
 static void *destroy_later(void *id)
 {
