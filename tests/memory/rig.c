@@ -24,7 +24,7 @@ static void stop_at_tripwire(void)
 
 static void on_fault(int number)
 {
-	signal(number, SIG_DFL);
+	(void)number;
 	stop_at_tripwire();
 }
 
@@ -32,7 +32,8 @@ static void on_fault(int number)
 static void lay_tripwire(uint8_t *source, size_t length)
 {
 	tripwire = source + length / 2 / page_size() * page_size();
-	signal(SIGSEGV, on_fault);
+	sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = SA_RESETHAND},
+		  NULL);
 	before_call(SYS_process_vm_writev, stop_at_tripwire);
 	assert_ok(mprotect(tripwire, page_size(), PROT_NONE));
 }

@@ -30,6 +30,7 @@ def container(setup, *namespaces):
 
 # Makes both residents inside one container. END is the second's end of the socket.
 BOTH = ["bash", "-c", '"$@" <&$END & "$@"; first=$?; wait $! && exit $first', "bash"]
+CLOSED = "has closed the device's descriptors"
 NO_FABRIC = ["env", "-u", "ANYVERBS_FABRIC"]
 
 
@@ -120,10 +121,10 @@ class Surroundings(unittest.TestCase):
         self.expect("mapped", habit="close-early")
 
     def test_program_closes_all_descriptors_between_uses(self):
-        self.expect("mapped", habit="close-between")
+        self.expect("mapped", habit="close-between", remark=CLOSED)
 
     def test_program_closes_all_descriptors_while_connected(self):
-        self.expect("mapped", habit="close-late", remark="has closed the device's descriptors")
+        self.expect("mapped", habit="close-late", remark=CLOSED)
 
     def test_program_forks_and_execs(self):
         self.assertEqual(self.expect("mapped", habit="fork").count("PORT_ACTIVE"), 4)
@@ -146,9 +147,10 @@ class Surroundings(unittest.TestCase):
                                     "--readnever", "-ex", "run", "--args"])
 
     def test_valgrind(self):
-        self.expect_each_way(tool=["valgrind", "-q", "--error-exitcode=9", "--leak-check=full",
-                                   "--errors-for-leak-kinds=definite",
-                                   "--show-leak-kinds=definite"])
+        """The ends of the buffers from malloc take the attach way."""
+        self.expect("mapped", tool=["valgrind", "-q", "--error-exitcode=9", "--leak-check=full",
+                                    "--errors-for-leak-kinds=definite",
+                                    "--show-leak-kinds=definite"])
 
 
 if __name__ == "__main__":
