@@ -1,6 +1,8 @@
 /* Copies and atomics on memory that another process may be watching. */
 #include "memory/copy.h"
 
+#include "memory/bulk.h"
+
 /*
  * What orders these accesses with the program's own passes through another process, where
  * ThreadSanitizer cannot follow. So they are hidden from it, as an adapter's are. It intercepts
@@ -23,7 +25,10 @@ void AnnotateIgnoreWritesEnd(const char *file, int line) __attribute__((weak));
 void av_copy_long(void *to, const void *from, size_t length)
 {
 	/* A QP that is connected to itself may be given overlapping buffers. */
-	AS_DMA(memmove(to, from, length));
+	if (length < AV_BULK_BYTES)
+		AS_DMA(memmove(to, from, length));
+	else
+		AS_DMA(av_copy_bulk(to, from, length));
 }
 
 #define STORE_WORD(type)                                                \
