@@ -209,9 +209,9 @@ static int ps(int argc, char **argv)
 AV_COMMAND(
 	ps, .arguments = "[OPTION]...",
 	.summary = "list processes, listeners, QPs, CQs and regions",
-	.help = "Lists each process that uses the device, with its rdma_cm listeners, its QPs, its\n"
-		"CQs and its regions. SENDS is the slots in use, and RECEIVES those that wait for\n"
-		"a message. WAY is how peers reach a region: mapped is the fastest, then attach,\n"
+	.help = "Lists each process that uses the device, with its rdma_cm listeners, QPs, CQs\n"
+		"and regions. SENDS is the slots in use, and RECEIVES those that wait for a\n"
+		"message. WAY is how peers reach a region: mapped is the fastest, then attach,\n"
 		"then copy. The programs need no option, and go on running.\n"
 		"\n"
 		"Options:\n"
