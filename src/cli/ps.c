@@ -206,16 +206,15 @@ static int ps(int argc, char **argv)
 	return EXIT_SUCCESS;
 }
 
-AV_COMMAND(
-	ps, .arguments = "[OPTION]...",
-	.summary = "list processes, listeners, QPs, CQs and regions",
-	.help = "Lists each process that uses the device, with its rdma_cm listeners, QPs, CQs\n"
-		"and regions. SENDS is the slots in use, and RECEIVES those that wait for a\n"
-		"message. WAY is how peers reach a region: mapped is the fastest, then attach,\n"
-		"then copy. The programs need no option, and go on running.\n"
-		"\n"
-		"Options:\n"
-		"  --json        print one JSON object, with everything\n"
-		"  --all         list more than 20 objects of each kind\n"
-		"  --fabric DIR  look at that fabric\n",
-	.main = ps);
+AV_COMMAND(ps, .arguments = "[OPTION]...",
+	   .summary = "list processes, listeners, QPs, CQs and regions",
+	   .help = "Lists each process that uses the device, with its rdma_cm listeners, QPs, CQs\n"
+		   "and regions. SENDS is the slots in use, and RECEIVES those that wait for a\n"
+		   "message. WAY is how peers reach a region: mapped is the fastest, then attach,\n"
+		   "then copy. The programs need no option, and go on running.\n"
+		   "\n"
+		   "Options:\n"
+		   "  --json        print one JSON object, with everything\n"
+		   "  --all         list more than 20 objects of each kind\n"
+		   "  --fabric DIR  look at that fabric\n",
+	   .main = ps);
