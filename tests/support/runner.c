@@ -137,10 +137,13 @@ static bool is_selected(const char *name, char **globs)
 	return wanted || !any;
 }
 
-/* TSan would sleep for a second in each process that exits with a thread running. */
+/*
+ * TSan would sleep for a second in each process that exits with a thread running, and would end a
+ * forked child that starts its own engine.
+ */
 const char *__tsan_default_options(void)
 {
-	return "atexit_sleep_ms=0";
+	return "atexit_sleep_ms=0 die_after_fork=0";
 }
 
 int main(int argc, char **argv)

@@ -13,7 +13,8 @@ set(one_variant "!*/attach" "!*/copy" "!*/roce" ${not_counting})
 av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} RUN --as mlx5
   TIMEOUT 600)
 # On a wire a stopped process does not answer, a responder keeps up with its READs, an
-# acknowledgement of a PSN that was never sent is ignored, and hosts share no XRC domain.
+# acknowledgement of a PSN that was never sent is ignored, datagrams can be lost, and hosts share
+# no XRC domain.
 av_add_test(behaviour_on_wire ADMIN ENVIRONMENT TEST_ON_WIRE=1 TIMEOUT 600
   COMMAND behaviour_test --pairs ${one_variant} "!target__stopped*" "!read_depth__more*"
-  "!psn__behind*" "!open_xrcd__*" "!poll__*")
+  "!psn__behind*" "!open_xrcd__*" "!ud__burst*" "!poll__*")

@@ -198,3 +198,52 @@ TEST_PAIR(destroy__something_in_use_is_refused_and_keeps_working)
 	expect_success(peer, e, REQUEST(e, IBV_WR_SEND));
 	close_endpoint(e);
 }
+
+TEST(post__requests_with_missing_parts)
+{
+	struct endpoint *e = open_endpoint(), *shared = open_endpoint(.with_srq = true);
+	struct ibv_send_wr *bad, no_list = {.opcode = IBV_WR_SEND, .num_sge = 1},
+				 no_window = {.opcode = IBV_WR_BIND_MW};
+	struct ibv_recv_wr *bad_receive, receive = {.num_sge = 1};
+
+	connect_locally(e, e);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .local = e->buffer + 8);
+	assert_int_equal(ibv_post_send(e->qp, &no_list, &bad), EINVAL);
+	assert_int_equal(ibv_post_send(e->qp, &no_window, &bad), EINVAL);
+	assert_int_equal(ibv_post_recv(e->qp, &receive, &bad_receive), EINVAL);
+	assert_int_equal(ibv_post_srq_recv(shared->srq, &receive, &bad_receive), EINVAL);
+	no_list.num_sge = receive.num_sge = -1;
+	assert_int_not_equal(ibv_post_send(e->qp, &no_list, &bad), 0);
+	assert_int_equal(ibv_post_recv(e->qp, &receive, &bad_receive), EINVAL);
+	assert_true(ibv_poll_cq(e->send_cq, 1, NULL) < 0);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .local = e->buffer + 8);
+}
+
+/* The calls that the header makes inline follow their first pointer themselves. */
+TEST(calls__refuse_null_pointers)
+{
+	struct endpoint *e = open_endpoint(.with_srq = true, .with_channel = true);
+
+	assert_errno(!ibv_open_device(NULL), EINVAL);
+	assert_errno(!ibv_alloc_pd(NULL), EINVAL);
+	assert_errno(!ibv_create_comp_channel(NULL), EINVAL);
+	assert_errno(!ibv_create_cq(NULL, 1, NULL, NULL, 0), EINVAL);
+	assert_errno(!ibv_reg_mr(NULL, e->buffer, 1, 0), EINVAL);
+	assert_errno(!ibv_create_qp(e->pd, NULL), EINVAL);
+	assert_errno(!ibv_create_srq(e->pd, NULL), EINVAL);
+	assert_errno(!ibv_create_ah(e->pd, NULL), EINVAL);
+	assert_errno(ibv_get_async_event(e->context, NULL) == -1, EINVAL);
+	assert_errno(ibv_get_cq_event(e->channel, NULL, NULL) == -1, EINVAL);
+	assert_int_equal(ibv_query_device(e->context, NULL), EINVAL);
+	assert_int_equal(ibv_modify_qp(e->qp, NULL, IBV_QP_STATE), EINVAL);
+	assert_int_equal(ibv_query_qp(e->qp, NULL, IBV_QP_STATE, NULL), EINVAL);
+	assert_int_equal(ibv_modify_srq(e->srq, NULL, IBV_SRQ_LIMIT), EINVAL);
+	assert_int_equal(ibv_query_srq(e->srq, NULL), EINVAL);
+	assert_int_equal(ibv_attach_mcast(e->qp, NULL, 0), EINVAL);
+	assert_int_equal(ibv_destroy_qp(NULL), EINVAL);
+	assert_int_equal(ibv_destroy_cq(NULL), EINVAL);
+	assert_int_equal(ibv_destroy_srq(NULL), EINVAL);
+	assert_int_equal(ibv_destroy_ah(NULL), EINVAL);
+	assert_int_equal(ibv_dereg_mr(NULL), EINVAL);
+	assert_int_equal(ibv_dealloc_pd(NULL), EINVAL);
+}

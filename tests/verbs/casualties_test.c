@@ -255,3 +255,69 @@ TEST(requester__stopped_in_mid_send_cannot_touch_flushed_receives, .each = EACH_
 		expect_filled(receiver->buffer, SLOTS * BULK, 0xee);
 	}
 }
+
+static void offer_one_shared_receive(struct peer *parent)
+{
+	struct endpoint *first = connect_to(parent, .size = BULK, .with_srq = true);
+	struct endpoint *second = connect_to(parent, .beside = first);
+
+	for (int message = 0; message < 2; message++) {
+		post_receive(first);
+		barrier(parent);
+		assert_int_equal(expect_completion(first->recv_cq, IBV_WC_SUCCESS).qp_num,
+				 (message ? second : first)->qp->qp_num);
+	}
+}
+
+/* The target is stopped, so the long message has taken the receive and can go no further. */
+TEST(srq__gets_back_the_receive_of_a_message_that_is_given_up, .env = "ANYVERBS_MEMORY=copy")
+{
+	struct peer *target = spawn(offer_one_shared_receive);
+	struct endpoint *first = connect_to(target, .size = BULK);
+	struct endpoint *second = connect_to(target, .beside = first);
+
+	barrier(target);
+	perform(first, IBV_WC_SUCCESS, IBV_WR_SEND, .length = BULK);
+	barrier(target);
+	stop_peer(target);
+	post(first, IBV_WR_SEND, .length = BULK);
+	force_state(first->qp, IBV_QPS_ERR);
+	expect_completion(first->send_cq, IBV_WC_WR_FLUSH_ERR);
+	continue_peer(target);
+	perform(second, IBV_WC_SUCCESS, IBV_WR_SEND);
+}
+
+static void send_own_pid_thrice(struct peer *parent)
+{
+	struct endpoint *e = connect_to(parent);
+
+	for (int i = 0; i < 3; i++) {
+		hear_number(parent);
+		perform(e, IBV_WC_SUCCESS, IBV_WR_SEND_WITH_IMM, .immediate = getpid());
+	}
+}
+
+TEST(cq__serves_many_senders_as_they_come_and_go)
+{
+	struct endpoint *base = open_endpoint(), *ends[12];
+	struct peer *senders[COUNT(ends)];
+
+	for (size_t i = 0; i < COUNT(ends); i++)
+		ends[i] = connect_to(senders[i] = spawn(send_own_pid_thrice), .beside = base);
+	for (size_t round = 0, living = COUNT(ends); round < 3; round++, living -= 4) {
+		for (size_t i = COUNT(ends) - living; i < COUNT(ends); i++) {
+			post_receive(ends[i], .id = i);
+			tell_number(senders[i], 0);
+		}
+		for (size_t i = 0; i < living; i++) {
+			struct ibv_wc wc = expect_completion(base->recv_cq, IBV_WC_SUCCESS);
+
+			assert_int_equal(wc.imm_data, senders[wc.wr_id]->pid);
+		}
+		for (size_t i = 4 * round; i < 4 * round + 4 && round < 2; i++)
+			kill_peer(senders[i]);
+	}
+	for (size_t i = 0; i < COUNT(ends); i++)
+		close_endpoint(ends[i]);
+	close_endpoint(base);
+}

@@ -301,3 +301,38 @@ TEST(destroy_qp__waits_for_events_to_be_acknowledged)
 	ibv_ack_async_event(&event);
 	assert_ok(pthread_join(thread, NULL));
 }
+
+TEST(cq_ex__that_ignores_overruns_keeps_the_newest_entries)
+{
+	struct endpoint base = *open_endpoint();
+	struct ibv_cq_ex *cq = ibv_create_cq_ex(
+		base.context,
+		&(struct ibv_cq_init_attr_ex){.cqe = 3,
+					      .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+					      .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN});
+
+	assert_non_null(cq);
+	base.send_cq = ibv_cq_ex_to_cq(cq);
+	struct endpoint *e = open_endpoint(.beside = &base);
+	const uint64_t kept = base.send_cq->cqe + 1;
+
+	connect_locally(e, e);
+	for (uint64_t id = 0; id < 3 * kept; id++)
+		post(e, IBV_WR_RDMA_WRITE, .id = id, .length = 0);
+	expect_no_event(e->context);
+	for (uint64_t id = 2 * kept; id < 3 * kept; id++)
+		assert_int_equal(expect_completion(e->send_cq, IBV_WC_SUCCESS).wr_id, id);
+}
+
+TEST(destroy_cq__takes_its_unread_event_out_of_the_channel)
+{
+	struct endpoint *e = open_endpoint(.with_channel = true);
+
+	connect_locally(e, e);
+	assert_ok(ibv_req_notify_cq(e->send_cq, 0));
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = 0);
+	wait_until(is_readable(e->channel->fd, 0));
+	assert_ok(ibv_destroy_qp(e->qp));
+	assert_ok(ibv_destroy_cq(e->send_cq));
+	assert_false(is_readable(e->channel->fd, 0));
+}

@@ -286,3 +286,25 @@ TEST_PAIR(dereg_mr__with_requests_in_flight, .each = EACH_MEMORY)
 		}
 	}
 }
+
+/* The device reuses the places of its table after a thousand or so. */
+TEST_PAIR(rkey__stays_dead_when_its_place_is_reused)
+{
+	struct endpoint *e = connect_to(peer);
+	struct ibv_mr *mr = register_memory(e->pd, e->buffer, 64, FULL_ACCESS);
+	struct ibv_mr *others[1500];
+	uint32_t dead = mr->rkey;
+
+	assert_ok(ibv_dereg_mr(mr));
+	for (size_t i = 0; i < COUNT(others); i++)
+		others[i] = register_memory(e->pd, e->buffer, 64, FULL_ACCESS);
+	for (size_t i = 0; i < COUNT(others); i++)
+		assert_ok(ibv_dereg_mr(others[i]));
+	for (size_t i = 0; i < COUNT(others); i++)
+		mr = register_memory(e->pd, e->buffer, 64, FULL_ACCESS);
+	uint32_t live = exchange_number(peer, mr->rkey);
+
+	dead = exchange_number(peer, dead);
+	expect_success(peer, e, REQUEST(e, IBV_WR_RDMA_WRITE, .rkey = live));
+	expect_refusal(peer, e, REQUEST(e, IBV_WR_RDMA_WRITE, .rkey = dead), IBV_WC_REM_ACCESS_ERR);
+}

@@ -233,3 +233,67 @@ TEST_PAIR(uc__drops_what_rc_would_refuse)
 		perform(e, IBV_WC_LOC_QP_OP_ERR, IBV_WR_RDMA_READ);
 	}
 }
+
+static void join_and_idle(struct peer *parent)
+{
+	for (int i = 0; i < 32; i++)
+		join_group();
+	barrier(parent);
+	idle_until_joined(parent);
+}
+
+TEST(multicast__forgets_dead_members_and_closed_contexts)
+{
+	struct endpoint *e = join_group(), *closed = join_group();
+
+	assert_non_null(ibv_alloc_mw(closed->pd, IBV_MW_TYPE_1));
+	assert_ok(ibv_close_device(closed->context));
+	for (int i = 0; i < 3; i++) {
+		struct peer *member = spawn(join_and_idle);
+
+		barrier(member);
+		kill_peer(member);
+	}
+	struct endpoint *late = join_group();
+
+	fill_pattern(e->buffer, 500, 1);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .length = 500);
+	expect_one_copy(e, 1);
+	expect_one_copy(late, 1);
+}
+
+TEST_PAIR(ud__burst_to_a_sleeping_receiver_loses_nothing)
+{
+	enum {
+		BURST = 600,
+		LENGTH = 1000,
+		STRIDE = GRH_BYTES + LENGTH
+	};
+	struct endpoint *e = connect_to(peer, .type = IBV_QPT_UD, .depth = BURST, .cq_size = BURST,
+					.size = BURST * STRIDE);
+
+	for (size_t i = 0; i < BURST && !is_first(peer); i++)
+		post_receive(e, .local = e->buffer + i * STRIDE, .length = STRIDE);
+	barrier(peer);
+	for (size_t i = 0; i < BURST && is_first(peer); i++) {
+		fill_pattern(e->buffer, LENGTH, i);
+		perform(e, IBV_WC_SUCCESS, IBV_WR_SEND, .length = LENGTH);
+	}
+	barrier(peer);
+	for (size_t i = 0; i < BURST && !is_first(peer); i++) {
+		expect_completion(e->recv_cq, IBV_WC_SUCCESS);
+		expect_pattern(e->buffer + i * STRIDE + GRH_BYTES, LENGTH, i);
+	}
+}
+
+TEST(ud__to_an_address_that_nobody_has_succeeds)
+{
+	struct endpoint *e = open_endpoint(.type = IBV_QPT_UD);
+
+	e->remote = e->local;
+	e->remote.lid = 0x777;
+	advance_to(e, IBV_QPS_RTS);
+	post_receive(e);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
+	expect_no_completion(e->recv_cq);
+}

@@ -233,3 +233,31 @@ TEST_PAIR(send_with_inv__of_an_unsuitable_key_fails_the_receive_without_a_nak)
 	}
 	expect_success(peer, owner, write_through(owner, keys[3]));
 }
+
+TEST(window__is_no_local_key)
+{
+	struct endpoint *e = open_endpoint(.access = BINDABLE);
+
+	connect_locally(e, e);
+	uint32_t key =
+		bind_window(e, make_window(e->pd, IBV_MW_TYPE_1), BINDING(e), IBV_WC_SUCCESS);
+
+	expect_failure(
+		e, REQUEST(e, IBV_WR_RDMA_WRITE, .local = e->buffer + WINDOW_START, .lkey = key),
+		IBV_WC_LOC_PROT_ERR, VENDOR_LOCAL_KEY);
+}
+
+TEST(bind__fails_if_its_region_has_gone_before_its_turn)
+{
+	struct endpoint *e = open_endpoint();
+	struct ibv_mr *mr = register_memory(e->pd, e->buffer, e->setup.size, BINDABLE);
+	struct ibv_mw_bind call = {.send_flags = IBV_SEND_SIGNALED,
+				   .bind_info = BINDING(e, .mr = mr)};
+
+	connect_locally(e, e);
+	force_state(e->qp, IBV_QPS_SQD);
+	assert_ok(ibv_bind_mw(e->qp, make_window(e->pd, IBV_MW_TYPE_1), &call));
+	assert_ok(ibv_dereg_mr(mr));
+	force_state(e->qp, IBV_QPS_RTS);
+	expect_completion(e->send_cq, IBV_WC_MW_BIND_ERR);
+}

@@ -90,18 +90,26 @@ static void own_the_connection(struct peer *parent)
 	expect_deliveries(parent, connect_endpoint(parent, join_domain()));
 }
 
+static struct ibv_qp *open_target(const struct endpoint *e, uint32_t number)
+{
+	return ibv_open_qp(e->context,
+			   &(struct ibv_qp_open_attr){.comp_mask = IBV_QP_OPEN_ATTR_NUM |
+								   IBV_QP_OPEN_ATTR_XRCD |
+								   IBV_QP_OPEN_ATTR_TYPE,
+						      .qp_num = number,
+						      .xrcd = e->xrcd,
+						      .qp_type = IBV_QPT_XRC_RECV});
+}
+
 static void own_only_an_srq(struct peer *parent)
 {
 	struct endpoint *e = join_domain();
-	struct ibv_qp_open_attr wanted = {
-		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-		.qp_num = hear_number(parent),
-		.xrcd = e->xrcd,
-		.qp_type = IBV_QPT_XRC_RECV};
-	struct ibv_qp *opened = ibv_open_qp(e->context, &wanted);
+	uint32_t number = hear_number(parent);
+	struct ibv_qp *opened = open_target(e, number);
 
 	assert_non_null(opened);
-	assert_int_equal(opened->qp_num, wanted.qp_num);
+	assert_int_equal(opened->qp_num, number);
+	assert_int_equal(state_of(opened), IBV_QPS_RTS);
 	assert_ok(ibv_destroy_qp(opened));
 	tell(parent, &e->local, sizeof(e->local));
 	expect_deliveries(parent, e);
@@ -135,4 +143,59 @@ TEST_PAIR(open_xrcd__honours_create_and_exclusive)
 	barrier(peer);
 	assert_null(open_domain(context, O_CREAT | O_EXCL));
 	assert_non_null(open_domain(context, 0));
+}
+
+TEST_PAIR(open_qp__keeps_the_target_alive_until_its_last_handle_goes)
+{
+	struct endpoint *e = connect_to(
+		peer, .type = is_first(peer) ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV, MEDIUM_TIMEOUT);
+	struct ibv_qp *handle = NULL;
+
+	if (!is_first(peer)) {
+		assert_non_null(handle = open_target(e, e->local.qpn));
+		assert_ok(ibv_destroy_qp(e->qp));
+	}
+	expect_success(peer, e, REQUEST(e, IBV_WR_RDMA_WRITE));
+	if (handle) {
+		assert_ok(ibv_destroy_qp(handle));
+		assert_errno(!open_target(e, e->local.qpn), EINVAL);
+	}
+	barrier(peer);
+	if (is_first(peer))
+		expect_failure(e, REQUEST(e, IBV_WR_RDMA_WRITE), IBV_WC_RETRY_EXC_ERR,
+			       VENDOR_RETRY);
+}
+
+TEST(open_qp__gives_a_handle_to_the_same_qp_and_only_in_its_domain)
+{
+	struct endpoint *e = open_endpoint(.type = IBV_QPT_XRC_RECV);
+	struct ibv_qp *handle = open_target(e, e->local.qpn);
+
+	assert_errno(!open_target(open_endpoint(.type = IBV_QPT_XRC_RECV), e->local.qpn), EINVAL);
+	assert_errno(!open_target(e, e->local.srqn), EINVAL);
+	assert_errno(!open_target(e, UINT32_MAX), EINVAL);
+	assert_non_null(handle);
+	advance_to(e, IBV_QPS_INIT);
+	assert_int_equal(state_of(handle), IBV_QPS_INIT);
+	force_state(handle, IBV_QPS_ERR);
+	assert_int_equal(state_of(e->qp), IBV_QPS_ERR);
+	assert_int_equal(try_post(e, IBV_WR_SEND), EINVAL);
+	assert_int_equal(ibv_close_xrcd(e->xrcd), EBUSY);
+	assert_ok(ibv_close_device(e->context));
+}
+
+TEST_PAIR(xrc__receive_too_small_fails_both_ends, .each = EACH_MEMORY)
+{
+	struct endpoint *e = connect_xrc(peer);
+
+	if (!is_first(peer))
+		post_receive(e, .id = 5, .length = 10);
+	barrier(peer);
+	if (is_first(peer)) {
+		expect_failure(e, REQUEST(e, IBV_WR_SEND, .length = 11), IBV_WC_REM_INV_REQ_ERR,
+			       VENDOR_ANY);
+	} else {
+		assert_int_equal(expect_completion(e->recv_cq, IBV_WC_LOC_LEN_ERR).wr_id, 5);
+		wait_until(state_of(e->qp) == IBV_QPS_ERR);
+	}
 }
