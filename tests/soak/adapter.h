@@ -38,7 +38,7 @@ extern const struct adapter verbs_adapter, builders_adapter, xrc_adapter, cm_ada
 #define SOAK_SETUP(...)                                                                        \
 	SETUP(.size = 4096, .depth = QUEUE_DEPTH, .sges = MAX_SGES, .inline_size = MAX_INLINE, \
 	      .cq_size = 4 * QUEUE_DEPTH, .gid_index = IPV4_GID, .mtu = IBV_MTU_4096,          \
-	      .timeout = QP_TIMEOUT, .rnr_timer = 12, .psn = random_below(1 << 24), __VA_ARGS__)
+	      .rnr_timer = 12, .psn = random_below(1 << 24), __VA_ARGS__)
 
 /* The steps that the adapters on libibverbs share. */
 void verbs_open_as(struct end *end, struct setup setup);

@@ -67,7 +67,7 @@ enum gauge {
 struct seat {
 	_Atomic uint32_t life;     /* rises just before each kill */
 	_Atomic uint64_t beat_ms;  /* when the worker last showed that it runs */
-	_Atomic uint64_t lapse_ms; /* when it last came back from a stop, or from starving */
+	_Atomic uint64_t lapse_ms; /* when it last came back from starving */
 	_Atomic uint32_t audited;  /* the audit that its gauges belong to */
 	_Atomic uint64_t gauges[GAUGE_COUNT];
 };
@@ -76,7 +76,7 @@ struct board {
 	_Atomic uint32_t audit; /* odd while one is going on: survivors then start no session */
 	_Atomic uint32_t idle_survivors;
 	_Atomic uint64_t tallies[TALLY_COUNT];
-	_Atomic uint64_t timeouts; /* failures that only a lapse explains */
+	_Atomic uint64_t hasty_timeouts, starved_timeouts;
 	struct seat seats[WORKERS];
 };
 

@@ -64,7 +64,11 @@ static size_t perform_chain(struct workload *w, struct ibv_send_wr *wr)
 
 	w->end.adapter->post_requests(&w->end, wr);
 	for (; wr; wr = wr->next) {
-		next_wc(w, &wc, false);
+		if (!next_wc(w, &wc, true)) {
+			if (should_give_up(w->s))
+				w->end.adapter->halt(&w->end);
+			next_wc(w, &wc, false);
+		}
 		while (failure == CHAIN && wr->wr_id < wc.wr_id &&
 		       !(wr->send_flags & IBV_SEND_SIGNALED))
 			wr = wr->next;
@@ -107,7 +111,7 @@ static bool request(struct workload *w)
 	compare(w);
 	if (failure == CHAIN && accompanied && meet(w->s))
 		return true;
-	if (failure == CHAIN && random_below(4) == 0)
+	if (failure == CHAIN && is_hasty(w->s))
 		ask_until_refused(w);
 	return false;
 }

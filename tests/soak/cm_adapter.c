@@ -90,7 +90,7 @@ static bool find_route(struct end *end)
 static bool connect_ids(struct end *end)
 {
 	struct ids *ids = end->state;
-	uint8_t timeout = QP_TIMEOUT;
+	uint8_t timeout = timeout_of(end->session);
 	struct ibv_qp_init_attr attributes = {
 		.send_cq = end->e.send_cq,
 		.recv_cq = end->e.recv_cq,

@@ -211,8 +211,9 @@ static bool post_letters(struct session *s, const struct endpoint *e)
 		next_step(s, "sending letters");
 		while (!failed && posted < LETTERS && posted < completed + WINDOW)
 			post_letter(s, e, posted++);
-		for (unsigned round = 0; ibv_poll_cq(e->send_cq, 1, &wc) != 1;)
-			nap(&round);
+		for (unsigned round = 0; ibv_poll_cq(e->send_cq, 1, &wc) != 1; nap(&round))
+			if (e->setup.type == IBV_QPT_RC && should_give_up(s))
+				force_state(e->qp, IBV_QPS_ERR);
 		assert_int_equal(wc.wr_id, completed);
 		if (failed || e->setup.type == IBV_QPT_UD)
 			assert_int_equal(wc.status, failed ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS);
@@ -235,7 +236,8 @@ void run_letters(struct session *s)
 		return;
 	}
 	init_endpoint(&e, SOAK_SETUP(.type = s->kind == SESSION_LETTERS ? IBV_QPT_RC : IBV_QPT_UD,
-				     .size = WINDOW * RECEIVE_BYTES, .sges = 1));
+				     .size = WINDOW * RECEIVE_BYTES, .timeout = timeout_of(s),
+				     .sges = 1));
 	s->broken = !connect_to_peer(s, &e) || !post_letters(s, &e) || !meet(s);
 	close_endpoint(&e);
 }

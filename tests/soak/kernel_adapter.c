@@ -81,7 +81,7 @@ static void open_objects(struct end *end)
 	assert_ok(ib_dma_mapping_error(device, end->region.iova));
 	end->region.lkey = o->mr->lkey;
 	end->region.rkey = o->mr->rkey;
-	end->e.setup = SOAK_SETUP();
+	end->e.setup = SOAK_SETUP(.timeout = timeout_of(end->session));
 	end->local = (struct card){.qpn = o->qp->qp_num, .psn = end->e.setup.psn};
 	assert_ok(ib_query_gid(device, 1, IPV4_GID, &gid));
 	memcpy(&end->local.gid, &gid, sizeof(gid));

@@ -11,7 +11,7 @@
 
 /* In beats, so that the time in which we did not run does not count. */
 #define PATIENCE_BEATS (PATIENCE_MS / BEAT_MS)
-#define LAPSE_MS 500
+#define LAPSE_MS 4000 /* longer than any stop */
 #define LONGEST_NAP_US 4000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -116,6 +116,11 @@ bool is_alone(struct session *s)
 	       poll(&(struct pollfd){.fd = s->socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
+bool should_give_up(struct session *s)
+{
+	return !is_hasty(s) && is_alone(s);
+}
+
 static bool has_lapsed(unsigned worker, uint64_t since_ms)
 {
 	const struct seat *seat = &board->seats[worker];
@@ -128,11 +133,13 @@ void excuse(struct session *s, const char *what, int code, bool is_timeout)
 {
 	if (is_alone(s))
 		return;
-	if (!is_timeout || !(has_lapsed(self, s->began_ms) || has_lapsed(s->peer, s->began_ms))) {
+	bool starved = has_lapsed(self, s->began_ms) || has_lapsed(s->peer, s->began_ms);
+
+	if (!is_timeout || !(is_hasty(s) || starved)) {
 		describe(s);
 		fail_with("%s (%d) with no excuse", what, code);
 	}
-	board->timeouts++;
+	(*(is_hasty(s) ? &board->hasty_timeouts : &board->starved_timeouts))++;
 	leave(s);
 }
 

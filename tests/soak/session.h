@@ -7,8 +7,6 @@
 #include "soak/board.h"
 #include "support/harness.h"
 
-/* 2.1 s in all. */
-#define QP_TIMEOUT 16
 #define IPV4_GID 1
 
 enum session_kind {
@@ -37,6 +35,20 @@ struct session {
 
 extern unsigned self;
 
+/* A hasty session gives up after 1 s, which a long stop exceeds. The others wait for 17 s. */
+static inline bool is_hasty(const struct session *s)
+{
+	return s->seed >> 62 == 0;
+}
+
+static inline uint8_t timeout_of(const struct session *s)
+{
+	return is_hasty(s) ? 15 : 19;
+}
+
+/* Whether a requester should flush its own QP, rather than wait out a long timeout. */
+bool should_give_up(struct session *s);
+
 /* Puts the session under the watch for hangs, and takes it out again. */
 void begin_session(struct session *s);
 void end_session(struct session *s);
@@ -55,7 +67,7 @@ bool meet(struct session *s);
 void leave(struct session *s);
 /* Whether the peer has left, or has been killed. */
 bool is_alone(struct session *s);
-/* Fails the run, unless the peer has gone, or it is a timeout and an end has lapsed. It leaves. */
+/* Fails the run, unless the peer has gone, or it is a timeout that haste or starvation explains. */
 void excuse(struct session *s, const char *what, int code, bool is_timeout);
 /* Waits a little for the descriptor, and tells whether it is readable. */
 bool await_briefly(int descriptor);

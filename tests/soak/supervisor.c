@@ -1,4 +1,5 @@
 /* Starts the workers, kills and stops them, and audits the survivors for leaks. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <signal.h>
@@ -15,7 +16,7 @@
 #define STEP_MS 5
 #define STOP_EVERY_MS 250
 #define SHORT_STOP_MS 300
-#define LONG_STOP_MS 3000 /* more than a QP's timeout */
+#define LONG_STOP_MS 3000 /* more than a hasty session's timeout */
 #define AUDIT_EVERY_S 120
 #define AUDIT_PATIENCE_STEPS (90000 / STEP_MS)
 #define LOG_TAIL_BYTES 5000
@@ -50,6 +51,7 @@ static unsigned elapsed_s(void)
 static void start(unsigned n)
 {
 	char program[PATH_MAX] = "", command[256];
+	int ready[2];
 
 	assert_true(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
 	snprintf(
@@ -57,11 +59,17 @@ static void start(unsigned n)
 		"exec $ON_%c anyverbs run --net eth0 --memory %s%s -- \"$0\" --worker %u --life %u >log.%u 2>&1",
 		'A' + host_of(n), memory_of(n), is_mlx5(n) ? " --as mlx5" : "", n,
 		board->seats[n].life, n);
+	assert_ok(pipe2(ready, O_CLOEXEC));
 	workers[n] = (struct worker){.pid = fork()};
 	if (workers[n].pid < 0)
 		fail_with("cannot fork: %m");
-	if (workers[n].pid)
+	if (workers[n].pid) {
+		/* A child that is stopped before its prctl would outlive us. */
+		close(ready[1]);
+		assert_ok(read(ready[0], command, 1));
+		close(ready[0]);
 		return;
+	}
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	execl("/bin/sh", "sh", "-c", command, program, NULL);
 	_exit(127);
@@ -227,7 +235,9 @@ static bool report(void)
 		printf("%12" PRIu64 "  %s\n", board->tallies[what], names[what]);
 		complete &= board->tallies[what] > 0;
 	}
-	printf("%12" PRIu64 "  timeouts while an end was stopped or starved\n", board->timeouts);
+	printf("%12" PRIu64 "  timeouts in hasty sessions\n", board->hasty_timeouts);
+	printf("%12" PRIu64 "  timeouts while an end was starved of the CPU\n",
+	       board->starved_timeouts);
 	printf("soak: %s after %u s, %" PRIu64 " kills and %" PRIu64 " stops\n",
 	       complete ? "passed" : "FAILED, as some kind of work never ran,", elapsed_s(),
 	       kill_count, stop_count);
@@ -247,7 +257,12 @@ int supervise(unsigned seconds, unsigned kills, uint64_t seed)
 		printf("  %s", gauges[gauge].name);
 	putchar('\n');
 	for (uint64_t period = 1; period <= periods; period++) {
-		run_period(seconds * 1000ULL / periods, kills * period / periods - kill_count);
+		uint64_t length_ms = seconds * 1000ULL / periods;
+		uint64_t due_ms = started_ms + period * length_ms, now = now_ms();
+
+		/* The last audit's time comes out of this period, up to half of it. */
+		run_period(due_ms > now + length_ms / 2 ? due_ms - now : length_ms / 2,
+			   kills * period / periods - kill_count);
 		audit();
 	}
 	for (unsigned n = 0; n < SURVIVORS; n++)
