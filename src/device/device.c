@@ -117,6 +117,7 @@ static int enlist_context(struct av_context *context)
 
 	if (!events)
 		return errno;
+	av_event_queue_destroy(context->events);
 	context->events = events;
 	context->verbs.context.async_fd = av_event_queue_fd(events);
 	context->generation = av_fork_generation;

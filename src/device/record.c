@@ -48,6 +48,8 @@ int av_records_start(void)
 	if (av_directory(av_arena))
 		return 0;
 	/* In a forked child, these still hold the parent's values. */
+	for (uint32_t index = 0; blocks && index < AV_NUMBER_BLOCKS; index++)
+		free(av_load(&blocks[index]));
 	free((void *)blocks);
 	current = NULL;
 	lookup_lock = (struct av_lock){0};
