@@ -351,6 +351,18 @@ TEST(cq__is_armed_by_doorbell)
 	assert_ptr_equal(next_notification(e->channel), e->recv_cq);
 }
 
+TEST(cq__is_armed_though_another_overwrites_its_first_doorbell)
+{
+	struct endpoint *e = loop(open_endpoint(.with_channel = true));
+	struct hand *hand = expose_qp(e->qp);
+	_Alignas(8) uint8_t lost[64];
+
+	hand->send_cq->uar = lost;
+	hand_arm(hand->send_cq, false);
+	run_nop(hand);
+	assert_ptr_equal(next_notification(e->channel), e->send_cq);
+}
+
 TEST(cq__keeps_others_entries_through_destroy_and_resize)
 {
 	struct endpoint *e = loop(open_endpoint(.cq_size = 7)),

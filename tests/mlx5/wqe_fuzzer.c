@@ -94,6 +94,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!region) {
 		choose_settings();
 		region = calloc(1, REGION_BYTES);
+		devx_loop(&(struct devx_end){0}, region,
+			  REGION_BYTES); /* keeps the device's thread */
 		devx_open(&end, region, REGION_BYTES);
 	}
 	start(type);

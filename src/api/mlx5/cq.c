@@ -13,7 +13,8 @@
 
 enum {
 	INDEX_MASK = 0xffffff,
-	CQES_AHEAD = 3, /* to prefetch: each was last read on the program's core */
+	CQES_AHEAD = 3,        /* to prefetch: each was last read on the program's core */
+	NEVER_ARMED = 1 << 30, /* a bit that no arming has */
 	LONGEST_RUN = 32,
 	CQE_BYTES = sizeof(struct mlx5_cqe64),
 	OP_OWN = offsetof(struct mlx5_cqe64, op_own),
@@ -289,6 +290,9 @@ static struct av_cq *finish(struct av_mlx5_cq *cq, struct av_cq_attr *attr)
 
 	attr->sink = cq->queue.by_devx ? &devx_sink : &verbs_sink;
 	attr->provider = cq;
+	/* A first arming is often all zeros, which would not show in a zeroed record. */
+	cq->last_arming = NEVER_ARMED;
+	av_record_write(&cq->record[AV_CQ_ARMING], NEVER_ARMED);
 	cq->device = av_cq_create(cq->queue.context->device, attr);
 	if (cq->device)
 		return cq->device;
@@ -311,7 +315,6 @@ struct av_cq *av_mlx5_create_devx_cq(struct av_mlx5_context *context,
 	cq->ring = layout->ring;
 	cq->record = layout->record;
 	cq->collapsed = layout->collapsed;
-	cq->last_arming = av_record_read(&cq->record[AV_CQ_ARMING]);
 	struct av_cq *device = finish(cq, &attr);
 
 	if (device && !layout->ignore_overrun)

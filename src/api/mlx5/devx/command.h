@@ -63,7 +63,7 @@ struct av_umem_use {
 
 /* Part of a umem, which the command's object holds from now on. */
 void *av_use_umem(struct av_command *command, const struct av_umem_use *use);
-__be32 *av_use_record(struct av_command *command, uint32_t id, uint64_t offset);
+__be32 *av_use_record(struct av_command *command, uint32_t id, uint64_t offset, bool written);
 
 /* The commands. Each is false if it is refused. One that creates sets handle->object. */
 bool av_query_capabilities(struct av_command *command);

@@ -189,11 +189,19 @@ void *av_use_umem(struct av_command *command, const struct av_umem_use *use)
 	return umem->address + use->offset;
 }
 
-__be32 *av_use_record(struct av_command *command, uint32_t id, uint64_t offset)
+__be32 *av_use_record(struct av_command *command, uint32_t id, uint64_t offset, bool written)
 {
-	return av_use_umem(command,
-			   &(struct av_umem_use){"the doorbell record", "dbr_umem_id", id, offset,
-						 2 * sizeof(__be32), sizeof(__be32), false});
+	struct av_umem_use use = {
+		.what = "the doorbell record",
+		.id_field = "dbr_umem_id",
+		.id = id,
+		.offset = offset,
+		.length = 2 * sizeof(__be32),
+		.alignment = sizeof(__be32),
+		.written = written,
+	};
+
+	return av_use_umem(command, &use);
 }
 
 struct mlx5dv_devx_uar *mlx5dv_devx_alloc_uar(struct ibv_context *context, uint32_t flags)

@@ -74,7 +74,7 @@ static bool find_memory(struct av_command *command, const void *qpc, struct av_q
 	if (!layout->uar)
 		return false;
 	layout->record = av_use_record(command, DEVX_GET(qpc, qpc, dbr_umem_id),
-				       DEVX_GET64(qpc, qpc, dbr_addr));
+				       DEVX_GET64(qpc, qpc, dbr_addr), false);
 	layout->memory = (char *)layout->record;
 	if (layout->record && bytes)
 		layout->memory = av_use_umem(

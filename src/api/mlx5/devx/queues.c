@@ -36,7 +36,7 @@ bool av_devx_create_cq(struct av_command *command)
 					      MLX5_SEND_WQE_BB, true});
 	if (layout.ring.base)
 		layout.record = av_use_record(command, DEVX_GET(cqc, cqc, dbr_umem_id),
-					      DEVX_GET64(cqc, cqc, dbr_addr));
+					      DEVX_GET64(cqc, cqc, dbr_addr), true);
 	struct av_cq *cq = layout.record ? av_mlx5_create_devx_cq(command->context, &layout) : NULL;
 
 	command->handle->object = cq ? &cq->object : NULL;
@@ -84,7 +84,7 @@ bool av_devx_create_rmp(struct av_command *command)
 					 DEVX_GET64(wq, wq, wq_umem_offset),
 					 (uint64_t)ring.count * ring.stride, AV_WQE_UNIT, false});
 	__be32 *record = ring.base ? av_use_record(command, DEVX_GET(wq, wq, dbr_umem_id),
-						   DEVX_GET64(wq, wq, dbr_addr))
+						   DEVX_GET64(wq, wq, dbr_addr), false)
 				   : NULL;
 	struct av_srq *srq =
 		record ? av_mlx5_create_devx_srq(command->context, av_object_as(av_pd, pd), &ring,
