@@ -420,6 +420,7 @@ bool av_fault_read(const char *text, struct av_fault_spec *spec)
 	for (size_t i = 1; i < mistake.length; i++)
 		av_text_add(&line, "~");
 	av_say(AV_ERROR, "--fault (ANYVERBS_FAULT): %s", mistake.message);
-	fprintf(stderr, "%s\n", line.data);
+	if (mistake.length < strlen(text))
+		fprintf(stderr, "%s\n", line.data);
 	return false;
 }
