@@ -30,18 +30,20 @@ uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic);
 #define AV_INLINE_COPIES 1
 #endif
 
-#define AV_COPY_ENDS(size)                                                    \
-	do {                                                                  \
-		__builtin_memcpy(to, from, size);                             \
-		__builtin_memcpy((char *)to + length - (size),                \
-				 (const char *)from + length - (size), size); \
+#define AV_COPY_ENDS(size)                                                          \
+	do {                                                                        \
+		char head[size], tail[size];                                        \
+		__builtin_memcpy(head, from, size);                                 \
+		__builtin_memcpy(tail, (const char *)from + length - (size), size); \
+		__builtin_memcpy(to, head, size);                                   \
+		__builtin_memcpy((char *)to + length - (size), tail, size);         \
 	} while (0)
 
 /* The halves of av_copy and av_copy_ordered that are too long to inline. */
 void av_copy_long(void *to, const void *from, size_t length);
 void av_copy_then_word(void *to, const void *from, size_t length);
 
-/* memcpy, tuned for memory that the other side will read. */
+/* memmove, tuned for memory that the other side will read. */
 AV_INLINE void av_copy(void *to, const void *from, size_t length)
 {
 	if (length > 32 || !AV_INLINE_COPIES) {

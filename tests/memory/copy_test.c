@@ -16,8 +16,6 @@ TEST(copy__of_any_length_alignment_and_overlap)
 
 		fill_pattern(bytes, room, round);
 		memcpy(expected, bytes, room);
-		if (length <= 32) /* these may not overlap */
-			from = room;
 		memmove(expected + to, expected + from, length);
 		av_copy(bytes + to, bytes + from, length);
 		assert_ok(memcmp(bytes, expected, room));

@@ -76,7 +76,7 @@ static void obey(struct peer *target, struct endpoint *e, const struct order *or
 
 	if (order->until_told) {
 		barrier(target);
-		while (going && !has_spoken(target))
+		while (going && (outcome.count < order->at_least || !has_spoken(target)))
 			going = step(e, order, &outcome);
 		hear_number(target);
 	}

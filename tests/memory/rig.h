@@ -26,9 +26,10 @@ struct order {
 	void *at;
 	size_t length;
 	uint32_t rkey;
-	uint64_t seed;    /* of the pattern to write; a fetch-and-add adds 1 */
-	bool until_told;  /* repeats, a WRITE with the next seed each time, and reads each back */
-	bool stop_inside; /* the requester stops itself between its checks and its copy */
+	uint64_t seed;     /* of the pattern to write; a fetch-and-add adds 1 */
+	bool until_told;   /* repeats, a WRITE with the next seed each time, and reads each back */
+	uint64_t at_least; /* times, even if told sooner */
+	bool stop_inside;  /* the requester stops itself between its checks and its copy */
 };
 
 struct outcome {

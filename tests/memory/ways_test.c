@@ -91,14 +91,13 @@ TEST(counter__incremented_through_every_way_at_once)
 	assert_int_equal(adopted_bytes(mr->addr, LENGTH), LENGTH);
 	for (int i = 0; i < 3; i++)
 		give_order(rigs[i], ORDER(mr, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8,
-					  .until_told = true));
+					  .until_told = true, .at_least = 100));
 	for (uint64_t end = now_ms() + 300; now_ms() < end; sleep_ms(1))
 		for (int i = 0; i < 5000; i++, count++)
 			sum += atomic_fetch_add(counter, 1);
 	for (int i = 0; i < 3; i++) {
 		struct outcome outcome = call_off(rigs[i]);
 
-		assert_true(outcome.count > 1);
 		count += outcome.count;
 		sum += outcome.sum;
 	}
