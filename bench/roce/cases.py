@@ -63,7 +63,8 @@ def guest_figures() -> dict[str, float]:
         raise Failure(f"the guest failed:\n{result.stderr[-1500:]}")
     figures: dict[str, list[float]] = {}
     for name, value in re.findall(r"^(\S+) ([\d.]+)$", result.stdout, re.MULTILINE):
-        figures.setdefault(name, []).append(float(value))
+        if float(value):  # perftest prints 0 when it distrusts the guest's clock
+            figures.setdefault(name, []).append(float(value))
     return {name: min(values) if name.endswith("lat") else max(values)
             for name, values in figures.items()}
 

@@ -30,9 +30,11 @@ void become_host(struct peer *peer)
 	if (is_first(peer))
 		shell("ip link add eth0 mtu 9000 type veth peer eth0 mtu 9000 netns %d", peer->pid);
 	barrier(peer);
-	shell("printf '%%s\\n' 'link set lo up' 'link set eth0 up' 'address add 192.0.2.%d/24 dev eth0' "
+	shell("printf '%%s\\n' 'link set lo up' 'link set eth0 addrgenmode none' 'link set eth0 up' "
+	      "'address add fe80::%d/64 dev eth0 nodad' "
+	      "'address add 192.0.2.%d/24 dev eth0' "
 	      "'address add 2001:db8::%d/64 dev eth0 nodad' | ip -batch -",
-	      number, number);
+	      number, number, number);
 	snprintf(fabric, sizeof(fabric), "%s/fabric-%d", scratch_directory(), number);
 	setenv("ANYVERBS_FABRIC", fabric, 1);
 	setenv("ANYVERBS_NET", "eth0", 1);

@@ -6,6 +6,7 @@
 
 #define FIRST_ADDRESS "192.0.2.1"
 #define SECOND_ADDRESS "192.0.2.2"
+#define LINK_LOCAL_GID 0
 #define IPV4_GID 1
 #define IPV6_GID 2
 

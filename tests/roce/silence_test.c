@@ -103,6 +103,18 @@ TEST_PAIR(silence__answers_from_another_address)
 	expect_silence(peer, e, "error[wire-addresses]");
 }
 
+TEST_PAIR(silence__our_port_is_down_by_a_fault)
+{
+	if (is_first(peer))
+		setenv("ANYVERBS_FAULT", "port-down:op=write:nth=2", 1);
+	become_host(peer);
+	struct endpoint *e = connect_on_wire(peer, .timeout = 15, .retry_count = 2);
+
+	if (is_first(peer))
+		expect_working(e, 8);
+	expect_silence(peer, e, "port-down");
+}
+
 TEST_PAIR(allow__admits_a_listed_peer, .env = "ANYVERBS_ALLOW=198.51.100.1,192.0.2.0/30")
 {
 	become_host(peer);

@@ -72,6 +72,11 @@ TEST_PAIR(rc__ipv6)
 	try_everything(peer, IPV6_GID, IBV_MTU_4096);
 }
 
+TEST_PAIR(rc__link_local)
+{
+	try_everything(peer, LINK_LOCAL_GID, IBV_MTU_1024);
+}
+
 static void expect_datagram(struct endpoint *e, const union ibv_gid *dest)
 {
 	struct ibv_wc wc = expect_completion(e->recv_cq, IBV_WC_SUCCESS);

@@ -86,7 +86,9 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 	if (!complaint.error && !session->heard)
 		complaint.error = way.error;
 
-	if (!av_is_allowed(dest))
+	if (!av_port_is_up(qp->attr.port_num))
+		av_refuse(cause, PORT_DOWN, qp->attr.port_num);
+	else if (!av_is_allowed(dest))
 		av_refuse(cause, WIRE_NOT_ALLOWED, peer);
 	else if (!session->heard && session->misaddressed)
 		av_refuse(cause, WIRE_ADDRESSES, peer, qp->route.attr.grh.sgid_index);

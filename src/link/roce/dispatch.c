@@ -117,7 +117,7 @@ void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelo
 		av_seat_pass_on(envelope, bytes, length);
 		return;
 	}
-	if (!is_welcome(envelope, &packet))
+	if (!av_port_is_up(1) || !is_welcome(envelope, &packet))
 		return;
 	intact = av_icrc_check(envelope, bytes, length);
 	if (unlikely(av_capturing()))

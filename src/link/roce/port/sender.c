@@ -23,6 +23,8 @@ static void send_outbox(struct av_outbox *outbox)
 	const struct av_wire_faults *faults = av_wire_faults();
 	int error = sender->error;
 
+	if (unlikely(!av_port_is_up(1)))
+		return;
 	if (sender->outlet && unlikely(faults))
 		error = av_send_spoiled(faults, sender->outlet, outbox->envelope, outbox->frames,
 					outbox->count);
