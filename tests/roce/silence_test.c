@@ -47,6 +47,16 @@ TEST_PAIR(silence__gid_of_another_family)
 		expect_silence(peer, connect_to_nobody(SECOND_ADDRESS, IPV6_GID), "wire-gid");
 }
 
+TEST_PAIR(silence__link_local_gid_to_another_subnet)
+{
+	become_host(peer);
+	if (!is_first(peer))
+		return;
+	shell("ip route add 2001:db8:1::/64 via 2001:db8::2");
+	expect_silence(peer, connect_to_nobody("2001:db8:1::1", LINK_LOCAL_GID),
+		       "That is GID index 2");
+}
+
 TEST_PAIR(silence__their_firewall_drops)
 {
 	become_host(peer);

@@ -98,17 +98,34 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 		av_refuse(cause, WIRE_PEER_LOST, peer);
 }
 
+/* The index of the GID that the route starts at, if that is not the one in use; else -1. */
+static int better_gid(const struct av_route *route, const struct way *way)
+{
+	const struct av_port *port = av_port(1);
+
+	for (unsigned i = 0; i < port->gid_count; i++)
+		if (i != route->attr.grh.sgid_index &&
+		    av_gid_equal(&port->gids[i].gid, &way->source))
+			return (int)i;
+	return -1;
+}
+
 void av_describe_path(const struct av_route *route, char *text, size_t size)
 {
 	const union ibv_gid *dest = &route->attr.grh.dgid;
 	uint64_t now = av_now();
 	struct av_complaint complaint = av_complaint_about(dest, now - AV_MIN(now, RECENT));
-	char routing[128], news[128] = "No ICMP error has come back.";
+	char routing[192], news[128] = "No ICMP error has come back.";
 	struct way way = way_to(dest);
 
 	if (way.error)
 		snprintf(routing, sizeof(routing), "There is no route to it: %s.",
 			 strerror(way.error));
+	else if (better_gid(route, &way) >= 0)
+		snprintf(
+			routing, sizeof(routing),
+			"The route to it has MTU %d and starts at %s. That is GID index %d: set sgid_index to it.",
+			way.mtu, av_gid_text(&way.source).text, better_gid(route, &way));
 	else
 		snprintf(routing, sizeof(routing), "The route to it starts at %s and has MTU %d.",
 			 av_gid_text(&way.source).text, way.mtu);
