@@ -17,6 +17,7 @@
 #include "os/descriptor.h"
 #include "os/list.h"
 #include "os/say.h"
+#include "os/valgrind.h"
 
 #define GRANULE ((size_t)64 << 10)
 #define GRANULES (AV_ARENA_SIZE / GRANULE)
@@ -257,8 +258,10 @@ void av_allocator_unlock(void)
 void av_allocator_forget(void)
 {
 	/* Inherited objects still point here. They find zeros, and never the child's own arena. */
-	if (av_arena)
+	if (av_arena) {
 		syscall(SYS_mmap, av_arena, AV_ARENA_SIZE, PROT_READ | PROT_WRITE,
 			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0L);
+		av_valgrind_hide((uintptr_t)av_arena, AV_ARENA_SIZE);
+	}
 	drop_heap();
 }

@@ -14,6 +14,7 @@
 #include "os/descriptor.h"
 #include "os/fork.h"
 #include "os/say.h"
+#include "os/valgrind.h"
 
 static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool joined;
@@ -129,4 +130,13 @@ __attribute__((constructor)) static void install_fork_handlers(void)
 	static const struct av_fork_handlers handlers = {before_fork, in_parent, in_child};
 
 	av_on_fork(AV_FORK_FABRIC, &handlers);
+}
+
+/* valgrind warns of ranges that are still muted. The engine would then trip over the arenas. */
+__attribute__((destructor)) static void unmute_arenas(void)
+{
+	if (!av_valgrind(AV_VALGRIND_IS_RUNNING, 0, 0))
+		return;
+	av_engine_retire();
+	av_valgrind(AV_VALGRIND_UNMUTE_RANGE, 0, UINT64_MAX);
 }

@@ -6,6 +6,7 @@
 #include "memory/registry.h"
 #include "memory/sections.h"
 #include "memory/stacks.h"
+#include "os/clock.h"
 
 static bool file_works, ever_adopted;
 static uint64_t plots_used;
@@ -90,7 +91,12 @@ static void adopt_run(struct av_range pages, struct av_traits traits, enum av_ad
 	ever_adopted = true;
 	if (kind == AV_ADOPT_LENDABLE)
 		extent.offset |= AV_OFFSET_LENDABLE;
-	extent.range.end = pages.start + av_move_in(extent, traits, facts);
+
+	/* Only in a registration does our caller hold no lock that the engine may be waiting for.
+	 */
+	uint64_t patience = kind == AV_ADOPT_PLAIN ? 2 * AV_SECOND : 200 * AV_MILLISECOND;
+
+	extent.range.end = pages.start + av_move_in(extent, traits, facts, patience);
 	if (!av_range_empty(extent.range))
 		av_add_extent(extent);
 }

@@ -14,7 +14,6 @@
 
 /* Bounds both the memory that exists twice and the time for which a writer waits. */
 #define STEP_BYTES (UINT64_C(32) << 20)
-#define PATIENCE_TO_ADOPT (200 * AV_MILLISECOND)
 #define PATIENCE_TO_RELEASE (20 * AV_MILLISECOND)
 
 /* A region may take in its neighbours on the heap, and the sanitizers' red zones between them. */
@@ -141,7 +140,8 @@ static void restore(struct av_range pages, struct av_traits traits, bool locked)
 		syscall(SYS_mlock, pages.start, av_range_length(pages));
 }
 
-uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_process_facts facts)
+uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_process_facts facts,
+		    uint64_t patience)
 {
 	int fd = av_kept_fd(&file);
 	uint64_t at = extent.range.start;
@@ -153,7 +153,7 @@ uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_
 		bool has_writers = traits.protection & PROT_WRITE;
 
 		if (has_writers && !av_guard_writes(&guard, step.range) &&
-		    !(facts.alone && av_guard_alone(&guard, PATIENCE_TO_ADOPT)))
+		    !(facts.alone && av_guard_alone(&guard, patience)))
 			break;
 
 		av_valgrind_mute(true);

@@ -19,9 +19,9 @@ struct av_traits {
 	unsigned advice; /* enum av_advice */
 };
 
-/* Returns how many bytes moved, from the start of the extent. */
-uint64_t av_move_in(struct av_extent extent, struct av_traits traits,
-		    struct av_process_facts facts);
+/* Returns how many bytes moved, from the start of the extent. patience is av_guard_alone's. */
+uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_process_facts facts,
+		    uint64_t patience);
 
 /*
  * With facts.alone the pages become anonymous again. Otherwise they become a private mapping of

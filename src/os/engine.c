@@ -429,8 +429,10 @@ void av_timer_cancel(struct av_timer *timer)
 
 void av_engine_retire(void)
 {
+	uint64_t deadline = av_now() + 5 * AV_SECOND;
+
 	pthread_mutex_lock(&lock);
-	for (unsigned round = 0; engine.has_thread && !engine.asleep;) {
+	for (unsigned round = 0; engine.has_thread && !engine.asleep && av_now() < deadline;) {
 		pthread_mutex_unlock(&lock);
 		av_back_off(&round);
 		pthread_mutex_lock(&lock);

@@ -22,7 +22,7 @@ struct av_timer {
 
 /* Returns 0 or an errno. */
 int av_engine_start(void);
-/* For av_start_over: waits until the thread sleeps, and leaves it no more work. */
+/* Waits until the thread sleeps, and leaves it no more work. */
 void av_engine_retire(void);
 bool av_on_engine_thread(void);
 

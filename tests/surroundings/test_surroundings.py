@@ -148,9 +148,8 @@ class Surroundings(unittest.TestCase):
 
     def test_valgrind(self):
         """The ends of the buffers from malloc take the attach way."""
-        self.expect("mapped", tool=["valgrind", "-q", "--error-exitcode=9", "--leak-check=full",
-                                    "--errors-for-leak-kinds=definite",
-                                    "--show-leak-kinds=definite"])
+        tool = ["valgrind", "-q", "--leak-check=full", "--show-leak-kinds=definite"]
+        self.assertNotRegex(self.expect("mapped", tool=tool), r"==\d+==")
 
 
 if __name__ == "__main__":
