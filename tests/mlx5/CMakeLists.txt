@@ -20,7 +20,7 @@ av_add_test(mlx5_ucx_net BARE TIMEOUT 600
   COMMAND ${PROJECT_SOURCE_DIR}/tests/roce/two-hosts ${CMAKE_CURRENT_SOURCE_DIR}/ucx net)
 av_add_test(mlx5_ucx_conda COMMAND ucx conda BARE NETNS TIMEOUT 600 LABELS optional)
 set_tests_properties(mlx5_ucx_conda PROPERTIES SKIP_RETURN_CODE 77)
-av_add_test(mlx5_clients BARE NETNS TIMEOUT 600
+av_add_test(mlx5_clients BARE NETNS LONG TIMEOUT 600
   COMMAND ${PROJECT_SOURCE_DIR}/tests/clients/run --skip racy --jobs 4 --wait "anyverbs wait"
   --wrap "anyverbs run --as mlx5 --")
 av_add_test(doorbell_example_unlaunched COMMAND env ANYVERBS_AS=mlx5 $<TARGET_FILE:doorbell> BARE)

@@ -39,7 +39,7 @@ static void expect_malformed(const char *code, const char *detail)
 TEST(wqe__names_another_qp)
 {
 	start();
-	wqe.control.qpn_ds = htobe32(0xabcdef << 8 | 3);
+	wqe.control.qpn_ds = htobe32(0xabcdefU << 8 | 3);
 	expect_malformed("error[wqe-qp-number]", "QP 0xabcdef, ds 3");
 
 	/* What follows is flushed, signalled or not. */

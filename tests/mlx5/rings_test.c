@@ -1,4 +1,6 @@
 /* Hand-built WQEs on verbs queues. The second process of a pair uses only verbs calls. */
+#include <dirent.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -107,6 +109,72 @@ TEST(rings__wrap_around)
 			expect_pattern(e->buffer + i * 256, lengths[i], round + i);
 	}
 	assert_string_equal(stderr_of(NULL), "");
+}
+
+TEST(rings__give_every_cqe_of_a_burst_in_order)
+{
+	struct endpoint *e = loop(open_endpoint(.cq_size = 127));
+	struct hand *hand = expose_qp(e->qp);
+	struct wqe wqe;
+
+	for (int round = 0; round < 50; round++) {
+		uint16_t first = (uint16_t)hand->sent;
+
+		for (uint64_t left = 1 + random_below(128); left; left--) {
+			begin_remote(&wqe, hand, e, MLX5_OPCODE_RDMA_WRITE, 4096);
+			wqe_data(&wqe, e->buffer, random_below(40) ? 8 : 4096, e->mr->lkey);
+			hand_write(hand, &wqe);
+		}
+		hand_record(hand, hand->sent);
+		hand_ring(hand, &wqe);
+		while (first != hand->sent)
+			expect_cqe(hand->send_cq, MLX5_CQE_REQ, first++);
+	}
+}
+
+TEST_PAIR(rings__xrc)
+{
+	struct endpoint *e =
+		connect_to(peer, .type = is_first(peer) ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV);
+	struct wqe wqe;
+
+	if (!is_first(peer)) {
+		post_receive(e, .id = 5);
+		assert_int_equal(expect_completion(e->recv_cq, IBV_WC_SUCCESS).wr_id, 5);
+		assert_string_equal((char *)e->buffer, "xrc");
+		return;
+	}
+	struct hand *hand = expose_qp(e->qp);
+
+	wqe_begin(&wqe, hand, MLX5_OPCODE_SEND, 0);
+	wqe_add(&wqe, (__be32[4]){htobe32(e->remote.srqn)}, 16);
+	wqe_inline(&wqe, "xrc", 4);
+	run(hand, &wqe);
+}
+
+TEST(thread__is_not_pinned_with_the_program)
+{
+	struct endpoint *e = loop(open_endpoint());
+	cpu_set_t all, one, theirs;
+	unsigned pinned = 0;
+
+	assert_ok(sched_getaffinity(0, sizeof(all), &all));
+	if (CPU_COUNT(&all) < 2)
+		skip_because("there is only one CPU");
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	assert_ok(sched_setaffinity(0, sizeof(one), &one));
+	run_nop(expose_qp(e->qp));
+	DIR *threads = opendir("/proc/self/task");
+
+	for (const struct dirent *entry; (entry = readdir(threads));) {
+		pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (thread && !sched_getaffinity(thread, sizeof(theirs), &theirs))
+			pinned += CPU_COUNT(&theirs) == 1;
+	}
+	closedir(threads);
+	assert_int_equal(pinned, 1);
 }
 
 static void run_atomic(struct hand *hand, struct endpoint *e, uint8_t opcode, uint8_t opmod,

@@ -97,14 +97,14 @@ static bool describe_remote(struct walk *walk)
 static bool describe_operands(struct walk *walk, const struct av_wqe_control *control)
 {
 	static const char *const names[][5] = {
-		[MLX5_OPCODE_ATOMIC_CS - MLX5_OPCODE_ATOMIC_CS] = {"swap", "compare"},
-		[MLX5_OPCODE_ATOMIC_FA - MLX5_OPCODE_ATOMIC_CS] = {"add"},
+		[MLX5_OPCODE_ATOMIC_CS] = {"swap", "compare"},
+		[MLX5_OPCODE_ATOMIC_FA] = {"add"},
 		[MLX5_OPCODE_ATOMIC_MASKED_CS -
 			MLX5_OPCODE_ATOMIC_CS] = {"swap", "compare", "swap mask", "compare mask"},
 		[MLX5_OPCODE_ATOMIC_MASKED_FA -
 			MLX5_OPCODE_ATOMIC_CS] = {"add", "field boundaries"},
 	};
-	const char *const *name = names[control->opcode - MLX5_OPCODE_ATOMIC_CS];
+	const char *const *name = names[control->opcode];
 	bool narrow = control->opcode >= MLX5_OPCODE_ATOMIC_MASKED_CS &&
 		      control->opmod != AV_OPMOD_8_BYTES;
 	const uint8_t *segment = take(walk, "atomic", av_wqe_operand_bytes(control));
