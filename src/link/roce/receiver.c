@@ -106,8 +106,14 @@ static void set_lent(bool lent)
 
 void av_receiver_poll(void)
 {
-	if (!av_load(&receiver.packet_at))
+	/* A program that polls until its CQ is empty must find it so, or a stream would hold it
+	 * there. */
+	static AV_THREAD_LOCAL bool has_just_received;
+
+	if (has_just_received || !av_load(&receiver.packet_at)) {
+		has_just_received = false;
 		return;
+	}
 	uint64_t now = av_now();
 
 	av_store(&receiver.polled_at, now);
@@ -121,7 +127,8 @@ void av_receiver_poll(void)
 	if (receiver.held.count && now > receiver.held.since + LONGEST_HOLD)
 		av_release_acks(&receiver.held, AV_NEVER);
 	av_store(&receiver.in_poll, true);
-	if (take_batch(av_load(&receiver.lent)).bytes)
+	has_just_received = take_batch(av_load(&receiver.lent)).bytes;
+	if (has_just_received)
 		av_store(&receiver.polled_at, av_now());
 	av_store(&receiver.in_poll, false);
 	av_unlock(&receiver.lock);
