@@ -1,59 +1,120 @@
 #include "cm/carrier.h"
 
+#include "cm/desk.h"
 #include "fabric/gid.h"
+#include "os/clock.h"
 
-/* What a local peer gets in place of a packet. */
-struct envelope {
-	union ibv_gid source, destination;
-	uint64_t returned;
-	uint8_t mad[AV_MAD_BYTES];
-};
+/* Long enough for a peer to be woken, create a QP and answer. */
+#define WATCH_TIME (200 * AV_MICROSECOND)
+#define MOST_SKIPS 64
 
-static const struct av_cm_carrier_ops *_Atomic client;
+pthread_mutex_t av_cm_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static const struct av_cm_carrier_ops *client;
+/* The local peer that we wrote to last, and so the likeliest to write next. */
+static struct av_peer *correspondent;
 
 static void from_wire(const struct av_mad_path *path, const uint8_t mad[AV_MAD_BYTES])
 {
 	struct av_cm_message message;
 
-	if (av_cm_decode(mad, &message))
-		av_load(&client)->arrived(&(struct av_cm_carrier){NULL, *path}, &message);
+	if (!av_cm_decode(mad, &message))
+		return;
+	pthread_mutex_lock(&av_cm_lock);
+	client->arrived(&(struct av_cm_carrier){NULL, *path}, &message);
+	pthread_mutex_unlock(&av_cm_lock);
+}
+
+static void read_letter(struct av_peer *peer, const struct av_cm_letter *letter)
+{
+	struct av_cm_carrier from = {peer, {letter->destination, letter->source, 0}};
+	struct av_cm_message message;
+
+	if (av_cm_decode(letter->mad, &message))
+		(letter->returned ? client->returned : client->arrived)(&from, &message);
 }
 
 static void from_peer(struct av_peer *peer, const void *data, size_t length, AV_UNUSED int fd)
 {
-	const struct envelope *envelope = data;
-	struct av_cm_message message;
+	pthread_mutex_lock(&av_cm_lock);
+	av_cm_desk_rung(peer, data, length, read_letter);
+	pthread_mutex_unlock(&av_cm_lock);
+}
 
-	if (length != sizeof(*envelope) || !av_cm_decode(envelope->mad, &message))
-		return;
-	struct av_cm_carrier from = {peer, {envelope->destination, envelope->source, 0}};
-
-	if (envelope->returned)
-		av_load(&client)->returned(&from, &message);
-	else
-		av_load(&client)->arrived(&from, &message);
+static void set_correspondent(struct av_peer *peer)
+{
+	if (peer)
+		av_peer_hold(peer);
+	if (correspondent)
+		av_peer_put(correspondent);
+	correspondent = peer;
 }
 
 static void peer_gone(struct av_peer *peer)
 {
-	av_load(&client)->gone(peer);
+	pthread_mutex_lock(&av_cm_lock);
+	av_cm_desk_collect(peer, read_letter);
+	client->gone(peer);
+	if (correspondent == peer)
+		set_correspondent(NULL);
+	pthread_mutex_unlock(&av_cm_lock);
 }
 
 void av_cm_carrier_start(const struct av_cm_carrier_ops *ops)
 {
-	static const struct av_service_ops service = {.message = from_peer, .gone = peer_gone};
+	static const struct av_service_ops service = {
+		.message = from_peer, .gone = peer_gone, .forget = av_cm_desk_forget};
 
+	pthread_mutex_lock(&av_cm_lock);
 	client = ops;
+	pthread_mutex_unlock(&av_cm_lock);
 	av_peer_serve(AV_SERVICE_CM, &service);
 	av_mad_serve(from_wire);
 }
 
+void av_cm_carrier_forget_parent(void)
+{
+	correspondent = NULL;
+}
+
+/* Watching in vain costs a CPU that the peer may need, so each miss doubles the waits that skip it.
+ */
+bool av_cm_watch(bool (*done)(void *argument), void *argument)
+{
+	static unsigned skips, penalty;
+	struct av_peer *peer = correspondent;
+
+	if (skips) {
+		skips--;
+		return false;
+	}
+	if (!peer || peer == av_self || !av_cm_desk_start_watching(peer))
+		return false;
+	uint64_t deadline = av_now() + WATCH_TIME;
+	bool news;
+
+	av_peer_hold(peer);
+	pthread_mutex_unlock(&av_cm_lock);
+	while (!(news = av_cm_desk_has_news(peer) || done(argument)) && av_now() < deadline)
+		av_cpu_relax();
+	pthread_mutex_lock(&av_cm_lock);
+	av_cm_desk_stop_watching(peer);
+	av_cm_desk_collect(peer, read_letter);
+	av_peer_put(peer);
+	skips = news ? 0 : penalty;
+	penalty = news ? 0 : AV_MIN(2 * penalty + 1, MOST_SKIPS);
+	return true;
+}
+
 static bool to_peer(const struct av_cm_carrier *carrier, const uint8_t *mad, bool returned)
 {
-	struct envelope envelope = {carrier->path.local, carrier->path.remote, returned, {0}};
+	struct av_cm_letter letter = {carrier->path.local, carrier->path.remote, returned, {0}};
 
-	memcpy(envelope.mad, mad, AV_MAD_BYTES);
-	return !av_peer_send(carrier->peer, AV_SERVICE_CM, &envelope, sizeof(envelope), -1);
+	memcpy(letter.mad, mad, AV_MAD_BYTES);
+	if (!av_cm_desk_send(carrier->peer, &letter))
+		return false;
+	set_correspondent(carrier->peer);
+	return true;
 }
 
 bool av_cm_carry(const struct av_cm_carrier *carrier, const uint8_t mad[AV_MAD_BYTES])

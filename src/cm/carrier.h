@@ -1,5 +1,8 @@
-/* How messages travel: to a process on this host over its socket, to another host through QP 1. */
+/* How messages travel: to a process on this host through shared memory, to another host through
+ * QP 1. */
 #pragma once
+
+#include <pthread.h>
 
 #include "cm/mad.h"
 #include "fabric/peer.h"
@@ -9,7 +12,10 @@ struct av_cm_carrier {
 	struct av_mad_path path;
 };
 
-/* These run on the engine thread, with no lock held. */
+/* The one lock of the connection manager. */
+extern pthread_mutex_t av_cm_lock;
+
+/* These run under av_cm_lock, on the engine thread or within av_cm_watch. */
 struct av_cm_carrier_ops {
 	void (*arrived)(const struct av_cm_carrier *from, const struct av_cm_message *message);
 	/* A local peer had no room for this request of ours. */
@@ -18,6 +24,14 @@ struct av_cm_carrier_ops {
 };
 
 void av_cm_carrier_start(const struct av_cm_carrier_ops *ops);
+void av_cm_carrier_forget_parent(void);
+
+/*
+ * For a thread that is about to sleep: spins briefly for a local peer's next message, or until
+ * done, and handles it. That saves waking the engine and then the thread. Returns whether it
+ * dropped the lock.
+ */
+bool av_cm_watch(bool (*done)(void *argument), void *argument);
 
 /* Returns false if a local peer cannot be given the message. */
 bool av_cm_carry(const struct av_cm_carrier *carrier, const uint8_t mad[AV_MAD_BYTES]);

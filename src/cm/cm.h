@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <pthread.h>
-
 #include "cm/carrier.h"
 #include "cm/port_table.h"
 #include "fabric/ports.h"
@@ -111,8 +109,6 @@ struct av_cm_client {
 	bool (*request)(struct av_cm_id *listener, struct av_cm_id *id,
 			const struct av_cm_event *event);
 };
-
-extern pthread_mutex_t av_cm_lock;
 
 /* Idempotent. Precedes joining the fabric, so that no message is missed. */
 void av_cm_start(const struct av_cm_client *client);

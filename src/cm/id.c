@@ -11,7 +11,6 @@
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define IPOIB_QKEY 0x0b1b
 
-pthread_mutex_t av_cm_lock = PTHREAD_MUTEX_INITIALIZER;
 const struct av_cm_client *av_cm_client;
 
 static struct av_list listeners = AV_LIST_INIT(listeners);
@@ -27,31 +26,16 @@ static void unlock(void)
 	pthread_mutex_unlock(&av_cm_lock);
 }
 
-static void arrived(const struct av_cm_carrier *from, const struct av_cm_message *message)
-{
-	lock();
-	av_cm_receive(from, message);
-	unlock();
-}
-
-static void returned(const struct av_cm_carrier *from, const struct av_cm_message *request)
-{
-	lock();
-	av_cm_request_returned(from, request);
-	unlock();
-}
-
 static void gone(struct av_peer *peer)
 {
-	lock();
 	av_cm_each_connection(peer, av_cm_peer_lost);
-	unlock();
 }
 
 static void forget_parent(void)
 {
 	av_list_init(&listeners);
 	random_left = 0;
+	av_cm_carrier_forget_parent();
 	av_cm_registry_reset();
 	unlock();
 }
@@ -59,7 +43,7 @@ static void forget_parent(void)
 void av_cm_start(const struct av_cm_client *client)
 {
 	static const struct av_fork_handlers handlers = {lock, unlock, forget_parent};
-	static const struct av_cm_carrier_ops ops = {arrived, returned, gone};
+	static const struct av_cm_carrier_ops ops = {av_cm_receive, av_cm_request_returned, gone};
 
 	av_on_fork(AV_FORK_CM, &handlers);
 	lock();

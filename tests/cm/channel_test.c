@@ -182,6 +182,31 @@ static void cycle(struct rdma_cm_id *listener, int times)
 	}
 }
 
+/* An id without a channel blocks in each call, where the cases above wait in poll. */
+TEST_PAIR(ours__blocking_calls)
+{
+	struct rdma_addrinfo *place, hints = {.ai_flags = is_first(peer) ? RAI_PASSIVE : 0,
+					      .ai_port_space = RDMA_PS_TCP};
+	struct ibv_qp_init_attr attributes = {.cap = {1, 1, 1, 1, 0}};
+	struct rdma_cm_id *listener = NULL, *id;
+
+	assert_ok(rdma_getaddrinfo(host(), "7471", &hints, &place));
+	if (is_first(peer)) {
+		assert_ok(rdma_create_ep(&listener, place, NULL, &attributes));
+		assert_ok(rdma_listen(listener, 1));
+	}
+	barrier(peer);
+	for (int i = 0; i < 300; i++) {
+		attributes.send_cq = attributes.recv_cq = NULL; /* librdmacm leaves its own here */
+		assert_ok(listener ? rdma_get_request(listener, &id)
+				   : rdma_create_ep(&id, place, NULL, &attributes));
+		assert_ok(listener ? rdma_accept(id, NULL) : rdma_connect(id, NULL));
+		assert_ok(rdma_disconnect(id));
+		assert_int_equal(id->event->event, RDMA_CM_EVENT_DISCONNECTED);
+		rdma_destroy_ep(id);
+	}
+}
+
 TEST_PAIR(ours__cycles_leave_nothing_behind)
 {
 	struct rdma_cm_id *listener = is_first(peer) ? listen_on(host(), RDMA_PS_TCP, 1) : NULL;

@@ -316,6 +316,38 @@ TEST_PAIR(ours__listener_stopped_and_then_killed)
 	expect_rejection(client, REASON_NO_LISTENER);
 }
 
+/* Each burst is more than shared memory holds, so its rest goes over the socket. */
+TEST_PAIR(ours__bursts_keep_their_order)
+{
+	enum {
+		BURST = 30
+	};
+	struct rdma_cm_id *listener = is_first(peer) ? NULL : listen_on(host(), RDMA_PS_TCP, BURST);
+	struct rdma_cm_id *clients[BURST];
+
+	for (int round = 0; round < 3; round++) {
+		barrier(peer);
+		for (uint8_t i = 0; listener && i < BURST; i++) {
+			struct event request = request_on(listener);
+
+			assert_int_equal(request.data[0], i);
+			destroy_id(request.cm.id);
+		}
+		if (listener)
+			continue;
+		stop_peer(peer);
+		for (uint8_t i = 0; i < BURST; i++) {
+			struct rdma_conn_param number = {.private_data = &i, .private_data_len = 1};
+
+			clients[i] = aim_at(host(), RDMA_PS_TCP);
+			assert_ok(rdma_connect(clients[i], &number));
+		}
+		continue_peer(peer);
+		for (int i = 0; i < BURST; i++)
+			expect_rejection(clients[i], REASON_CONSUMER);
+	}
+}
+
 TEST(datagram__resolves_a_qp, .each = EACH_LINK)
 {
 	static uint8_t buffer[sizeof(struct ibv_grh) + 8];

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -71,11 +72,31 @@ static bool can_signal(const struct av_ucm_channel *channel)
 	       status.st_mode == AV_RDMACM_MODE && status.st_ino == channel->inode;
 }
 
+/* A thread of the program can bring an event to a channel that has just been closed. */
+static bool write_without_sigpipe(int fd)
+{
+	sigset_t sigpipe, before;
+
+	sigemptyset(&sigpipe);
+	sigaddset(&sigpipe, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+	bool written = write(fd, "", 1) == 1;
+
+	if (!written && errno == EPIPE)
+		sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return written;
+}
+
 /* One byte for each event lets an edge-triggered epoll see it. A full pipe is readable anyway. */
 static void make_readable(struct av_ucm_channel *channel)
 {
-	if (can_signal(channel) && write(channel->signal_fd, "", 1) == 1)
-		channel->signals++;
+	if (!can_signal(channel))
+		return;
+	if (channel->users > 1 || av_on_engine_thread())
+		channel->signals += write(channel->signal_fd, "", 1) == 1;
+	else
+		channel->signals += write_without_sigpipe(channel->signal_fd);
 }
 
 /* The descriptor may block, so this reads no more than is there. */

@@ -243,16 +243,38 @@ static int sleep_on(struct av_ucm_channel *channel, int cancel_state)
 	return error;
 }
 
+static bool is_woken(void *channel)
+{
+	return !sem_trywait(&((struct av_ucm_channel *)channel)->wake_up);
+}
+
+static bool watch(struct av_ucm_channel *channel)
+{
+	channel->sleepers++;
+	bool watched = av_cm_watch(is_woken, channel);
+
+	channel->sleepers--;
+	return watched;
+}
+
 static int get_event(struct call *call)
 {
 	int error = 0;
+	bool first = true;
 
 	while (!error && !av_ucm_take_event(call->channel, &call->out.event)) {
 		int flags = fcntl(call->fd, F_GETFL);
 
 		if (flags < 0)
 			return EBADF;
-		error = flags & O_NONBLOCK ? EAGAIN : sleep_on(call->channel, call->cancel_state);
+		if (flags & O_NONBLOCK)
+			return EAGAIN;
+		/* Wake-ups for events that are already taken. */
+		while (!call->channel->sleepers && is_woken(call->channel))
+			continue;
+		if (!first || !watch(call->channel))
+			error = sleep_on(call->channel, call->cancel_state);
+		first = false;
 	}
 	return error;
 }

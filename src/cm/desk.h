@@ -1,0 +1,30 @@
+/*
+ * Messages between two processes of this host. Each writes them on a desk in its own arena, and
+ * rings over the socket unless a thread of the other is watching. All calls need the one lock.
+ */
+#pragma once
+
+#include "fabric/peer.h"
+#include "link/roce/mad.h"
+
+struct av_cm_letter {
+	union ibv_gid source, destination;
+	uint64_t returned;
+	uint8_t mad[AV_MAD_BYTES];
+};
+
+typedef void av_cm_reader(struct av_peer *from, const struct av_cm_letter *letter);
+
+/* Reliable and ordered. False if the peer is gone, or memory is short. */
+bool av_cm_desk_send(struct av_peer *peer, const struct av_cm_letter *letter);
+/* Takes what came over the socket, and reads all that is due. */
+void av_cm_desk_rung(struct av_peer *peer, const void *data, size_t length, av_cm_reader *read);
+void av_cm_desk_collect(struct av_peer *peer, av_cm_reader *read);
+/* For av_service_ops.forget, without the lock. */
+void av_cm_desk_forget(struct av_peer *peer);
+
+/* False if the peer has not written to us yet. A watcher collects after it has stopped. */
+bool av_cm_desk_start_watching(struct av_peer *peer);
+void av_cm_desk_stop_watching(struct av_peer *peer);
+/* For a watcher, without the lock. */
+bool av_cm_desk_has_news(struct av_peer *peer);
