@@ -7,6 +7,7 @@
  */
 #define READ_PIECE 32
 #define ACKS_PER_WINDOW 3
+#define PLENTY 64
 
 enum outcome {
 	SENT,
@@ -58,6 +59,17 @@ static void describe_masked_atomic(const struct av_flow *flow, const struct ibv_
 	packet->masks.compare = atomic.compare_mask;
 }
 
+/* While much is still to come, requests wait for company: a batch costs the responder less. */
+static bool can_wait(const struct av_flow *flow)
+{
+	const struct av_requester *requester = &flow->requester;
+	uint64_t in_flight = requester->frontier - requester->oldest;
+	uint32_t awaited = requester->awaited_tail - requester->awaited_head;
+
+	return in_flight > PLENTY && (3 * in_flight > 2 * requester->window.size ||
+				      3 * awaited > 2U * flow->qp->attr.max_rd_atomic);
+}
+
 /* A READ or an atomic: one packet, which takes a PSN for each of its responses. */
 static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const struct av_wqe *wqe,
 			struct av_packet *packet)
@@ -73,6 +85,8 @@ static enum outcome ask(struct av_flow *flow, struct av_outbox *outbox, const st
 	    end - requester->oldest > requester->window.size)
 		return BLOCKED;
 	if (requester->next == requester->frontier) {
+		if (!outbox->count && av_oldest_awaited(requester) && can_wait(flow))
+			return BLOCKED;
 		if (requester->awaited_tail - requester->awaited_head >=
 		    av_power_of_two(flow->qp->attr.max_rd_atomic))
 			return BLOCKED;
