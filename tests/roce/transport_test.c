@@ -78,6 +78,19 @@ TEST(partition__with_timeout_0_lasts_until_it_heals)
 	await(requester->send_cq, IBV_WC_SUCCESS);
 }
 
+TEST(probes__do_not_pass_for_long_round_trips)
+{
+	uint64_t total = 0;
+
+	connect_model(IBV_QPT_RC);
+	model.weather.loss = 150;
+	for (unsigned i = 0; i < 1000; i++) {
+		request(IBV_WR_RDMA_WRITE, 8);
+		total += await(requester->send_cq, IBV_WC_SUCCESS);
+	}
+	assert_in_range(total, 0, AV_SECOND);
+}
+
 TEST(rnr__waits_the_responders_time_and_gives_up)
 {
 	connect_model(IBV_QPT_RC, .rnr_retry = 2, .min_rnr_timer = 18);

@@ -284,6 +284,7 @@ static void repeat_last_packet(struct av_flow *flow)
 	    requester->next < av_wqe_span(av_sq_peek(flow->qp, requester->cursor)).start)
 		requester->cursor--;
 	requester->probing = true;
+	requester->timed_since = 0; /* the answer may now be to either copy */
 }
 
 void av_check_timers(struct av_flow *flow, uint64_t now)
