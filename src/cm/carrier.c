@@ -79,17 +79,17 @@ void av_cm_carrier_forget_parent(void)
 
 /* Watching in vain costs a CPU that the peer may need, so each miss doubles the waits that skip it.
  */
-bool av_cm_watch(bool (*done)(void *argument), void *argument)
+void av_cm_watch(bool (*done)(void *argument), void *argument)
 {
 	static unsigned skips, penalty;
 	struct av_peer *peer = correspondent;
 
 	if (skips) {
 		skips--;
-		return false;
+		return;
 	}
 	if (!peer || peer == av_self || !av_cm_desk_start_watching(peer))
-		return false;
+		return;
 	uint64_t deadline = av_now() + WATCH_TIME;
 	bool news;
 
@@ -103,7 +103,6 @@ bool av_cm_watch(bool (*done)(void *argument), void *argument)
 	av_peer_put(peer);
 	skips = news ? 0 : penalty;
 	penalty = news ? 0 : AV_MIN(2 * penalty + 1, MOST_SKIPS);
-	return true;
 }
 
 static bool to_peer(const struct av_cm_carrier *carrier, const uint8_t *mad, bool returned)

@@ -28,10 +28,10 @@ void av_cm_carrier_forget_parent(void);
 
 /*
  * For a thread that is about to sleep: spins briefly for a local peer's next message, or until
- * done, and handles it. That saves waking the engine and then the thread. Returns whether it
- * dropped the lock.
+ * done, and handles it. That saves waking the engine and then the thread. It drops the lock
+ * meanwhile.
  */
-bool av_cm_watch(bool (*done)(void *argument), void *argument);
+void av_cm_watch(bool (*done)(void *argument), void *argument);
 
 /* Returns false if a local peer cannot be given the message. */
 bool av_cm_carry(const struct av_cm_carrier *carrier, const uint8_t mad[AV_MAD_BYTES]);

@@ -243,6 +243,7 @@ GROUPS = {
         netpipe("mpi-openib",
                 "--mca pml ob1 --mca btl openib,self --mca btl_openib_allow_ib 1"
                 " --mca btl_openib_warn_no_device_params_found 0"
+                " --mca btl_openib_warn_default_gid_prefix 0"
                 " [--mca btl_openib_if_include {dev}] [--mca btl_openib_gid_index {gid}]",
                 by_lid=True),
         fio("write"),

@@ -248,34 +248,25 @@ static bool is_woken(void *channel)
 	return !sem_trywait(&((struct av_ucm_channel *)channel)->wake_up);
 }
 
-static bool watch(struct av_ucm_channel *channel)
-{
-	channel->sleepers++;
-	bool watched = av_cm_watch(is_woken, channel);
-
-	channel->sleepers--;
-	return watched;
-}
-
+/* As in the kernel, a thread that is waiting stays so if another closes the descriptor. */
 static int get_event(struct call *call)
 {
-	int error = 0;
-	bool first = true;
+	struct av_ucm_channel *channel = call->channel;
 
-	while (!error && !av_ucm_take_event(call->channel, &call->out.event)) {
-		int flags = fcntl(call->fd, F_GETFL);
+	if (av_ucm_take_event(channel, &call->out.event))
+		return 0;
+	int flags = fcntl(call->fd, F_GETFL), error = 0;
 
-		if (flags < 0)
-			return EBADF;
-		if (flags & O_NONBLOCK)
-			return EAGAIN;
-		/* Wake-ups for events that are already taken. */
-		while (!call->channel->sleepers && is_woken(call->channel))
-			continue;
-		if (!first || !watch(call->channel))
-			error = sleep_on(call->channel, call->cancel_state);
-		first = false;
-	}
+	if (flags < 0 || flags & O_NONBLOCK)
+		return flags < 0 ? EBADF : EAGAIN;
+	/* Wake-ups for events that are already taken. */
+	while (!channel->sleepers && is_woken(channel))
+		continue;
+	channel->sleepers++;
+	av_cm_watch(is_woken, channel);
+	channel->sleepers--;
+	while (!error && !av_ucm_take_event(channel, &call->out.event))
+		error = sleep_on(channel, call->cancel_state);
 	return error;
 }
 
