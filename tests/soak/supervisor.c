@@ -251,6 +251,8 @@ int supervise(unsigned seconds, unsigned kills, uint64_t seed)
 
 	snprintf(text, sizeof(text), "%" PRIu64, seed);
 	setenv("TEST_SEED", text, 1);
+	/* Cached stacks follow the peak number of threads, and would look like a leak. */
+	setenv("GLIBC_TUNABLES", "glibc.pthread.stack_cache_size=0", 1);
 	started_ms = now_ms();
 	printf("What the %d survivors hold together, at each audit:\nseconds  kills", SURVIVORS);
 	for (enum gauge gauge = 0; gauge < GAUGE_COUNT; gauge++)
