@@ -11,7 +11,7 @@ install(FILES README.md DESTINATION share/doc/anyverbs OPTIONAL)
 install(DIRECTORY docs DESTINATION share/doc/anyverbs)
 
 find_program(HELP2MAN help2man)
-if(HELP2MAN AND NOT CMAKE_CROSSCOMPILING AND NOT ANYVERBS_INSTRUMENT)
+if(HELP2MAN AND NOT CMAKE_CROSSCOMPILING AND ANYVERBS_INSTRUMENT MATCHES "^(coverage)?$")
   set(manuals ${CMAKE_BINARY_DIR}/share/man/man1)
   add_custom_command(OUTPUT ${manuals}/anyverbs.1
     COMMAND ${PROJECT_SOURCE_DIR}/packaging/make-manuals $<TARGET_FILE_DIR:anyverbs_cli> ${manuals}
@@ -19,7 +19,7 @@ if(HELP2MAN AND NOT CMAKE_CROSSCOMPILING AND NOT ANYVERBS_INSTRUMENT)
   add_custom_target(manuals ALL DEPENDS ${manuals}/anyverbs.1)
   install(DIRECTORY ${manuals} DESTINATION share/man)
 else()
-  message(STATUS "No manual pages: they need help2man, and a plain native build")
+  message(STATUS "No manual pages: they need help2man, and a native build without a sanitizer")
 endif()
 
 set(CPACK_GENERATOR DEB TGZ)
