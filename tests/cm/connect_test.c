@@ -336,7 +336,7 @@ TEST_PAIR(ours__bursts_keep_their_order)
 		if (listener)
 			continue;
 		stop_peer(peer);
-		for (uint8_t i = 0; i < BURST; i++) {
+		for (uint8_t i = 0; i < (uint8_t)BURST; i++) {
 			struct rdma_conn_param number = {.private_data = &i, .private_data_len = 1};
 
 			clients[i] = aim_at(host(), RDMA_PS_TCP);

@@ -10,7 +10,10 @@ av_add_unit_test(insight_tables SOURCES tables_test.c LIBRARIES test_support LAB
 
 foreach(level O0 O2)
   av_add_program(insight_sample_${level} SOURCES sample.c LIBRARIES ibverbs)
-  target_compile_options(insight_sample_${level} PRIVATE -${level} -g)
+  # Counting lines would move the call sites that the test expects.
+  get_target_property(options insight_sample_${level} COMPILE_OPTIONS)
+  list(REMOVE_ITEM options --coverage)
+  set_property(TARGET insight_sample_${level} PROPERTY COMPILE_OPTIONS ${options} -${level} -g)
 endforeach()
 if(NOT ANYVERBS_INSTRUMENT AND NOT CMAKE_CROSSCOMPILING)
   av_add_program(insight_sample_asan SOURCES sample.c LIBRARIES ibverbs)
