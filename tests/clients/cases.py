@@ -226,8 +226,9 @@ GROUPS = {
         Case("rcopy", "rcopy -p {port}", "rcopy {tmp}/original {ip}:{tmp}/copy -p {port}",
              "1000003 bytes in", server_expect="", forever=True,
              prepare=make_file, verify=compare_files),
+        # A late datagram can meet a receive whose region is gone, which we report as an error.
         cm_example("udpong", "-T echo -S 512 -C 100", r"^custom\s+512\s+200\s",
-                   server_expect="", forever=True, listens=False, by_lid=True),
+                   server_expect="", forever=True, listens=False, by_lid=True, racy=True),
         Case("mckey", MCKEY, MCKEY + " -s", CM_DONE, listens=False),
     ],
     "middleware": [
