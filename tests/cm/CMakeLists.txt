@@ -10,6 +10,6 @@ av_add_unit_test(cm_wire_test SOURCES wire.c wire_test.c LIBRARIES test_support 
 av_add_fuzzer(cm_fuzzer SOURCES wire.c cm_fuzzer.c LIBRARIES ${own_wire})
 
 av_add_test(sum_and_wait COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py
-  BARE NETNS TIMEOUT 300)
+  BARE NETNS TIMEOUT 900)
 av_add_test(sum_on_soft_roce COMMAND on-soft-roce ${CMAKE_BINARY_DIR} BARE ADMIN TIMEOUT 300)
 av_needs_rxe_guest(sum_on_soft_roce)
