@@ -135,18 +135,29 @@ static struct ibv_recv_wr *take_arrivals(struct workload *w, struct ibv_recv_wr 
 	return receive;
 }
 
+static void withdraw(struct workload *w)
+{
+	if (!w->withdrawn)
+		w->end.adapter->withdraw(&w->end);
+	w->withdrawn = true;
+}
+
 static void flush_receives(struct workload *w, struct ibv_recv_wr *receive, bool failed)
 {
 	struct ibv_wc wc;
 
 	next_step(w->s, "awaiting the flush");
 	w->end.adapter->halt(&w->end);
+	/* Receives on a shared queue stay posted, so their memory is ours only once its key is
+	 * gone. */
+	if (w->end.e.srq)
+		withdraw(w);
 	for (; receive; receive = receive->next) {
 		/* A shared queue keeps the receives that no message has reached. */
 		if (!(w->end.e.srq ? w->end.adapter->poll(&w->end, &wc) : next_wc(w, &wc, false)))
 			return;
 		assert_int_equal(wc.wr_id, receive->wr_id);
-		if (failed)
+		if (failed && !w->end.e.srq)
 			assert_int_equal(wc.status, IBV_WC_WR_FLUSH_ERR);
 		failed = wc.status != IBV_WC_SUCCESS;
 		if (!failed)
@@ -164,12 +175,10 @@ static void walk_away(struct workload *w, struct ibv_recv_wr *receives)
 
 	usleep(random_below(300));
 	leave(w->s);
-	if (by_key) {
-		w->end.adapter->withdraw(&w->end);
-		w->withdrawn = true;
-	} else {
+	if (by_key)
+		withdraw(w);
+	else
 		flush_receives(w, receives, false);
-	}
 	forgive_target(&w->model, w->end.region.memory, &w->chain);
 	usleep(random_below(3000));
 	if (by_key)
@@ -267,8 +276,7 @@ void run_chains(struct session *s)
 	if (!s->broken)
 		meet(s); /* the peer may have arrivals left to take */
 	leave(s);
-	if (!w.withdrawn)
-		w.end.adapter->withdraw(&w.end);
+	withdraw(&w);
 	w.end.adapter->close(&w.end);
 	compare(&w);
 	close_model(&w.model);
