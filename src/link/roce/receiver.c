@@ -39,6 +39,7 @@ static struct receiver {
 	_Atomic uint64_t packet_at; /* 0 once it has gone quiet */
 	_Atomic uint64_t polled_at, distrusted_until;
 	_Atomic uint32_t buffer_bytes;
+	bool was_empty;
 	struct av_held_acks held;
 	struct av_watcher watcher;
 	struct av_timer check;
@@ -70,11 +71,15 @@ static struct batch take_batch(bool may_hold_acks)
 	int saved = errno;
 	long count = 0;
 
-	for (unsigned i = 0; i < SLOTS; i++)
+	/* After a poll in vain, a look for a second packet would only delay the first. */
+	unsigned wanted = may_hold_acks && receiver.was_empty ? 1 : SLOTS;
+
+	for (unsigned i = 0; i < wanted; i++)
 		av_udp_prepare(&messages[i].msg_hdr, &slots[i], buffers[i], SLOT_BYTES);
 	if (av_descriptor_is_ours(receiver.watcher.fd, AV_FD_SOCKET))
-		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, SLOTS, MSG_DONTWAIT,
+		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, wanted, MSG_DONTWAIT,
 				NULL);
+	receiver.was_empty = count <= 0;
 	if (count > 0) {
 		struct av_dispatch dispatch = {.now = av_now(),
 					       .held = may_hold_acks ? &receiver.held : NULL};
