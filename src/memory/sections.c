@@ -10,6 +10,7 @@
 #include "memory/table.h"
 #include "os/clock.h"
 #include "os/lock.h"
+#include "os/valgrind.h"
 
 #define MAX_THREADS 65536U
 /* How long a peer's section may last, and how long if it is running inside the kernel. */
@@ -36,8 +37,11 @@ static _Atomic bool ever_cut;
 
 static void give_slot_back(void *unused AV_UNUSED)
 {
+	/* A thread may end after exit has unmuted the arena. */
+	av_valgrind_mute(true);
 	if (av_thread_hazard)
 		av_release(&av_thread_hazard->taken, 0);
+	av_valgrind_mute(false);
 	av_thread_hazard = NULL;
 }
 
