@@ -79,3 +79,12 @@ TEST(dump__is_not_found_in_other_text)
 	for (size_t i = 0; i < sizeof(texts) / sizeof(*texts); i++)
 		assert_false(explain(texts[i], IBV_WC_SUCCESS));
 }
+
+TEST(dump__wqe_of_a_masked_atomic)
+{
+	assert_true(explain(
+		"09000315 00010204 00000008 00000000\n00007f00 00001000 00001a07 00000000\n"
+		"00000000 00000002 00000000 00000080\n00000008 00001b08 00007f00 00002000\n",
+		IBV_WC_SUCCESS));
+	expect_output("add 0x2, field boundaries 0x80");
+}

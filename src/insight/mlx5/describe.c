@@ -99,10 +99,8 @@ static bool describe_operands(struct walk *walk, const struct av_wqe_control *co
 	static const char *const names[][5] = {
 		[MLX5_OPCODE_ATOMIC_CS] = {"swap", "compare"},
 		[MLX5_OPCODE_ATOMIC_FA] = {"add"},
-		[MLX5_OPCODE_ATOMIC_MASKED_CS -
-			MLX5_OPCODE_ATOMIC_CS] = {"swap", "compare", "swap mask", "compare mask"},
-		[MLX5_OPCODE_ATOMIC_MASKED_FA -
-			MLX5_OPCODE_ATOMIC_CS] = {"add", "field boundaries"},
+		[MLX5_OPCODE_ATOMIC_MASKED_CS] = {"swap", "compare", "swap mask", "compare mask"},
+		[MLX5_OPCODE_ATOMIC_MASKED_FA] = {"add", "field boundaries"},
 	};
 	const char *const *name = names[control->opcode];
 	bool narrow = control->opcode >= MLX5_OPCODE_ATOMIC_MASKED_CS &&
