@@ -43,6 +43,13 @@ bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced);
 /* Under the lock: has carried bytes placed soon, even if the consumer never polls. */
 void av_outlet_start_checking(struct av_outlet *outlet);
 
+/* Lets the next entry's line travel while the message is copied. */
+AV_INLINE void av_outlet_prepare(struct av_outlet *outlet)
+{
+	av_prefetch_to_write(
+		&av_load(&outlet->lane)->entries[av_load(&outlet->produced) % AV_LANE_ENTRIES]);
+}
+
 /* Not in a dialogue, where the consumer would have to wait to get these lines back. */
 AV_INLINE void av_outlet_look_ahead(const struct av_outlet *outlet, struct av_lane *lane,
 				    uint32_t produced)

@@ -65,6 +65,9 @@ AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv
 				 wr->wr.rdma.remote_addr, length);
 	struct av_hazard *slot = av_hazard_slot();
 
+	/* The line then travels while the checks are made. */
+	if (!reading && theirs)
+		av_prefetch_to_write(theirs);
 	if (unlikely(!theirs || !length || !av_remote_enter(target, slot, target->memory.pin)))
 		return false;
 	char *ours = own_buffer(qp, wr, reading ? IBV_ACCESS_LOCAL_WRITE : 0);
@@ -170,6 +173,7 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 		     !av_remote_enter(target, slot,
 				      writing ? target->memory.pin : target->receive_memory.pin)))
 		return false;
+	av_outlet_prepare(target->outlet);
 	if (unlikely(!av_rq_claim(&target->rq, &place, &limit_reached))) {
 		av_hazard_leave(slot);
 		return false;
@@ -198,11 +202,20 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 	return done;
 }
 
-static __attribute__((noinline)) bool deliver_in_lane(struct av_qp *qp, struct av_remote *target,
-						      const struct ibv_send_wr *wr, uint32_t length)
-{
-	return deliver(qp, target, wr, length, IN_LANE);
-}
+/* Apart, so that each saves only the registers that it needs. */
+#define SHORT_CUT(name, work)                                                                      \
+	static __attribute__((noinline)) bool name(struct av_qp *qp, const struct ibv_send_wr *wr, \
+						   uint32_t length, struct av_remote *target)      \
+	{                                                                                          \
+		return work;                                                                       \
+	}
+
+SHORT_CUT(write_directly, copy(qp, target, wr, length, false))
+SHORT_CUT(read_directly, copy(qp, target, wr, length, true))
+SHORT_CUT(send_directly, deliver(qp, target, wr, length, INTO_RECEIVE))
+SHORT_CUT(send_in_lane, deliver(qp, target, wr, length, IN_LANE))
+SHORT_CUT(write_with_immediate, deliver(qp, target, wr, length, BY_WRITE))
+SHORT_CUT(apply_directly, apply_atomic(qp, target, wr, length))
 
 bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
 {
@@ -215,19 +228,19 @@ bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t l
 
 	/* Nothing may overtake a payload that is in the lane. */
 	if (connection->unplaced)
-		return sending && deliver_in_lane(qp, target, wr, length);
+		return sending && send_in_lane(qp, wr, length, target);
 	if (sending)
-		return deliver(qp, target, wr, length, INTO_RECEIVE);
+		return send_directly(qp, wr, length, target);
 	if (wr->opcode == IBV_WR_RDMA_WRITE)
-		return copy(qp, target, wr, length, false);
+		return write_directly(qp, wr, length, target);
 	switch (wr->opcode) {
 	case IBV_WR_RDMA_READ:
-		return connection->quick_fetches && copy(qp, target, wr, length, true);
+		return connection->quick_fetches && read_directly(qp, wr, length, target);
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
-		return deliver(qp, target, wr, length, BY_WRITE);
+		return write_with_immediate(qp, wr, length, target);
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
-		return connection->quick_fetches && apply_atomic(qp, target, wr, length);
+		return connection->quick_fetches && apply_directly(qp, wr, length, target);
 	default:
 		return false;
 	}
