@@ -11,9 +11,10 @@ CHECKED = both("--check", "--quiet")
 
 
 def default_row(name: str, test: str, size: int) -> Row:
-    """A difference of 3% shows only in the best of many runs."""
+    """A difference of 3% shows only in the median of many runs."""
     bare = perftest(test, size, link=BARE, label=f"`{test}` without diagnostics")
-    return Row(name, replace(perftest(test, size), rounds=12), replace(bare, rounds=12),
+    return Row(name, replace(perftest(test, size), rounds=15, median=True),
+               replace(bare, rounds=15, median=True),
                [at_most(1.03) if test.endswith("lat") else at_least(0.97)])
 
 

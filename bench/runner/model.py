@@ -1,5 +1,6 @@
 """What a benchmark declares: figures, the rows that compare them, and the tables of rows."""
 
+import statistics
 from dataclasses import dataclass
 from typing import Callable, Optional, Sequence
 
@@ -20,8 +21,11 @@ class Figure:
     probe: Probe
     key: str = "value"
     rounds: int = 5
+    median: bool = False  # in place of the best, which one lucky run decides
 
     def best(self, values: Sequence[float]) -> float:
+        if self.median:
+            return statistics.median(values)
         return max(values) if self.unit.endswith("/s") else min(values)
 
 
