@@ -3,17 +3,23 @@
 #include "device/cq.h"
 #include "device/qp.h"
 
+static const struct av_cqe *unpolled(struct av_cq *cq, uint32_t age)
+{
+	if (cq->sink)
+		return cq->sink->unpolled ? cq->sink->unpolled(cq, age) : NULL;
+	return age < av_load(&cq->count) ? &cq->ring[(cq->head + age) & cq->mask] : NULL;
+}
+
 static bool holds_receive(struct av_cq *cq, uint32_t qp_number)
 {
+	const struct av_cqe *cqe;
 	bool found = false;
 
 	av_cq_collect_unattended(cq);
 	av_lock(&cq->lock);
-	for (uint32_t i = 0; !found && i < av_load(&cq->count); i++) {
-		const struct ibv_wc *wc = &cq->ring[(cq->head + i) & cq->mask].wc;
-
-		found = wc->qp_num == qp_number && !wc->status && wc->opcode & IBV_WC_RECV;
-	}
+	for (uint32_t age = 0; !found && (cqe = unpolled(cq, age)); age++)
+		found = cqe->wc.qp_num == qp_number && !cqe->wc.status &&
+			cqe->wc.opcode & IBV_WC_RECV;
 	av_unlock(&cq->lock);
 	return found;
 }
@@ -25,7 +31,7 @@ bool av_cm_has_unread_message(uint32_t qp_number)
 	if (!qp)
 		return false;
 	struct av_cq *cq = av_cq(qp->ibv.recv_cq);
-	bool found = cq && !cq->sink && holds_receive(cq, qp_number);
+	bool found = cq && holds_receive(cq, qp_number);
 
 	av_qp_put(qp);
 	return found;

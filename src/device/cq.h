@@ -42,6 +42,8 @@ struct av_cq_sink {
 	bool (*store)(struct av_cq *cq, const struct av_cqe *cqe); /* false: overrun */
 	void (*notify)(struct av_cq *cq); /* optional: in place of the channel's event */
 	void (*purge)(struct av_cq *cq, uint32_t qp_number); /* optional */
+	/* Optional: the unpolled entry that has this many before it, or NULL. */
+	const struct av_cqe *(*unpolled)(struct av_cq *cq, uint32_t age);
 };
 
 struct av_cq {

@@ -248,7 +248,7 @@ TEST(disconnect__flushes_and_ends_in_time_wait)
 	await_event(server->channel, RDMA_CM_EVENT_TIMEWAIT_EXIT);
 }
 
-TEST(ours__disconnected_waits_for_the_last_message)
+static void disconnect_behind_a_message(void)
 {
 	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP);
 	struct rdma_cm_id *server = join_up(client, listen_on(host(), RDMA_PS_TCP, 1));
@@ -259,6 +259,16 @@ TEST(ours__disconnected_waits_for_the_last_message)
 
 	hang_up(client, server);
 	assert_in_range(now_ms() - start, 100, PATIENCE_MS);
+}
+
+TEST(ours__disconnected_waits_for_the_last_message)
+{
+	disconnect_behind_a_message();
+}
+
+TEST(ours__disconnected_waits_for_a_message_in_an_mlx5_ring, .env = "ANYVERBS_AS=mlx5")
+{
+	disconnect_behind_a_message();
 }
 
 TEST(ours__injected_fault, .env = "ANYVERBS_FAULT=errno=ENOBUFS:call=rdma_connect")

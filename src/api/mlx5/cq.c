@@ -162,6 +162,15 @@ static void purge(struct av_cq *device, uint32_t qp_number)
 		av_record_write(&cq->record[AV_CQ_CONSUMED], kept & INDEX_MASK);
 }
 
+static const struct av_cqe *unpolled(struct av_cq *device, uint32_t age)
+{
+	struct av_mlx5_cq *cq = av_mlx5_cq(device);
+	uint32_t oldest = oldest_unpolled(cq);
+
+	return cq->entries && age < av_load(&cq->produced) - oldest ? entry_at(cq, oldest + age)
+								    : NULL;
+}
+
 /* Exactly one of wc and entries is given. */
 AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct av_cqe *entries)
 {
@@ -285,7 +294,8 @@ static const struct av_queue_kind kind = {.serve = serve, .move = move, .free = 
 
 static struct av_cq *finish(struct av_mlx5_cq *cq, struct av_cq_attr *attr)
 {
-	static const struct av_cq_sink verbs_sink = {.store = store, .purge = purge};
+	static const struct av_cq_sink verbs_sink = {
+		.store = store, .purge = purge, .unpolled = unpolled};
 	static const struct av_cq_sink devx_sink = {.store = store, .notify = av_devx_notify};
 
 	attr->sink = cq->queue.by_devx ? &devx_sink : &verbs_sink;
