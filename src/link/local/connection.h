@@ -11,6 +11,8 @@
 #include "link/local/remote.h"
 
 #define AV_DATAGRAM_REMOTES 16
+/* A target whose epoch moves this often in a row is waited for, like a busy one. */
+#define AV_MAX_CHANGES 64
 
 struct av_connection {
 	bool quick; /* the last request found nothing that the short cut would have to check */

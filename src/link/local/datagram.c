@@ -14,7 +14,6 @@ enum {
 	/* On Ethernet, the service level of a completion tells the kind of packet. */
 	SL_IPV6 = 1,
 	SL_IPV4 = 2,
-	MAX_CHANGES = 64,
 };
 
 #define QKEY_OF_QP (1U << 31)
@@ -129,7 +128,7 @@ static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_
 
 	for (unsigned changes = 0;
 	     step == AV_STEP_DONE && !offer(qp, remote, number, wr, length, cause);) {
-		if (cause->code == AV_NO_CAUSE && ++changes < MAX_CHANGES)
+		if (cause->code == AV_NO_CAUSE && ++changes < AV_MAX_CHANGES)
 			continue;
 		if (cause->code == AV_NO_CAUSE)
 			av_remote_busy(remote, cause);

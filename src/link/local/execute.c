@@ -5,8 +5,6 @@
 /* READs that follow each other this closely would be on a wire together. */
 #define FETCH_GAP (20 * AV_MICROSECOND)
 #define HALF_OF_PSNS (1U << 23)
-/* A target whose epoch moves this often in a row is waited for, like a busy one. */
-#define MAX_CHANGES 64
 
 void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
 		     const struct av_cause *cause)
@@ -361,7 +359,7 @@ static enum av_step recover(struct av_qp *qp, const struct ibv_send_wr *wr, unsi
 			*cause; /* it has sent no NAK, so only the timeout will tell */
 	}
 	if (cause->code == AV_NO_CAUSE) {
-		if (++*changes < MAX_CHANGES)
+		if (++*changes < AV_MAX_CHANGES)
 			return AV_STEP_DONE;
 		av_remote_busy(connection->queue, cause);
 	}

@@ -1,4 +1,5 @@
 /* The requester's sending half: gives each work request its PSNs, and makes its packets. */
+#include "device/request.h"
 #include "link/roce/transport/parts.h"
 
 /*
@@ -15,15 +16,9 @@ enum outcome {
 	FAILED
 };
 
-static bool is_atomic(const struct ibv_send_wr *wr)
-{
-	return wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-	       wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD || wr->opcode == AV_WR_MASKED_ATOMIC;
-}
-
 static bool awaits_response(const struct ibv_send_wr *wr)
 {
-	return wr->opcode == IBV_WR_RDMA_READ || is_atomic(wr);
+	return av_opcode_in(wr->opcode, AV_FETCHES);
 }
 
 static enum outcome admit(struct av_flow *flow, struct av_wqe *wqe, struct av_cause *cause)
