@@ -131,9 +131,14 @@ enum av_parcel_state av_parcel_poll(struct av_parcel *parcel, void (*answered)(u
 	return turn == AV_PARCEL_DONE || turn == AV_PARCEL_STALE ? turn : AV_PARCEL_FAULT;
 }
 
+bool av_parcel_withdraw(struct av_parcel *parcel)
+{
+	return advance(parcel->head, use_of(av_load(&parcel->head->turn)), SENT, IDLE);
+}
+
 void av_parcel_put(struct av_parcel *parcel)
 {
-	advance(parcel->head, use_of(av_load(&parcel->head->turn)), SENT, IDLE);
+	av_parcel_withdraw(parcel);
 	set_callback(parcel, NULL, 0, false);
 }
 

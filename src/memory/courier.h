@@ -52,6 +52,8 @@ void av_parcel_send(struct av_parcel *parcel, const struct av_errand *errand);
 enum av_parcel_state av_parcel_poll(struct av_parcel *parcel, void (*answered)(uint32_t token),
 				    uint32_t token);
 
-/* Also for a pending parcel, which is withdrawn if the target has not begun, and reused only when
- * safe. */
+/* False if the target has begun. */
+bool av_parcel_withdraw(struct av_parcel *parcel);
+
+/* Also for a pending parcel, which is withdrawn if possible, and reused only when safe. */
 void av_parcel_put(struct av_parcel *parcel);

@@ -22,10 +22,9 @@ static struct peer other = {.socket = STDIN_FILENO};
 /* The buffer has three parts of this size: to send from, to be written, and to fetch into. */
 static size_t part = 64 << 10;
 
-static void check_one_sided(struct endpoint *e, uint64_t seed)
+static void check_copies(struct endpoint *e, uint64_t seed)
 {
 	uint8_t *written = e->buffer + part, *fetched = written + part;
-	uint64_t before, after;
 
 	fill_pattern(e->buffer, part, seed);
 	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .remote = e->remote.address + part,
@@ -34,6 +33,14 @@ static void check_one_sided(struct endpoint *e, uint64_t seed)
 	expect_pattern(written, part, seed);
 	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_READ, .local = fetched, .length = part);
 	expect_pattern(fetched, part, seed);
+}
+
+static void check_one_sided(struct endpoint *e, uint64_t seed)
+{
+	uint8_t *written = e->buffer + part, *fetched = written + part;
+	uint64_t before, after;
+
+	check_copies(e, seed);
 	memcpy(&before, written, sizeof(before));
 	barrier(&other);
 	perform(e, IBV_WC_SUCCESS, IBV_WR_ATOMIC_FETCH_AND_ADD, .local = fetched,
@@ -150,11 +157,13 @@ int main(int argc, char **argv)
 		fork_and_exec(e);
 	barrier(&other);
 	check_operations(e, 2);
-	printf("way: %s\n", way_to_other(e));
+	const char *way = way_to_other(e);
+
+	printf("way: %s\n", way);
 	if (strcmp(habit, "close-late") == 0) {
 		close_everything();
 		barrier(&other);
-		check_one_sided(e, 3);
+		(strcmp(way, "mapped") == 0 ? check_one_sided : check_copies)(e, 3);
 		assert_ok(ibv_dereg_mr(e->mr));
 		expect_pattern(e->buffer, part, 3);
 	} else {

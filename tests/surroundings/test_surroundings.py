@@ -125,6 +125,7 @@ class Surroundings(unittest.TestCase):
 
     def test_program_closes_all_descriptors_while_connected(self):
         self.expect("mapped", habit="close-late", remark=CLOSED)
+        self.expect("attach", habit="close-late", options=["--memory", "attach"], remark=CLOSED)
 
     def test_program_forks_and_execs(self):
         self.assertEqual(self.expect("mapped", habit="fork").count("PORT_ACTIVE"), 4)

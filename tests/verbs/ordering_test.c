@@ -26,6 +26,24 @@ TEST_PAIR(target__stopped_serves_mapped_memory, .env = "ANYVERBS_MEMORY=mapped")
 	continue_peer(peer);
 }
 
+TEST_PAIR(target__stopped_takes_writes_by_attach, .env = "ANYVERBS_MEMORY=attach")
+{
+	struct endpoint *e = connect_to(peer);
+	const uint32_t length = 64, count = 50;
+
+	expect_success(peer, e, REQUEST(e, IBV_WR_RDMA_WRITE));
+	if (is_first(peer)) {
+		fill_pattern(e->buffer, length * count, 3);
+		stop_peer(peer);
+		for (uint32_t at = 0; at < length * count; at += length)
+			perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .local = e->buffer + at,
+				.length = length, .remote = e->remote.address + at);
+		continue_peer(peer);
+	}
+	barrier(peer);
+	expect_pattern(e->buffer, length * count, 3);
+}
+
 TEST_PAIR(requester__asleep_still_delivers, .each = EACH_MEMORY)
 {
 	struct endpoint *e = connect_to(peer, .size = 2 << 20);

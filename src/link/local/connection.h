@@ -19,6 +19,7 @@ struct av_connection {
 	bool quick_fetches; /* nor for READs and atomics */
 	bool unplaced;      /* payloads up to last_carried may still be in the lane */
 	bool cut_off;       /* the oldest request is an atomic whose effect is unknown */
+	bool engine_silent; /* the target's engine was given up on, and has not answered since */
 	uint16_t source_lid;
 	uint32_t last_carried;
 	uint32_t doubted_key;
@@ -42,6 +43,7 @@ struct av_connection {
 		struct av_parcel *parcel;
 		struct av_peer *peer;
 		uint32_t length;
+		uint64_t give_up_at; /* on the engine, if the attach way can do it too */
 	} errand;
 	struct {
 		enum av_need need;

@@ -1,11 +1,16 @@
-/* Moves a request's bytes to or from the target, by whichever way reaches each part. */
+/*
+ * Moves a request's bytes to or from the target, by whichever way reaches each part.
+ *
+ * The kernel may store an attached word byte by byte, so a WRITE's final word goes to the target's
+ * engine instead. Only if that engine is silent, as in a stopped process, is the word attached too.
+ */
 #include "link/local/connection.h"
 #include "memory/courier.h"
 #include "memory/reach.h"
 
-enum {
-	BOUNCE_BYTES = 4096
-};
+#define BOUNCE_BYTES 4096
+#define PATIENCE_FOR_WORD (100 * AV_MILLISECOND)
+#define PATIENCE_AFTER_SILENCE (200 * AV_MICROSECOND)
 
 struct transfer {
 	struct av_qp *qp;
@@ -15,6 +20,7 @@ struct transfer {
 	struct av_grant grant;
 	struct av_buffers own;
 	bool reading;
+	bool word_by_engine;
 	struct av_span span;
 	uint64_t address; /* of the next byte, in the target */
 	uint32_t left;    /* of the use's range */
@@ -83,6 +89,7 @@ static bool begin(struct transfer *transfer, struct av_qp *qp, const struct ibv_
 	transfer->remote = transfer->connection->queue;
 	transfer->use = use;
 	transfer->reading = use->access == IBV_ACCESS_REMOTE_READ;
+	transfer->word_by_engine = use->access == IBV_ACCESS_REMOTE_WRITE;
 	transfer->own = av_wr_buffers(qp, wr, transfer->reading);
 	if (!av_key_check(transfer->remote->peer->arena, use, &transfer->grant, cause))
 		return false;
@@ -144,6 +151,7 @@ static void send_parcel(struct transfer *transfer, struct av_errand errand)
 	errand.guards[1] = (struct av_guard){
 		(uint32_t)((char *)&remote->record->gate - remote->peer->arena), remote->gate};
 	transfer->connection->errand.length = errand.length;
+	transfer->connection->errand.give_up_at = AV_NEVER;
 	av_parcel_send(transfer->connection->errand.parcel, &errand);
 }
 
@@ -171,12 +179,28 @@ static void note_progress(struct av_connection *connection, uint32_t length)
 	connection->wait.since = 0;
 }
 
+static bool do_without_engine(struct transfer *transfer, struct av_cause *cause)
+{
+	struct av_connection *connection = transfer->connection;
+
+	if (!connection->errand.parcel || av_now() < connection->errand.give_up_at ||
+	    !av_parcel_withdraw(connection->errand.parcel))
+		return false;
+	av_local_drop_errand(connection);
+	connection->engine_silent = true;
+	connection->wait.need = AV_NEED_NOTHING;
+	transfer->word_by_engine = false;
+	cause->code = AV_NO_CAUSE;
+	return true;
+}
+
 static bool finish_errand(struct transfer *transfer, struct av_cause *cause)
 {
 	struct av_connection *connection = transfer->connection;
 
 	if (!await_parcel(transfer, cause))
-		return false;
+		return do_without_engine(transfer, cause);
+	connection->engine_silent = false;
 	bool done =
 		!transfer->reading || av_buffers_copy_in(&transfer->own, connection->moved,
 							 av_parcel_bytes(connection->errand.parcel),
@@ -187,12 +211,29 @@ static bool finish_errand(struct transfer *transfer, struct av_cause *cause)
 	return done;
 }
 
-/* Shortens a piece that would end inside the range's final word. 0 if it also begins there. */
+static uint32_t final_word(const struct transfer *transfer)
+{
+	return (uint32_t)av_final_word(transfer->address, transfer->left);
+}
+
+static bool leaves_word_to_engine(const struct transfer *transfer)
+{
+	return transfer->span.way == AV_WAY_ATTACH && transfer->word_by_engine &&
+	       final_word(transfer) > 1;
+}
+
+static bool needs_engine(const struct transfer *transfer)
+{
+	return transfer->span.way == AV_WAY_COPY ||
+	       (leaves_word_to_engine(transfer) && transfer->left == final_word(transfer));
+}
+
+/* Shortens a piece that must not reach into the range's final word. 0 if it begins there. */
 static uint32_t spare_final_word(const struct transfer *transfer, uint32_t length)
 {
-	uint32_t word = (uint32_t)av_final_word(transfer->address, transfer->left);
-
-	return length < transfer->left ? AV_MIN(length, transfer->left - word) : length;
+	if (length == transfer->left && !leaves_word_to_engine(transfer))
+		return length;
+	return AV_MIN(length, transfer->left - final_word(transfer));
 }
 
 static uint32_t piece_length(const struct transfer *transfer, uint32_t most)
@@ -218,6 +259,10 @@ static bool start_errand(struct transfer *transfer, struct av_cause *cause)
 						       bytes, errand.length, cause))
 		return false;
 	send_parcel(transfer, errand);
+	if (transfer->span.way == AV_WAY_ATTACH)
+		transfer->connection->errand.give_up_at =
+			av_now() + (transfer->connection->engine_silent ? PATIENCE_AFTER_SILENCE
+									: PATIENCE_FOR_WORD);
 	return true;
 }
 
@@ -301,7 +346,7 @@ bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const str
 			going = finish_errand(&transfer, cause);
 		else if (!reach(&transfer, connection->moved - offset, cause))
 			going = false;
-		else if (transfer.span.way == AV_WAY_COPY)
+		else if (needs_engine(&transfer))
 			going = start_errand(&transfer, cause);
 		else
 			going = move_piece(&transfer, cause);
