@@ -240,6 +240,14 @@ static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 	return 0;
 }
 
+/* A packet that came before RTR, or for the QP's last connection, must not be taken afterwards. */
+static void catch_up(void)
+{
+	for (unsigned i = 0; i < av_link_count; i++)
+		if (av_links[i]->catch_up)
+			av_links[i]->catch_up();
+}
+
 int av_qp_modify(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	static const char call[] = "ibv_modify_qp";
@@ -254,6 +262,8 @@ int av_qp_modify(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (mask & IBV_QP_STATE &&
 	    (attr->qp_state == IBV_QPS_ERR || attr->qp_state == IBV_QPS_RESET))
 		av_qp_linger(qp);
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR)
+		catch_up();
 
 	av_lock(&qp->lock);
 	av_qp_notice_failure(qp);

@@ -288,6 +288,29 @@ TEST_PAIR(target__is_served_while_it_spins_on_memory)
 	}
 }
 
+/* The traffic on the other QP has the socket lent to a poller, which then stops polling. */
+TEST_PAIR(early__a_packet_that_came_before_rtr_is_dropped)
+{
+	become_host(peer);
+	struct endpoint *busy = connect_on_wire(peer);
+
+	for (int round = 0; round < 20; round++) {
+		struct endpoint *e =
+			connect_on_wire(peer, .type = IBV_QPT_UC,
+					.state = is_first(peer) ? IBV_QPS_RTS : IBV_QPS_INIT);
+
+		post_receive(e);
+		for (int i = 0; i < 10; i++)
+			perform(busy, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE);
+		barrier(peer);
+		if (is_first(peer))
+			perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
+		barrier(peer);
+		advance_to(e, IBV_QPS_RTS);
+		expect_no_completion(e->recv_cq);
+	}
+}
+
 TEST_PAIR(idle__uses_no_cpu)
 {
 	struct rusage before, after;

@@ -115,6 +115,7 @@ const struct av_link av_roce_link = {
 	.name = "RoCEv2",
 	.start = start,
 	.reaches = reaches,
+	.catch_up = av_receiver_drain,
 	.connect = connect_qp,
 	.modified = modified,
 	.halt = halt,
