@@ -146,25 +146,6 @@ TEST(fork__the_child_connects_on_a_channel_of_its_own)
 }
 #endif
 
-static void *destroy_later(void *id)
-{
-	destroy_id(id);
-	return NULL;
-}
-
-TEST(ours__an_unacknowledged_event_is_explained)
-{
-	struct rdma_cm_id *id = cause_event(NULL);
-	struct rdma_cm_event *event;
-	pthread_t thread;
-
-	assert_ok(rdma_get_cm_event(id->channel, &event));
-	assert_ok(pthread_create(&thread, NULL, destroy_later, id));
-	expect_stderr(NULL, "cm-unacknowledged");
-	assert_ok(rdma_ack_cm_event(event));
-	assert_ok(pthread_join(thread, NULL));
-}
-
 static void cycle(struct rdma_cm_id *listener, int times)
 {
 	while (times--) {

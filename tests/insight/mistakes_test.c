@@ -189,7 +189,29 @@ MISTAKE(peer_in_err)
 	write_to_lost_peer(peer, e, wrong, "error[peer-state]", "is in ERR");
 }
 
-TEST_PAIR(peer_exited)
+static void exit_when_told(struct peer *parent)
+{
+	connect_to(parent);
+	barrier(parent);
+}
+
+MISTAKE(peer_exited)
+{
+	if (!is_first(peer))
+		return;
+	struct peer *target = spawn(exit_when_told);
+	struct endpoint *e = connect_to(target, TIMEOUT);
+
+	if (!wrong)
+		perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE);
+	barrier(target);
+	join(target);
+	if (wrong)
+		perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE);
+	expect_if_wrong("error[peer-exited]", "QP 0x%06x (pid %d", e->remote.qpn, target->pid);
+}
+
+TEST_PAIR(peer_was_killed)
 {
 	struct endpoint *e = connect_to(peer, SHORT_TIMEOUT);
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 void shell(const char *format, ...)
 {
@@ -20,24 +21,60 @@ void shell(const char *format, ...)
 		fail_with("failed: %s", command + used);
 }
 
-void become_host(struct peer *peer)
+static void use_eth0(struct peer *peer, unsigned ipv6_subnet)
 {
 	int number = is_first(peer) ? 1 : 2;
 	char fabric[PATH_MAX];
 
+	shell("printf '%%s\\n' 'link set lo up' 'link set eth0 addrgenmode none' 'link set eth0 up' "
+	      "'address add fe80::%d/64 dev eth0 nodad' "
+	      "'address add 192.0.2.%d/24 dev eth0' "
+	      "'address add 2001:db8:%u::%d/64 dev eth0 nodad' | ip -batch -",
+	      number, number, ipv6_subnet, number);
+	snprintf(fabric, sizeof(fabric), "%s/fabric-%d", scratch_directory(), number);
+	setenv("ANYVERBS_FABRIC", fabric, 1);
+	setenv("ANYVERBS_NET", "eth0", 1);
+}
+
+void become_host(struct peer *peer)
+{
 	assert_ok(unshare(CLONE_NEWNET));
 	barrier(peer);
 	if (is_first(peer))
 		shell("ip link add eth0 mtu 9000 type veth peer eth0 mtu 9000 netns %d", peer->pid);
 	barrier(peer);
-	shell("printf '%%s\\n' 'link set lo up' 'link set eth0 addrgenmode none' 'link set eth0 up' "
-	      "'address add fe80::%d/64 dev eth0 nodad' "
-	      "'address add 192.0.2.%d/24 dev eth0' "
-	      "'address add 2001:db8::%d/64 dev eth0 nodad' | ip -batch -",
-	      number, number, number);
-	snprintf(fabric, sizeof(fabric), "%s/fabric-%d", scratch_directory(), number);
-	setenv("ANYVERBS_FABRIC", fabric, 1);
-	setenv("ANYVERBS_NET", "eth0", 1);
+	use_eth0(peer, 0);
+	barrier(peer);
+}
+
+static void route_between(struct peer *parent)
+{
+	assert_ok(unshare(CLONE_NEWNET));
+	for (int subnet = 1; subnet <= 2; subnet++)
+		shell("printf '%%s\\n' 'link add to%d mtu 9000 type veth peer eth0 mtu 9000 netns %d' "
+		      "'link set to%d addrgenmode none' 'link set to%d up' "
+		      "'address add fe80::ff/64 dev to%d nodad' "
+		      "'address add 2001:db8:%d::ff/64 dev to%d nodad' | ip -batch -",
+		      subnet, (int)hear_number(parent), subnet, subnet, subnet, subnet, subnet);
+	shell("echo 1 >/proc/sys/net/ipv6/conf/all/forwarding");
+	barrier(parent);
+	idle_until_joined(parent);
+}
+
+void become_routed_host(struct peer *peer)
+{
+	assert_ok(unshare(CLONE_NEWNET));
+	barrier(peer);
+	if (is_first(peer)) {
+		struct peer *router = spawn(route_between);
+
+		tell_number(router, getpid());
+		tell_number(router, peer->pid);
+		barrier(router);
+	}
+	barrier(peer);
+	use_eth0(peer, is_first(peer) ? 1 : 2);
+	shell("ip route add default via fe80::ff dev eth0");
 	barrier(peer);
 }
 

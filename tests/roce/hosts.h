@@ -12,6 +12,8 @@
 
 /* Both call this before they use the device. What either spawns afterwards shares its host. */
 void become_host(struct peer *peer);
+/* The same, but on two IPv6 subnets with a router between them. */
+void become_routed_host(struct peer *peer);
 
 #define open_on_wire(...) open_endpoint(.gid_index = IPV4_GID, __VA_ARGS__)
 #define connect_on_wire(peer, ...) connect_endpoint(peer, open_on_wire(__VA_ARGS__))

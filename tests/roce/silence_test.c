@@ -1,11 +1,12 @@
 /* A requester that hears nothing says what it knows. It is on the first host. */
 #include <stdlib.h>
 
+#include "insight/explained.h"
 #include "roce/hosts.h"
 
 #define BRIEFLY .timeout = 13, .retry_count = 2
 
-static void expect_silence(struct peer *peer, struct endpoint *e, const char *code)
+static void expect_timeout(struct peer *peer, struct endpoint *e, const char *code)
 {
 	if (!is_first(peer))
 		return;
@@ -27,7 +28,7 @@ TEST_PAIR(silence__port_closed)
 	become_host(peer);
 	if (!is_first(peer))
 		return;
-	expect_silence(peer, connect_to_nobody(SECOND_ADDRESS, IPV4_GID), "wire-refused");
+	expect_timeout(peer, connect_to_nobody(SECOND_ADDRESS, IPV4_GID), "wire-refused");
 	expect_stderr(NULL, "GID index 1");
 	expect_stderr(NULL, "MTU 9000");
 }
@@ -36,7 +37,7 @@ TEST_PAIR(silence__no_route)
 {
 	become_host(peer);
 	if (is_first(peer))
-		expect_silence(peer, connect_to_nobody("198.51.100.1", IPV4_GID),
+		expect_timeout(peer, connect_to_nobody("198.51.100.1", IPV4_GID),
 			       "wire-unreachable");
 }
 
@@ -44,17 +45,21 @@ TEST_PAIR(silence__gid_of_another_family)
 {
 	become_host(peer);
 	if (is_first(peer))
-		expect_silence(peer, connect_to_nobody(SECOND_ADDRESS, IPV6_GID), "wire-gid");
+		expect_timeout(peer, connect_to_nobody(SECOND_ADDRESS, IPV6_GID), "wire-gid");
 }
 
-TEST_PAIR(silence__link_local_gid_to_another_subnet)
+MISTAKE(silence__link_local_gid_to_another_subnet)
 {
-	become_host(peer);
+	become_routed_host(peer);
+	bool link_local = wrong && is_first(peer);
+	struct endpoint *e = connect_to(peer, .timeout = wrong ? 13 : 20, .retry_count = 2,
+					.gid_index = link_local ? LINK_LOCAL_GID : IPV6_GID);
+
 	if (!is_first(peer))
 		return;
-	shell("ip route add 2001:db8:1::/64 via 2001:db8::2");
-	expect_silence(peer, connect_to_nobody("2001:db8:1::1", LINK_LOCAL_GID),
-		       "That is GID index 2");
+	perform(e, IF_WRONG(IBV_WC_RETRY_EXC_ERR), IBV_WR_RDMA_WRITE, .length = 10000);
+	expect_if_wrong("error[wire-", "from fe80::1 (GID index 0");
+	expect_if_wrong("error[wire-", "starts at 2001:db8:1::1. That is GID index 2");
 }
 
 TEST_PAIR(silence__their_firewall_drops)
@@ -62,7 +67,7 @@ TEST_PAIR(silence__their_firewall_drops)
 	become_host(peer);
 	if (!is_first(peer))
 		filter("input", "drop");
-	expect_silence(peer, connect_on_wire(peer, BRIEFLY), "wire-silence");
+	expect_timeout(peer, connect_on_wire(peer, BRIEFLY), "wire-silence");
 }
 
 TEST_PAIR(silence__their_firewall_rejects)
@@ -70,21 +75,21 @@ TEST_PAIR(silence__their_firewall_rejects)
 	become_host(peer);
 	if (!is_first(peer))
 		filter("input", "reject with icmpx admin-prohibited");
-	expect_silence(peer, connect_on_wire(peer, BRIEFLY), "wire-firewall");
+	expect_timeout(peer, connect_on_wire(peer, BRIEFLY), "wire-firewall");
 }
 
 TEST_PAIR(silence__our_firewall_drops)
 {
 	become_host(peer);
 	filter("output", "drop");
-	expect_silence(peer, connect_on_wire(peer, BRIEFLY), "wire-firewall");
+	expect_timeout(peer, connect_on_wire(peer, BRIEFLY), "wire-firewall");
 }
 
 TEST_PAIR(silence__route_too_narrow)
 {
 	become_host(peer);
 	shell("ip route add %s dev eth0 mtu 1500", is_first(peer) ? SECOND_ADDRESS : FIRST_ADDRESS);
-	expect_silence(peer, connect_on_wire(peer, BRIEFLY, .mtu = IBV_MTU_4096), "wire-mtu");
+	expect_timeout(peer, connect_on_wire(peer, BRIEFLY, .mtu = IBV_MTU_4096), "wire-mtu");
 }
 
 TEST_PAIR(silence__psn_mismatch)
@@ -93,7 +98,7 @@ TEST_PAIR(silence__psn_mismatch)
 	struct endpoint *e = open_on_wire(.timeout = 15, .retry_count = 2);
 
 	e->local.psn -= 1000;
-	expect_silence(peer, connect_endpoint(peer, e), "psn-ahead");
+	expect_timeout(peer, connect_endpoint(peer, e), "psn-ahead");
 }
 
 TEST_PAIR(silence__answers_from_another_address)
@@ -110,7 +115,7 @@ TEST_PAIR(silence__answers_from_another_address)
 		return;
 	}
 	expect_stderr(NULL, "warning[wire-addresses]");
-	expect_silence(peer, e, "error[wire-addresses]");
+	expect_timeout(peer, e, "error[wire-addresses]");
 }
 
 TEST_PAIR(silence__our_port_is_down_by_a_fault)
@@ -122,7 +127,7 @@ TEST_PAIR(silence__our_port_is_down_by_a_fault)
 
 	if (is_first(peer))
 		expect_working(e, 8);
-	expect_silence(peer, e, "port-down");
+	expect_timeout(peer, e, "port-down");
 }
 
 TEST_PAIR(allow__admits_a_listed_peer, .env = "ANYVERBS_ALLOW=198.51.100.1,192.0.2.0/30")
@@ -143,7 +148,7 @@ TEST_PAIR(allow__drops_the_packets_of_others)
 
 	if (is_first(peer))
 		memset(e->buffer, 1, 10000);
-	expect_silence(peer, e, "wire-silence");
+	expect_timeout(peer, e, "wire-silence");
 	barrier(peer);
 	if (is_first(peer))
 		return;
