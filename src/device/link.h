@@ -20,7 +20,8 @@ struct av_link {
 	/* Links are asked in the order of installation; the last takes whatever is left. */
 	bool (*reaches)(const struct av_route *route);
 
-	/* With no lock held: acts on all that has arrived, in the state that it arrived in. */
+	/* With none of our locks held: acts on all that has arrived, in the state that it arrived
+	 * in. */
 	void (*catch_up)(void);
 	/* A connected QP enters RTR. Returns 0 or an errno. */
 	int (*connect)(struct av_qp *qp);

@@ -7,7 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "os/clock.h"
 #include "os/valgrind.h"
+
+#define HIGH_NUMBER 512
+#define TRUST (50 * AV_MICROSECOND)
 
 /* The mark is the F_SETSIG number: every open file has one, and without O_ASYNC it does nothing. */
 enum {
@@ -43,6 +47,28 @@ bool av_descriptor_is_ours(int fd, enum av_descriptor_kind kind)
 	bool ours = mark < 0 ? errno != EBADF : mark == FIRST_MARK + kind;
 
 	errno = saved;
+	return ours;
+}
+
+int av_descriptor_move_high(int fd)
+{
+	long high = fd < 0 ? -1 : syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, HIGH_NUMBER);
+
+	if (high < 0)
+		return fd;
+	av_close(fd);
+	return (int)high;
+}
+
+bool av_descriptor_is_trusted(int fd, enum av_descriptor_kind kind, _Atomic uint64_t *until)
+{
+	uint64_t now = av_now();
+
+	if (fd >= HIGH_NUMBER && now < av_load(until))
+		return true;
+	bool ours = av_descriptor_is_ours(fd, kind);
+
+	av_store(until, ours ? now + TRUST : 0);
 	return ours;
 }
 

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum av_descriptor_kind {
 	AV_FD_POLL,
@@ -22,6 +23,13 @@ enum av_descriptor_kind {
 int av_descriptor_claim(int fd, enum av_descriptor_kind kind);
 /* Costs a system call. */
 bool av_descriptor_is_ours(int fd, enum av_descriptor_kind kind);
+/*
+ * For a descriptor of the data path, which cannot afford that call each time. Linux gives out the
+ * lowest free number, so a high one is not reused until hundreds of files have been opened. That
+ * takes longer than a check of it is trusted.
+ */
+int av_descriptor_move_high(int fd);
+bool av_descriptor_is_trusted(int fd, enum av_descriptor_kind kind, _Atomic uint64_t *until);
 /* Closes it if it is still ours, and sets *fd to -1. */
 void av_descriptor_drop(int *fd, enum av_descriptor_kind kind);
 /*

@@ -45,10 +45,12 @@ TEST(crc__agrees_with_the_library_at_every_length)
 	fill_pattern(bytes, sizeof(bytes), 1);
 	for (size_t length = 0; length <= AV_MAX_PACKET; length++) {
 		const uint8_t *start = bytes + random_below(32);
-		uint32_t before = random_number();
+		const uint8_t *lead = bytes + random_below(32);
+		size_t lead_length = 4 + random_below(AV_CRC_LEAD_BYTES - 3);
 
-		assert_int_equal(av_crc(before, start, length),
-				 crc32_gzip_refl(before, start, length));
+		assert_int_equal(
+			av_crc_behind(lead, lead_length, start, length),
+			crc32_gzip_refl(crc32_gzip_refl(0, lead, lead_length), start, length));
 	}
 }
 

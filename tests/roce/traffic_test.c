@@ -265,7 +265,7 @@ TEST_PAIR(gso__has_a_fallback)
 	if (!is_first(peer))
 		return;
 	expect_working(e, 8);
-	for (int fd = 0; fd < 256; fd++)
+	for (int fd = 0; fd < 1024; fd++)
 		if (!getsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &(int){0}, &(socklen_t){sizeof(int)}))
 			sockets += !setsockopt(fd, SOL_SOCKET, SO_NO_CHECK, &(int){1}, sizeof(int));
 	assert_int_not_equal(sockets, 0);
@@ -309,6 +309,36 @@ TEST_PAIR(early__a_packet_that_came_before_rtr_is_dropped)
 		advance_to(e, IBV_QPS_RTS);
 		expect_no_completion(e->recv_cq);
 	}
+}
+
+static bool is_udp_socket(int fd)
+{
+	int protocol = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof(protocol)});
+	return protocol == IPPROTO_UDP;
+}
+
+TEST_PAIR(sockets__are_left_alone_once_the_program_has_their_numbers)
+{
+	become_host(peer);
+	struct endpoint *e = connect_on_wire(peer, .timeout = 16, .retry_count = 1);
+	unsigned taken = 0;
+	char text[8];
+	int ends[2];
+
+	if (!is_first(peer))
+		return;
+	assert_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+	expect_working(e, 100);
+	for (int fd = 0; fd < 1024; fd++)
+		taken += is_udp_socket(fd) && dup2(ends[0], fd) == fd;
+	assert_int_equal(taken, 2);
+	sleep_ms(1);
+	assert_int_equal(write(ends[1], "mine", 4), 4);
+	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE);
+	assert_int_equal(read(ends[0], text, sizeof(text)), 4);
+	assert_errno(read(ends[1], text, sizeof(text)) < 0, EAGAIN);
 }
 
 TEST_PAIR(idle__uses_no_cpu)

@@ -155,6 +155,59 @@ TEST(write__stores_its_final_word_whole_when_two_packets_share_it)
 	expect_filled(target + 4, 1028, 1);
 }
 
+/* Leaves the range accepted, and a small WRITE in flight. */
+static void begin_stream(uint32_t length, uint64_t offset)
+{
+	request_at(IBV_WR_RDMA_WRITE, length, offset);
+	await(requester->send_cq, IBV_WC_SUCCESS);
+	request_at(IBV_WR_RDMA_WRITE, 8, offset);
+}
+
+TEST(stream__sends_an_accepted_range_as_a_write_for_each_packet)
+{
+	connect_model(IBV_QPT_RC);
+	begin_stream(8192, 0);
+	fill_pattern(source, 5000, 1);
+	request_at(IBV_WR_RDMA_WRITE, 5000, 100);
+	await(requester->send_cq, IBV_WC_SUCCESS);
+	await(requester->send_cq, IBV_WC_SUCCESS);
+	expect_pattern(target + 100, 5000, 1);
+	assert_int_equal(responder->flow.responder.msn, 2 + 5);
+}
+
+TEST(stream__writes_nothing_of_a_range_that_is_refused)
+{
+	connect_model(IBV_QPT_RC);
+	begin_stream(8192, BYTES - 8192);
+	memset(source, 1, 4096);
+	request_at(IBV_WR_RDMA_WRITE, 4096, BYTES - 4095);
+	await(requester->send_cq, IBV_WC_SUCCESS);
+	await(requester->send_cq, IBV_WC_REM_ACCESS_ERR);
+	expect_filled(target + BYTES - 4096, 4096, 0);
+}
+
+TEST(stream__keeps_a_final_word_whole_that_two_packets_share)
+{
+	connect_model(IBV_QPT_RC);
+	begin_stream(8192, 0);
+	memset(source, 1, 1028);
+	request_at(IBV_WR_RDMA_WRITE, 1028, 4);
+	while (!target[4])
+		assert_true(model_step());
+	expect_filled(target + 1024, 8, 0);
+}
+
+TEST(stream__goes_on_by_its_acks_after_a_whole_burst)
+{
+	connect_model(IBV_QPT_RC, .path_mtu = IBV_MTU_256);
+	requester->flow.requester.window.size = AV_MAX_WINDOW;
+	request(IBV_WR_RDMA_WRITE, BYTES);
+	assert_true(av_flow_is_clocked(&requester->flow));
+	assert_true(requester->deadline > model.now);
+	await(requester->send_cq, IBV_WC_SUCCESS);
+	assert_int_equal(requester->packets_sent, BYTES / 256);
+}
+
 TEST(halt__still_acknowledges_what_has_completed)
 {
 	connect_model(IBV_QPT_RC);

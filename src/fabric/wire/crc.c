@@ -6,6 +6,7 @@
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define POLYNOMIAL 0xedb88320U
 #define X_TO_THE_0 0x80000000U
@@ -35,7 +36,7 @@ uint32_t av_crc_power(long exponent)
 	return power;
 }
 
-static uint32_t by_library(uint32_t crc, const uint8_t *bytes, size_t length)
+uint32_t av_crc(uint32_t crc, const void *bytes, size_t length)
 {
 	return length ? crc32_gzip_refl(crc, bytes, length) : crc;
 }
@@ -79,39 +80,49 @@ static inline WIDE __m256i fold(__m256i earlier, const uint64_t factors[2], __m2
 	       _mm256_clmulepi64_epi128(earlier, both, 0x11);
 }
 
-/* Reduces whole strides to 32 bytes that have the same CRC. */
-static WIDE uint32_t by_folding(uint32_t crc, const uint8_t *bytes, size_t strides)
+#define FOLD_IN(stride)                                                            \
+	(a = fold(a, by_stride, (stride)[0]), b = fold(b, by_stride, (stride)[1]), \
+	 c = fold(c, by_stride, (stride)[2]), d = fold(d, by_stride, (stride)[3]))
+
+/* Reduces one or two first strides, and those that follow, to 32 bytes that have the same CRC. */
+static WIDE uint32_t by_folding(const __m256i *first, size_t first_strides, const uint8_t *bytes,
+				size_t strides)
 {
 	const __m256i_u *at = (const void *)bytes;
-	__m256i a = at[0] ^ _mm256_set_epi64x(0, 0, 0, ~crc), b = at[1], c = at[2], d = at[3];
+	__m256i a = first[0], b = first[1], c = first[2], d = first[3];
 	uint8_t rest[sizeof(__m256i)];
 
-	while (--strides) {
-		at += LANES;
-		a = fold(a, by_stride, at[0]);
-		b = fold(b, by_stride, at[1]);
-		c = fold(c, by_stride, at[2]);
-		d = fold(d, by_stride, at[3]);
-	}
+	if (first_strides > 1)
+		FOLD_IN(first + LANES);
+	for (; strides--; at += LANES)
+		FOLD_IN(at);
 	_mm256_storeu_si256((void *)rest,
 			    fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d));
-	return by_library(UINT32_MAX, rest, sizeof(rest));
+	return av_crc(UINT32_MAX, rest, sizeof(rest));
 }
 
-uint32_t av_crc(uint32_t crc, const void *bytes, size_t length)
+/* Zeros in front change nothing, once the CRC's starting value has gone into the first bytes. */
+uint32_t av_crc_behind(const void *lead, size_t lead_length, const void *bytes, size_t length)
 {
-	size_t folded = folds && length >= SHORTEST_FOLDED ? length - length % STRIDE : 0;
+	if (!folds || length < SHORTEST_FOLDED)
+		return av_crc(av_crc(0, lead, lead_length), bytes, length);
 
-	if (folded)
-		crc = by_folding(crc, bytes, folded / STRIDE);
-	return by_library(crc, folded ? (const uint8_t *)bytes + folded : bytes, length - folded);
+	size_t odd = length % STRIDE, strides = lead_length + odd > STRIDE ? 2 : 1;
+	__m256i first[2 * LANES];
+	uint8_t *start = (uint8_t *)first + strides * STRIDE - odd - lead_length;
+
+	memset(first, 0, STRIDE);
+	memcpy(mempcpy(start, lead, lead_length), bytes, odd);
+	for (unsigned i = 0; i < sizeof(uint32_t); i++)
+		start[i] ^= 0xff;
+	return by_folding(first, strides, (const uint8_t *)bytes + odd, length / STRIDE);
 }
 
 #else
 
-uint32_t av_crc(uint32_t crc, const void *bytes, size_t length)
+uint32_t av_crc_behind(const void *lead, size_t lead_length, const void *bytes, size_t length)
 {
-	return by_library(crc, bytes, length);
+	return av_crc(av_crc(0, lead, lead_length), bytes, length);
 }
 
 #endif

@@ -75,16 +75,18 @@ void av_envelope_grh(const struct av_envelope *envelope, size_t length, struct i
 	memcpy((uint8_t *)(grh + 1) - ip_bytes, headers, ip_bytes);
 }
 
-uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *bth)
+uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *headers,
+		       size_t header_length, const void *rest, size_t rest_length)
 {
-	uint8_t covered[LEADING_ONES + AV_MAX_ENVELOPE_BYTES + AV_BTH_BYTES];
+	uint8_t covered[LEADING_ONES + AV_MAX_ENVELOPE_BYTES + AV_MAX_HEADER_BYTES];
 	uint8_t *at = covered + LEADING_ONES;
 
+	_Static_assert(sizeof(covered) <= AV_CRC_LEAD_BYTES, "the headers must fit in the lead");
 	memset(covered, 0xff, LEADING_ONES);
 	at += write_headers(envelope, length, UINT32_MAX, at);
-	memcpy(at, bth, AV_BTH_BYTES);
+	memcpy(at, headers, header_length);
 	at[BTH_VARIANT_BYTE] = 0xff;
-	return av_crc(0, covered, (size_t)(at - covered) + AV_BTH_BYTES);
+	return av_crc_behind(covered, (size_t)(at - covered) + header_length, rest, rest_length);
 }
 
 void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
@@ -94,8 +96,8 @@ void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
 
 static uint32_t icrc_of(const struct av_envelope *envelope, const uint8_t *bytes, size_t length)
 {
-	return av_crc(av_icrc_begin(envelope, length, bytes), bytes + AV_BTH_BYTES,
-		      length - AV_BTH_BYTES - AV_ICRC_BYTES);
+	return av_icrc_begin(envelope, length, bytes, AV_BTH_BYTES, bytes + AV_BTH_BYTES,
+			     length - AV_BTH_BYTES - AV_ICRC_BYTES);
 }
 
 void av_icrc_seal(const struct av_envelope *envelope, uint8_t *bytes, size_t length)

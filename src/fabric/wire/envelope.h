@@ -28,8 +28,9 @@ size_t av_envelope_write(const struct av_envelope *envelope, size_t length,
 /* What leads a UD receive: an IPv6 header, or 20 zeros and an IPv4 header. */
 void av_envelope_grh(const struct av_envelope *envelope, size_t length, struct ibv_grh *grh);
 
-/* The ICRC of a packet of length bytes, as far as the end of its BTH; av_crc goes on. */
-uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *bth);
+/* The ICRC of a packet of length bytes, as far as two pieces go. The first holds the BTH. */
+uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *headers,
+		       size_t header_length, const void *rest, size_t rest_length);
 void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc);
 
 /* Fills in the last bytes of a whole packet. */

@@ -13,6 +13,8 @@
 #include "link/roce/port/sender.h"
 #include "link/roce/receiver.h"
 
+#define LONGEST_BATCH (500 * AV_MICROSECOND)
+
 /* A disconnection must not overtake the data that was sent before it. */
 static void take_relayed(struct av_envelope *envelope, const uint8_t *bytes, size_t length)
 {
@@ -46,21 +48,20 @@ static bool reaches(const struct av_route *route)
 	return !route->dest_port && !av_gid_is_loopback(&route->attr.grh.dgid);
 }
 
-/* An answer that is waiting in the socket is no silence. */
+/* In a stream the deadline has nearly always moved on, and the QP's lock is seldom free. */
 static void expire(struct av_timer *timer)
 {
 	struct av_session *session = av_container(timer, struct av_session, timer);
 	struct av_qp *qp = session->flow.qp;
+	uint64_t now = av_now(), deadline = atomic_load(&session->deadline);
 
-	av_lock(&qp->lock);
-	uint64_t now = av_now(), deadline = av_flow_deadline(&session->flow, now);
-
-	av_unlock(&qp->lock);
+	if (deadline <= now && av_receiver_is_busy())
+		deadline += LONGEST_BATCH; /* which may be about to move it */
 	if (deadline > now) {
 		av_timer_arm(timer, deadline);
 		return;
 	}
-	av_receiver_drain();
+	av_receiver_drain(); /* an answer that is waiting in the socket is no silence */
 	av_lock(&qp->lock);
 	av_session_expire(session);
 	av_unlock(&qp->lock);

@@ -21,9 +21,12 @@
 /* What the kernel charges a packet beyond its payload, which it may round up to twice the size. */
 #define PACKET_CHARGE 512
 
+/* Looking in disturbs a stream, so it grows rarer: to this share of the time polled so far. */
 #define CHECK_PERIOD (400 * AV_MICROSECOND)
+#define LONGEST_CHECK_PERIOD (4 * AV_MILLISECOND)
+#define CHECK_SHARE 16
 /* After a sign that the program does not keep polling, the socket is not lent for this long. */
-#define DISTRUST (50 * AV_MILLISECOND)
+#define UNLENT_TIME (50 * AV_MILLISECOND)
 /* After this long with no packet, a poll stops making a system call. */
 #define QUIET (100 * AV_MILLISECOND)
 #define LONGEST_HOLD (10 * AV_MICROSECOND)
@@ -35,9 +38,10 @@
 
 static struct receiver {
 	AV_OWN_LINE struct av_lock lock;
-	_Atomic bool lent, in_poll;
+	_Atomic bool lent, in_poll, dispatching;
 	_Atomic uint64_t packet_at; /* 0 once it has gone quiet */
-	_Atomic uint64_t polled_at, distrusted_until;
+	_Atomic uint64_t polled_at, lent_at, held_at, unlent_until;
+	_Atomic uint64_t trusted_until;
 	_Atomic uint32_t buffer_bytes;
 	bool was_empty;
 	struct av_held_acks held;
@@ -76,7 +80,7 @@ static struct batch take_batch(bool may_hold_acks)
 
 	for (unsigned i = 0; i < wanted; i++)
 		av_udp_prepare(&messages[i].msg_hdr, &slots[i], buffers[i], SLOT_BYTES);
-	if (av_descriptor_is_ours(receiver.watcher.fd, AV_FD_SOCKET))
+	if (av_descriptor_is_trusted(receiver.watcher.fd, AV_FD_SOCKET, &receiver.trusted_until))
 		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, wanted, MSG_DONTWAIT,
 				NULL);
 	receiver.was_empty = count <= 0;
@@ -84,11 +88,13 @@ static struct batch take_batch(bool may_hold_acks)
 		struct av_dispatch dispatch = {.now = av_now(),
 					       .held = may_hold_acks ? &receiver.held : NULL};
 
+		av_store(&receiver.dispatching, true);
 		for (long i = 0; i < count; i++) {
 			take_message(&dispatch, &messages[i]);
 			batch.bytes += messages[i].msg_len;
 		}
 		av_dispatch_finish(&dispatch);
+		av_store(&receiver.dispatching, false);
 		av_store(&receiver.packet_at, dispatch.now);
 		batch.full = count == SLOTS;
 		batch.one_sided = dispatch.one_sided;
@@ -103,10 +109,12 @@ static void set_lent(bool lent)
 		return;
 	av_store(&receiver.lent, lent);
 	av_engine_watch(&receiver.watcher, lent ? 0 : EPOLLIN);
-	if (lent)
-		av_timer_arm(&receiver.check, av_now() + CHECK_PERIOD);
-	else
+	if (!lent) {
 		av_release_acks(&receiver.held, AV_NEVER);
+		return;
+	}
+	av_store(&receiver.lent_at, av_now());
+	av_timer_arm(&receiver.check, av_load(&receiver.lent_at) + CHECK_PERIOD);
 }
 
 void av_receiver_poll(void)
@@ -128,7 +136,7 @@ void av_receiver_poll(void)
 
 	if (quiet)
 		av_store(&receiver.packet_at, 0);
-	set_lent(!quiet && now > av_load(&receiver.distrusted_until));
+	set_lent(!quiet && now > av_load(&receiver.unlent_until));
 	if (receiver.held.count && now > receiver.held.since + LONGEST_HOLD)
 		av_release_acks(&receiver.held, AV_NEVER);
 	av_store(&receiver.in_poll, true);
@@ -136,13 +144,17 @@ void av_receiver_poll(void)
 	if (has_just_received)
 		av_store(&receiver.polled_at, av_now());
 	av_store(&receiver.in_poll, false);
+	if (has_just_received && receiver.held.count) {
+		av_store(&receiver.held_at, now);
+		av_timer_arm(&receiver.check, now + CHECK_PERIOD);
+	}
 	av_unlock(&receiver.lock);
 }
 
 /* If this misses a lending that is just beginning, the next check takes the socket back. */
 void av_receiver_arming(void)
 {
-	av_store(&receiver.distrusted_until, av_now() + DISTRUST);
+	av_store(&receiver.unlent_until, av_now() + UNLENT_TIME);
 	if (!av_load(&receiver.lent))
 		return;
 	av_lock(&receiver.lock);
@@ -155,6 +167,16 @@ static bool is_polled(uint64_t now)
 	return av_load(&receiver.in_poll) || av_load(&receiver.polled_at) + CHECK_PERIOD / 2 > now;
 }
 
+static uint64_t check_period(uint64_t now)
+{
+	uint64_t share = (now - AV_MIN(now, av_load(&receiver.lent_at))) / CHECK_SHARE;
+
+	/* An ACK that is being held must not wait that long. */
+	if (av_load(&receiver.held_at) + CHECK_PERIOD > now)
+		return CHECK_PERIOD;
+	return AV_MIN(AV_MAX(share, CHECK_PERIOD), LONGEST_CHECK_PERIOD);
+}
+
 /* A program that spins on its memory between polls needs the engine to be awake for it. */
 static void check_polling(struct av_timer *timer)
 {
@@ -163,13 +185,13 @@ static void check_polling(struct av_timer *timer)
 	if (!av_load(&receiver.lent))
 		return;
 	if (is_polled(now)) {
-		av_timer_arm(timer, now + CHECK_PERIOD);
+		av_timer_arm(timer, now + check_period(now));
 		return;
 	}
 	av_lock(&receiver.lock);
 	set_lent(false);
 	if (take_batch(false).one_sided)
-		av_store(&receiver.distrusted_until, now + DISTRUST);
+		av_store(&receiver.unlent_until, now + UNLENT_TIME);
 	av_unlock(&receiver.lock);
 }
 
@@ -198,10 +220,16 @@ void av_receiver_drain(void)
 	take_turn(false);
 }
 
+bool av_receiver_is_busy(void)
+{
+	return av_load(&receiver.dispatching);
+}
+
 void av_receiver_use(int fd)
 {
 	int old = receiver.watcher.fd, bytes = 0;
 
+	fd = av_descriptor_move_high(fd);
 	/* No poller may watch the old socket again once we have unwatched it. */
 	av_lock(&receiver.lock);
 	set_lent(false);

@@ -40,6 +40,8 @@ static void rest_until(struct av_session *session, uint64_t deadline)
 {
 	av_sender_close(session->outbox);
 	session->outbox = NULL;
+	av_store(&session->deadline, deadline);
+	av_full_fence();
 	av_timer_arm(&session->timer, deadline);
 }
 
@@ -59,7 +61,7 @@ void av_session_halt(struct av_session *session)
 
 void av_session_transmit(struct av_session *session)
 {
-	if (session->outbox)
+	if (session->outbox || av_flow_is_clocked(&session->flow))
 		return;
 	uint64_t now = av_now();
 

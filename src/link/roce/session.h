@@ -7,6 +7,8 @@
 struct av_session {
 	struct av_flow flow;
 	struct av_timer timer;
+	_Atomic uint64_t
+		deadline; /* the timer may be set for an earlier one; read without the lock */
 	struct av_outbox *outbox; /* set while the transport is at work */
 	uint64_t heard_at;        /* the last packet, or else the connecting */
 	bool heard;

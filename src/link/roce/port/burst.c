@@ -60,7 +60,7 @@ static struct msghdr *begin_message(struct burst *burst)
 				   .msg_namelen = burst->dest_length,
 				   .msg_iov = &burst->pieces[burst->piece_count],
 				   .msg_control = &burst->controls[burst->count++]};
-	if (envelope->traffic_class)
+	if (envelope->traffic_class != AV_USUAL_TRAFFIC_CLASS)
 		add_control(message, level, ipv4 ? IP_TOS : IPV6_TCLASS,
 			    &(int){envelope->traffic_class}, sizeof(int));
 	/* As in Linux, the route decides the hop limit of a unicast packet. */
@@ -119,12 +119,12 @@ static void add_run(struct burst *burst, const struct av_frame *frames, unsigned
 }
 
 /* Gives how many messages left before the first that could not, and why. */
-static int transmit(const struct av_outlet *outlet, struct burst *burst, unsigned *sent)
+static int transmit(struct av_outlet *outlet, struct burst *burst, unsigned *sent)
 {
 	bool doubted = false;
 
 	*sent = 0;
-	if (!av_descriptor_is_ours(outlet->watcher.fd, AV_FD_SOCKET))
+	if (!av_descriptor_is_trusted(outlet->watcher.fd, AV_FD_SOCKET, &outlet->trusted_until))
 		return EBADF;
 	while (*sent < burst->count) {
 		long count = syscall(SYS_sendmmsg, outlet->watcher.fd, burst->messages + *sent,
@@ -140,7 +140,7 @@ static int transmit(const struct av_outlet *outlet, struct burst *burst, unsigne
 }
 
 /* Gives how many frames left. */
-static int send_frames(const struct av_outlet *outlet, const struct av_envelope *envelope,
+static int send_frames(struct av_outlet *outlet, const struct av_envelope *envelope,
 		       const struct av_frame *frames, unsigned count, bool in_runs, unsigned *sent)
 {
 	uint8_t starts[AV_OUTBOX_FRAMES + 1];

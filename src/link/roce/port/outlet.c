@@ -41,6 +41,7 @@ static int set_options(int fd, bool ipv4)
 		   sizeof(struct timeval));
 	av_set_option(fd, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER);
 	av_set_option(fd, level, ipv4 ? IP_RECVERR : IPV6_RECVERR, 1);
+	av_set_option(fd, level, ipv4 ? IP_TOS : IPV6_TCLASS, AV_USUAL_TRAFFIC_CLASS);
 	/* The local link serves this host's members of a group. */
 	av_set_option(fd, level, ipv4 ? IP_MULTICAST_LOOP : IPV6_MULTICAST_LOOP, 0);
 	return av_set_option(fd, level, ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_DO);
@@ -70,8 +71,8 @@ static void take_errors(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 static int open_outlet(struct av_outlet *outlet, const struct av_gid *gid)
 {
 	bool ipv4 = av_gid_is_ipv4(&gid->gid);
-	int fd = av_descriptor_claim(
-		socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), AV_FD_SOCKET);
+	int fd = av_descriptor_move_high(av_descriptor_claim(
+		socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), AV_FD_SOCKET));
 	int error = fd < 0 ? errno : set_options(fd, ipv4);
 
 	outlet->watcher = (struct av_watcher){fd, take_errors};

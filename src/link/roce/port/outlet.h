@@ -1,11 +1,16 @@
 /* The sockets that packets leave through: one for each GID, opened on first use. */
 #pragma once
 
+#include "fabric/wire/envelope.h"
 #include "os/engine.h"
 #include "os/util.h"
 
+/* Set on the socket, since control data for each message costs the kernel an allocation. */
+#define AV_USUAL_TRAFFIC_CLASS AV_ECN_CAPABLE
+
 struct av_outlet {
 	struct av_watcher watcher; /* for its error queue */
+	_Atomic uint64_t trusted_until;
 	uint16_t port;
 	_Atomic bool open;
 	_Atomic bool segments; /* the kernel cuts one send into packets for it */

@@ -54,13 +54,18 @@ void av_flow_receive(struct av_flow *flow, struct av_outbox *outbox, const struc
 		av_take_request(flow, outbox, packet, traits);
 }
 
+bool av_flow_is_clocked(const struct av_flow *flow)
+{
+	return flow->requester.more && flow->requester.oldest != flow->requester.frontier;
+}
+
 uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now)
 {
 	const struct av_requester *requester = &flow->requester;
 
 	if (flow->halted)
 		return AV_NEVER;
-	if (requester->more || flow->responder.answering)
+	if ((requester->more && !av_flow_is_clocked(flow)) || flow->responder.answering)
 		return now;
 	if (requester->paused_until)
 		return requester->paused_until;

@@ -24,6 +24,9 @@ struct av_requester {
 	struct av_span awaited[AV_MAX_RD_ATOMIC];
 	uint32_t awaited_head, awaited_tail;
 
+	struct av_span written; /* the peer's addresses that have taken WRITEs under this key */
+	uint32_t written_key;
+
 	struct av_window window;
 	uint32_t unasked;    /* packets sent since one asked for an ACK */
 	uint64_t rewound_at; /* 1 + oldest at the last sign of a loss, since one gives many signs */
@@ -101,6 +104,8 @@ uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t no
 uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);
 
 uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now);
+/* Whether a whole burst is in flight, whose ACKs will set off the next without any other call. */
+bool av_flow_is_clocked(const struct av_flow *flow);
 /* Whether av_flow_run would send a plain ACK and nothing else, so that it may be put off. */
 bool av_flow_owes_only_ack(const struct av_flow *flow);
 /* Tells the peer that one of its packets has met congestion. */

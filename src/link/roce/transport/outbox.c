@@ -21,8 +21,7 @@ static struct av_frame *begin_frame(struct av_outbox *outbox, const struct av_pa
 {
 	struct av_frame *frame;
 
-	if (outbox->count == AV_OUTBOX_FRAMES)
-		av_outbox_flush(outbox);
+	av_outbox_make_room(outbox, 1);
 	frame = &outbox->frames[outbox->count];
 	*frame = (struct av_frame){.head = outbox->bytes + outbox->used};
 	frame->head_length = (uint32_t)av_packet_write(packet, frame->head);
@@ -52,16 +51,36 @@ void av_outbox_add(struct av_outbox *outbox, const struct av_packet *packet)
 	add_copy(outbox, packet, packet->payload);
 }
 
+/* The rest of a READ is looked up at once, since its key would give the same answer each time. */
+static bool locate_read(struct av_source *source, uint64_t section, uint32_t offset,
+			struct iovec *piece)
+{
+	struct av_cause ignored;
+
+	if (source->found_in != section || offset - source->found_at >= source->found.iov_len) {
+		if (!av_responder_locate(source->qp, source->read, offset,
+					 source->read->length - offset, &source->found, &ignored))
+			return false;
+		source->found_in = section;
+		source->found_at = offset;
+	}
+	if (!source->found.iov_base)
+		return false;
+	offset -= source->found_at;
+	*piece = (struct iovec){(char *)source->found.iov_base + offset,
+				source->found.iov_len - offset};
+	return true;
+}
+
 /* NULL unless the payload is one piece of plain memory, which then stays until the next flush. */
-static const void *borrow(struct av_outbox *outbox, const struct av_source *source, uint32_t offset,
+static const void *borrow(struct av_outbox *outbox, struct av_source *source, uint32_t offset,
 			  uint32_t length)
 {
 	struct av_cause ignored;
 	struct iovec piece;
 	bool found;
 
-	if (outbox->count == AV_OUTBOX_FRAMES)
-		av_outbox_flush(outbox);
+	av_outbox_make_room(outbox, 1);
 	if (!outbox->section) {
 		outbox->section = av_hazard_slot();
 		av_hazard_enter_own(outbox->section);
@@ -70,13 +89,12 @@ static const void *borrow(struct av_outbox *outbox, const struct av_source *sour
 		found = av_wr_locate(source->qp, source->wr, offset, length, false, &piece,
 				     &ignored);
 	else
-		found = av_responder_locate(source->qp, source->read, offset, length, &piece,
-					    &ignored);
-	return found && piece.iov_len == length ? piece.iov_base : NULL;
+		found = locate_read(source, av_load(&outbox->section->section), offset, &piece);
+	return found && piece.iov_len >= length ? piece.iov_base : NULL;
 }
 
 bool av_outbox_add_from(struct av_outbox *outbox, const struct av_packet *packet,
-			const struct av_source *source, uint32_t offset, struct av_cause *cause)
+			struct av_source *source, uint32_t offset, struct av_cause *cause)
 {
 	uint32_t length = packet->length;
 	bool lend = source->lend && length >= SHORTEST_LOAN;
@@ -109,11 +127,15 @@ bool av_outbox_add_from(struct av_outbox *outbox, const struct av_packet *packet
 void av_frame_seal(const struct av_frame *frame, const struct av_envelope *envelope)
 {
 	uint32_t padding = frame->tail_length - AV_ICRC_BYTES;
-	uint32_t icrc = av_icrc_begin(envelope, av_frame_length(frame), frame->head);
 	uint8_t *tail = frame->head + frame->head_length;
+	size_t length = av_frame_length(frame);
+	uint32_t icrc = frame->lent
+				? av_icrc_begin(envelope, length, frame->head, frame->head_length,
+						frame->lent, frame->lent_length)
+				: av_icrc_begin(envelope, length, frame->head, AV_BTH_BYTES,
+						frame->head + AV_BTH_BYTES,
+						frame->head_length - AV_BTH_BYTES);
 
-	icrc = av_crc(icrc, frame->head + AV_BTH_BYTES, frame->head_length - AV_BTH_BYTES);
-	icrc = av_crc(icrc, frame->lent, frame->lent_length);
 	av_icrc_store(tail + padding, av_crc(icrc, tail, padding));
 }
 

@@ -4,7 +4,9 @@
 #include "device/responder.h"
 #include "fabric/wire/envelope.h"
 
-#define AV_OUTBOX_FRAMES 64
+/* What a GSO run holds of the largest packets. */
+#define AV_FULL_RUN 15U
+#define AV_OUTBOX_FRAMES (4 * AV_FULL_RUN)
 
 /* One packet: bytes in the outbox, with perhaps a piece of the program's memory before the tail. */
 struct av_frame {
@@ -32,14 +34,25 @@ struct av_source {
 	const struct ibv_send_wr *wr;
 	const struct av_request *read;
 	bool lend; /* send without a copy; if the memory changes meanwhile, the packet is lost */
+
+	/* The READ's memory from found_at on. It holds during that hazard section. */
+	struct iovec found;
+	uint32_t found_at;
+	uint64_t found_in;
 };
 
 /* Copies packet->payload. */
 void av_outbox_add(struct av_outbox *outbox, const struct av_packet *packet);
 /* Takes packet->length bytes from the source, at this offset. */
 bool av_outbox_add_from(struct av_outbox *outbox, const struct av_packet *packet,
-			const struct av_source *source, uint32_t offset, struct av_cause *cause);
+			struct av_source *source, uint32_t offset, struct av_cause *cause);
 void av_outbox_flush(struct av_outbox *outbox);
+
+static inline void av_outbox_make_room(struct av_outbox *outbox, uint32_t frames)
+{
+	if (outbox->count + frames > AV_OUTBOX_FRAMES)
+		av_outbox_flush(outbox);
+}
 
 /* Ends any borrowing, so that the device may be called. */
 static inline void av_outbox_settle(struct av_outbox *outbox)

@@ -4,11 +4,14 @@
 #include "link/roce/transport/flow.h"
 
 /* The most packets sent in one go, so that the QP's lock is never held for long. */
-#define AV_BURST 256
+#define AV_BURST (4 * AV_OUTBOX_FRAMES)
+
+/* In link_data[1]: each packet of the request is a WRITE of its own. See slices.c. */
+#define AV_SLICED (UINT64_C(1) << 63)
 
 static inline struct av_span av_wqe_span(const struct av_wqe *wqe)
 {
-	return (struct av_span){wqe->link_data[0], wqe->link_data[1]};
+	return (struct av_span){wqe->link_data[0], wqe->link_data[1] & ~AV_SLICED};
 }
 
 static inline struct av_span *av_oldest_awaited(struct av_requester *requester)
@@ -26,6 +29,10 @@ static inline uint32_t av_share(const struct av_flow *flow, uint32_t length, uin
 
 /* requests.c: turns work requests into packets. */
 void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);
+
+/* slices.c: which WRITEs leave as packets of one length. */
+void av_note_written(struct av_requester *requester, const struct av_wqe *wqe);
+bool av_may_slice(const struct av_flow *flow, const struct av_wqe *wqe);
 
 /* progress.c: what answers and silence do to the requests in flight. */
 void av_take_response(struct av_flow *flow, const struct av_packet *packet, unsigned traits,

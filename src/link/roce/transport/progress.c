@@ -57,8 +57,10 @@ void av_retire_requests(struct av_flow *flow)
 	struct av_qp *qp = flow->qp;
 
 	while (!flow->halted && (int32_t)(requester->admitted - qp->sq.completed) > 0 &&
-	       av_wqe_span(oldest_request(flow)).end <= requester->oldest)
+	       av_wqe_span(oldest_request(flow)).end <= requester->oldest) {
+		av_note_written(requester, oldest_request(flow));
 		av_sq_complete(qp, NULL);
+	}
 }
 
 static void go_back(struct av_flow *flow)

@@ -38,10 +38,9 @@ void av_refuse_request(struct av_flow *flow, struct av_outbox *outbox, uint32_t 
 }
 
 static bool add_response(struct av_flow *flow, struct av_outbox *outbox,
-			 const struct av_answer *answer, struct av_cause *cause)
+			 const struct av_answer *answer, struct av_source *source,
+			 struct av_cause *cause)
 {
-	struct av_source source = {flow->qp, .read = &answer->request,
-				   .lend = !flow->responder.careful};
 	struct av_packet packet = {.opcode = flow->transport | AV_OP_ATOMIC_ACK,
 				   .dest_qp = flow->qp->attr.dest_qp_num,
 				   .psn = answer->psn + answer->next,
@@ -54,7 +53,10 @@ static bool add_response(struct av_flow *flow, struct av_outbox *outbox,
 						   answer->next + 1 == answer->packets);
 		packet.length = av_share(flow, answer->request.length, answer->next);
 	}
-	return av_outbox_add_from(outbox, &packet, &source, answer->next * flow->mtu, cause);
+	/* The first two end one GSO run, and the next begins here: better not to cut it. */
+	if (answer->next == answer->first + 2)
+		av_outbox_make_room(outbox, AV_MIN(answer->packets - answer->next, AV_FULL_RUN));
+	return av_outbox_add_from(outbox, &packet, source, answer->next * flow->mtu, cause);
 }
 
 static void send_answers(struct av_flow *flow, struct av_outbox *outbox)
@@ -67,10 +69,15 @@ static void send_answers(struct av_flow *flow, struct av_outbox *outbox)
 	for (uint32_t i = 0; i < AV_MAX_RD_ATOMIC; i++) {
 		struct av_answer *answer = answer_at(responder, responder->answer_count + i);
 
+		if (answer->next == answer->packets)
+			continue;
+		struct av_source source = {flow->qp, .read = &answer->request,
+					   .lend = !responder->careful};
+
 		for (; answer->next < answer->packets; answer->next++) {
 			if (sent++ == AV_BURST)
 				return;
-			if (add_response(flow, outbox, answer, &cause))
+			if (add_response(flow, outbox, answer, &source, &cause))
 				continue;
 			/* The key may rightly be gone by the time that a stale duplicate comes. */
 			if (!answer->repeated) {

@@ -31,6 +31,8 @@ static enum outcome admit(struct av_flow *flow, struct av_wqe *wqe, struct av_ca
 		return FAILED;
 	wqe->link_data[0] = requester->frontier;
 	wqe->link_data[1] = requester->frontier + av_packet_count(wqe->length, flow->mtu);
+	if (av_may_slice(flow, wqe))
+		wqe->link_data[1] |= AV_SLICED;
 	requester->admitted++;
 	return SENT;
 }
@@ -112,7 +114,8 @@ static bool wants_ack(struct av_flow *flow, bool last)
 {
 	struct av_requester *requester = &flow->requester;
 	uint32_t window = requester->window.size;
-	bool wanted = requester->probing || ++requester->unasked >= window / ACKS_PER_WINDOW ||
+	bool wanted = requester->probing ||
+		      ++requester->unasked >= AV_MIN(window / ACKS_PER_WINDOW, AV_BURST / 2) ||
 		      requester->next + 1 - requester->oldest == window ||
 		      (last && !is_followed(flow));
 
@@ -133,11 +136,16 @@ static enum outcome tell(struct av_flow *flow, struct av_outbox *outbox, const s
 	struct av_source source = {flow->qp, &wqe->wr,
 				   .lend = reliable && requester->next == requester->frontier};
 
-	if (!av_packet_for_request(packet, flow->transport, &wqe->wr, wqe->length, !index, last)) {
+	packet->length = av_share(flow, wqe->length, index);
+	if (wqe->link_data[1] & AV_SLICED) {
+		av_packet_for_request(packet, flow->transport, &wqe->wr, packet->length, true,
+				      true);
+		packet->address += (uint64_t)index * flow->mtu;
+	} else if (!av_packet_for_request(packet, flow->transport, &wqe->wr, wqe->length, !index,
+					  last)) {
 		av_refuse(cause, OPCODE_TRANSPORT, wqe->wr.opcode, flow->qp->ibv.qp_type);
 		return FAILED;
 	}
-	packet->length = av_share(flow, wqe->length, index);
 	packet->ack_request = reliable && wants_ack(flow, last);
 	if (!av_outbox_add_from(outbox, packet, &source, index * flow->mtu, cause))
 		return FAILED;

@@ -8,7 +8,7 @@
 #define TENTHS_KEPT 7
 
 /* Beyond this size it grows only while packets are not just waiting in a queue. */
-#define AMPLE_WINDOW 128
+#define AMPLE_WINDOW 256
 #define HARMLESS_WAIT (50 * AV_MICROSECOND)
 
 #define LEAST_PATIENCE (500 * AV_MICROSECOND)
