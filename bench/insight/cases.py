@@ -1,21 +1,21 @@
 """What the diagnostics cost: the default against a device built without them, and --check."""
 
-from dataclasses import replace
-
 from runner.launch import BUILD
-from runner.model import Row, Table, at_least, at_most
-from runner.tools import both, perftest
+from runner.model import Figure, Row, Table, at_least, at_most
+from runner.tools import Link, both, perftest, perftest_in_turns, unit_of
 
 BARE = both(env={"LD_PRELOAD": str(BUILD / "bench/insight/libbare_device.so")})
 CHECKED = both("--check", "--quiet")
 
 
-def default_row(name: str, test: str, size: int) -> Row:
-    """A difference of 3% shows only in the median of many runs."""
-    bare = perftest(test, size, link=BARE, label=f"`{test}` without diagnostics")
-    return Row(name, replace(perftest(test, size), rounds=15, median=True),
-               replace(bare, rounds=15, median=True),
-               [at_most(1.03) if test.endswith("lat") else at_least(0.97)])
+def default_row(name: str, test: str, iterations: int) -> Row:
+    """The machine's speed changes by far more than 3%, so the two must share their seconds."""
+    probe = perftest_in_turns(test, 8, iterations, ours=Link(), bare=BARE)
+    ours, bare = (Figure(label, unit_of(test, 8), probe, key, rounds=9,
+                         middle_by=lambda run: run["ours"] / run["bare"])
+                  for key, label in (("ours", f"`{test}`, 8 B"),
+                                     ("bare", f"`{test}` without diagnostics")))
+    return Row(name, ours, bare, [at_most(1.03) if test.endswith("lat") else at_least(0.97)])
 
 
 def check_row(name: str, test: str) -> Row:
@@ -26,9 +26,9 @@ def check_row(name: str, test: str) -> Row:
 
 TABLES = [
     Table("diagnostics", [
-        default_row("default-write-rate", "ib_write_bw", 8),
-        default_row("default-send-rate", "ib_send_bw", 8),
-        default_row("default-send-lat", "ib_send_lat", 8),
+        default_row("default-write-rate", "ib_write_bw", 15_000_000),
+        default_row("default-send-rate", "ib_send_bw", 10_000_000),
+        default_row("default-send-lat", "ib_send_lat", 500_000),
         check_row("check-write-bw", "ib_write_bw"),
         check_row("check-send-bw", "ib_send_bw"),
         check_row("check-send-lat", "ib_send_lat"),

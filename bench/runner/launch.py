@@ -6,6 +6,7 @@ namespaces with `ip netns add` and name them in a Command.
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -24,6 +25,7 @@ CPUS = sorted(os.sched_getaffinity(0))
 NOBODY = 65534
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 TIMEOUT = 60
+TURN = 0.01
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,40 @@ def run_pair(server: Command, client: Command, port: int) -> str:
         output = run(client)
         listener.finish()
         return output
+
+
+def take_turns(teams: Sequence[Sequence[Process]]) -> None:
+    """Each team runs alone for a moment, until all have ended. One that has keeps its turn."""
+    def signal_team(team: Sequence[Process], number: int) -> None:
+        for process in team:
+            if process.child.poll() is None:
+                os.killpg(process.child.pid, number)
+
+    deadline = time.monotonic() + TIMEOUT
+    for team in teams:
+        signal_team(team, signal.SIGSTOP)
+    for team in itertools.cycle(teams):
+        running = [process for one in teams for process in one if process.child.poll() is None]
+        if not running:
+            return
+        if time.monotonic() > deadline:
+            raise running[0].failure(f"took more than {TIMEOUT} s")
+        signal_team(team, signal.SIGCONT)
+        time.sleep(TURN)
+        signal_team(team, signal.SIGSTOP)
+
+
+def run_pairs_in_turns(pairs: Sequence[tuple[Command, Command, int]]) -> list[str]:
+    """As run_pair, but the pairs share the same seconds, and so the machine's changes of speed."""
+    with contextlib.ExitStack() as stack:
+        servers = [stack.enter_context(started(server)) for server, _, _ in pairs]
+        for server, (_, _, port) in zip(servers, pairs):
+            server.wait_for_listener(port)
+        clients = [stack.enter_context(started(client)) for _, client, _ in pairs]
+        take_turns(list(zip(servers, clients)))
+        for server in servers:
+            server.finish()
+        return [client.finish() for client in clients]
 
 
 def program(path: str, *arguments: str, options: Optional[Sequence[str]] = (),

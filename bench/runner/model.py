@@ -1,6 +1,5 @@
 """What a benchmark declares: figures, the rows that compare them, and the tables of rows."""
 
-import statistics
 from dataclasses import dataclass
 from typing import Callable, Optional, Sequence
 
@@ -21,11 +20,13 @@ class Figure:
     probe: Probe
     key: str = "value"
     rounds: int = 5
-    median: bool = False  # in place of the best, which one lucky run decides
+    # If given, the run that counts is not the best, but the middle one in this order.
+    middle_by: Optional[Callable[[dict[str, float]], float]] = None
 
-    def best(self, values: Sequence[float]) -> float:
-        if self.median:
-            return statistics.median(values)
+    def best(self, runs: Sequence[dict[str, float]]) -> float:
+        if self.middle_by:
+            return sorted(runs, key=self.middle_by)[len(runs) // 2][self.key]
+        values = [run[self.key] for run in runs]
         return max(values) if self.unit.endswith("/s") else min(values)
 
 

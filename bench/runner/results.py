@@ -38,4 +38,4 @@ class Results:
         runs = self.runs[figure.probe]
         if figure.probe in self.failed or any(figure.key not in run for run in runs):
             return None
-        return figure.best([run[figure.key] for run in runs])
+        return figure.best(runs)

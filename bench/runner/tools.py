@@ -6,8 +6,8 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Optional, Sequence
 
-from runner.launch import Command, device, run_pair
-from runner.model import Failure, Figure
+from runner.launch import Command, device, run_pair, run_pairs_in_turns
+from runner.model import Failure, Figure, Probe
 
 LATENCY, RATE, BANDWIDTH = "µs", "M/s", "GB/s"
 SMALL = 64  # up to this size, a stream is counted in messages
@@ -31,9 +31,12 @@ class Link:
     client: End = End()
     address: str = "127.0.0.1"  # the server's
 
+    def commands(self, server: Sequence[str], client: Sequence[str]) -> tuple[Command, Command]:
+        return (Command(server, 0, self.server.netns, self.server.env),
+                Command(client, 1, self.client.netns, self.client.env))
+
     def run(self, server: Sequence[str], client: Sequence[str], port: int) -> str:
-        return run_pair(Command(server, 0, self.server.netns, self.server.env),
-                        Command(client, 1, self.client.netns, self.client.env), port)
+        return run_pair(*self.commands(server, client), port)
 
 
 def both(*options: str, env: Optional[dict[str, str]] = None) -> Link:
@@ -74,22 +77,43 @@ def find(pattern: str, output: str) -> list[float]:
     return [float(text) for text in found]
 
 
+def perftest_argv(link: Link, test: str, size: int, iterations: int, port: int,
+                  arguments: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    argv = [test, "-F", "-H" if test.endswith("lat") else "-N", "-p", str(port), "-s", str(size),
+            "-n", str(iterations), *arguments]
+    return ([*device(*link.server.options), *argv],
+            [*device(*link.client.options), *argv, link.address])
+
+
+def perftest_result(output: str, test: str, size: int) -> float:
+    """Latency is t_typical, taken from the samples because the summary rounds to 10 ns."""
+    if test.endswith("lat"):
+        return statistics.median(find(r"^\d+, (\S+)$", output))
+    rate = find(rf"^ *{size}\s+\d+\s+\S+\s+\S+\s+(\S+)", output)[0] * 1e6
+    return from_rate(rate, test, size)["value"]
+
+
 def perftest(test: str, size: int, *arguments: str, link: Link = Link(), label: str = "",
              iterations: int = 0) -> Figure:
-    """Latency is t_typical, taken from the samples because the summary rounds to 10 ns."""
-    latency = test.endswith("lat")
-
     def probe() -> dict[str, float]:
         port = next(ports)
-        argv = [test, "-F", "-H" if latency else "-N", "-p", str(port), "-s", str(size),
-                "-n", str(iterations or iterations_for(test, size)), *arguments]
-        output = link.run([*device(*link.server.options), *argv],
-                          [*device(*link.client.options), *argv, link.address], port)
-        if latency:
-            return {"value": statistics.median(find(r"^\d+, (\S+)$", output))}
-        return from_rate(find(rf"^ *{size}\s+\d+\s+\S+\s+\S+\s+(\S+)", output)[0] * 1e6, test, size)
+        argv = perftest_argv(link, test, size, iterations or iterations_for(test, size), port,
+                             arguments)
+        return {"value": perftest_result(link.run(*argv, port), test, size)}
 
     return Figure(label or f"`{test}`, {size_text(size)}", unit_of(test, size), probe)
+
+
+def perftest_in_turns(test: str, size: int, iterations: int, **links: Link) -> Probe:
+    """Gives a value for each link, by its name. A rate is for the share of time that it had."""
+    def probe() -> dict[str, float]:
+        pairs = [(*link.commands(*perftest_argv(link, test, size, iterations, port)), port)
+                 for link, port in zip(links.values(), ports)]
+        scale = 1 if test.endswith("lat") else len(links)
+        return {name: scale * perftest_result(output, test, size)
+                for name, output in zip(links, run_pairs_in_turns(pairs))}
+
+    return probe
 
 
 def ucx(test: str, size: int) -> Figure:

@@ -48,6 +48,15 @@ class Runner(unittest.TestCase):
         row = Row("row", figure("GB/s", [4, 6]), targets=[at_least(5)])
         self.assertEqual(cells(row)[1:], ["6 GB/s", "", "", "", "≥ 5 GB/s: met"])
 
+    def test_cells__paired_figures_come_from_the_middle_run(self):
+        runs = iter([{"a": 9, "b": 1}, {"a": 4, "b": 2}, {"a": 5, "b": 5}])
+
+        def probe():
+            return next(runs)
+        ours, peer = (Figure("label", "M/s", probe, key, 3, lambda run: run["a"] / run["b"])
+                      for key in "ab")
+        self.assertEqual(cells(Row("row", ours, peer))[1:5], ["4 M/s", "label", "2 M/s", "2×"])
+
     def test_cells__one_run_fails(self):
         row = Row("row", figure("µs", [1, None]), targets=[at_most(5)])
         self.assertEqual(cells(row)[1:], ["failed", "", "", "", "≤ 5 µs: **missed**"])
