@@ -48,6 +48,8 @@ int av_qp_query_handle(struct av_qp *handle, struct ibv_qp_attr *attr);
 int av_qp_modify_handle(struct av_qp *handle, const struct ibv_qp_attr *attr, int mask);
 /* Frees a QP that is no longer in the list of objects. */
 void av_qp_dismantle(struct av_qp *qp);
+/* Under the QP's lock. The published state is the caller's to change. */
+void av_qp_set_state(struct av_qp *qp, enum ibv_qp_state state);
 /* Takes the QP's lock, and moves it to RESET from any state. */
 void av_qp_reset(struct av_qp *qp);
 /* Gives a request that is already on its way the time that it would have had on hardware. */

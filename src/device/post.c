@@ -202,9 +202,8 @@ static __attribute__((noinline)) int post_queued(struct av_qp *qp, struct ibv_se
 
 AV_INLINE bool may_skip_queue(const struct av_qp *qp)
 {
-	return qp->sq.posted == qp->sq.completed && av_load(&qp->state) == IBV_QPS_RTS &&
-	       qp->link->attempt && av_load(&qp->record->state) == IBV_QPS_RTS &&
-	       !av_load(&av_watching);
+	return qp->short_cut && qp->sq.posted == qp->sq.completed &&
+	       av_load(&qp->record->state) == IBV_QPS_RTS;
 }
 
 /* Middleware often sends a header and a payload as two inline pieces. */
@@ -221,7 +220,7 @@ attempt_gathered(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t *lengt
 	*length = sge.length = gather(wr, bytes);
 	whole.sg_list = &sge;
 	whole.num_sge = 1;
-	return qp->link->attempt(qp, &whole, sge.length);
+	return qp->short_cut(qp, &whole, sge.length);
 }
 
 /* False if the request has to go through the queue, also in order to be refused there. */
@@ -236,7 +235,7 @@ AV_INLINE bool post_directly(struct av_qp *qp, const struct ibv_send_wr *wr)
 		length = wr->num_sge ? wr->sg_list->length : 0;
 		if (unlikely(wr->send_flags & IBV_SEND_INLINE &&
 			     length > qp->attr.cap.max_inline_data) ||
-		    !qp->link->attempt(qp, wr, length))
+		    !qp->short_cut(qp, wr, length))
 			return false;
 	} else if (!attempt_gathered(qp, wr, &length)) {
 		return false;

@@ -60,13 +60,16 @@ struct av_qp {
 	const struct av_link
 		*link; /* from RTR on; for UD the last link, which passes datagrams on */
 	void *link_state;
+	/* The link's attempt, while the QP is in RTS and nothing watches its requests. */
+	bool (*short_cut)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 	struct av_sq sq;
 	struct av_local_cache local;
 	struct av_record *record;
 	struct ibv_qp_attr attr; /* cap is as granted; a link may advance sq_psn */
 	struct av_route route;
 
-	_Atomic uint64_t sent_bytes, read_bytes, received_bytes; /* of what has completed */
+	/* Of what has completed. The first includes the second. */
+	_Atomic uint64_t request_bytes, read_bytes, received_bytes;
 	_Atomic bool in_transit; /* on hardware the oldest request would have left */
 	struct av_timer timer;
 	struct av_list stalled_node;

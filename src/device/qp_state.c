@@ -19,12 +19,18 @@ static void revoke_record(struct av_qp *qp)
 	av_revoke(qp->ibv.qp_num, 0);
 }
 
+void av_qp_set_state(struct av_qp *qp, enum ibv_qp_state state)
+{
+	qp->short_cut = state == IBV_QPS_RTS && !av_load(&av_watching) ? qp->link->attempt : NULL;
+	av_store(&qp->state, state);
+}
+
 /* What has arrived by now is completed; nothing arrives or leaves afterwards. */
 static void stop(struct av_qp *qp, enum ibv_qp_state state)
 {
 	bool running = qp->link && av_load(&qp->state) != IBV_QPS_ERR;
 
-	av_store(&qp->state, state);
+	av_qp_set_state(qp, state);
 	atomic_store(&qp->record->state, state);
 	if (!running)
 		return;
@@ -232,7 +238,7 @@ static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 		revoke_record(qp);
 	if (to == IBV_QPS_RTR)
 		av_show_to_collectors(av_cq(qp->ibv.recv_cq));
-	av_store(&qp->state, to);
+	av_qp_set_state(qp, to);
 	/* A sender may have stored ERR meanwhile, and that stands. */
 	atomic_compare_exchange_strong(&qp->record->state, &published, (uint8_t)to);
 	if (qp->link && qp->link->modified)

@@ -70,16 +70,16 @@ AV_INLINE struct av_receive_stub *av_receive_stub(const struct av_rq *rq, uint32
 	return &rq->stubs[slot & rq->view.mask];
 }
 
-AV_INLINE void av_receive_fill(struct av_rq *rq, uint32_t slot, const struct ibv_recv_wr *wr)
+AV_INLINE void av_receive_fill(struct av_receive *receive, struct av_receive_stub *stub,
+			       const struct ibv_recv_wr *wr)
 {
-	struct av_receive *receive = av_receive_at(&rq->view, slot);
-	struct av_receive_stub *stub = av_receive_stub(rq, slot);
+	int count = wr->num_sge;
 
 	receive->wr_id = stub->wr_id = wr->wr_id;
-	receive->sge_count = stub->sge_count = (uint32_t)wr->num_sge;
-	if (wr->num_sge)
-		stub->first_sge = wr->sg_list[0];
-	for (int i = 0; i < wr->num_sge; i++)
+	receive->sge_count = stub->sge_count = (uint32_t)count;
+	if (likely(count))
+		receive->sges[0] = stub->first_sge = wr->sg_list[0];
+	for (int i = 1; i < count; i++)
 		receive->sges[i] = wr->sg_list[i];
 }
 

@@ -78,6 +78,7 @@ bool av_rq_create(struct av_rq *rq, uint32_t capacity, uint32_t max_sge, bool sh
 	uint32_t slots = 2 * av_power_of_two(capacity);
 
 	rq->capacity = capacity;
+	rq->lookahead = 1 + AV_MIN(capacity / 2, (uint32_t)POSTS_AHEAD);
 	rq->stubs = calloc(slots, sizeof(*rq->stubs));
 	return rq->stubs && publish(rq, slots, (uint32_t)stride, shared, pd);
 }
@@ -88,8 +89,7 @@ void av_rq_destroy(struct av_rq *rq)
 	free(rq->stubs);
 }
 
-AV_COLD int av_rq_check(const char *call, const struct av_rq *rq, const struct ibv_recv_wr *wr,
-			bool full)
+int av_rq_check(const char *call, const struct av_rq *rq, const struct ibv_recv_wr *wr, bool full)
 {
 	if (full)
 		return av_fail_call(call, NULL, RQ_FULL, rq->capacity);
@@ -122,6 +122,7 @@ static unsigned flush(struct av_qp *qp, bool beginning)
 	av_lock(&cq->lock);
 	av_lock(&rq->lock);
 	rq->flushing |= beginning;
+	rq->takes_one_buffer = false;
 	for (; rq->flushing && rq->completed != rq->tail; count++)
 		av_receive_fail(cq, rq, rq->completed, qp->ibv.qp_num,
 				&(struct av_cause){.code = AV_CAUSE_FLUSHED});
@@ -142,7 +143,7 @@ void av_rq_reset(struct av_qp *qp)
 	av_lock(&rq->lock);
 	struct av_rq_view old = rq->view;
 
-	rq->flushing = false;
+	rq->flushing = rq->takes_one_buffer = false;
 	/* A sender that was cut off may still store to head, so a used queue is left to it. */
 	if (rq->tail && publish(rq, old.mask + 1, old.stride, false, old.pd)) {
 		av_retire(old.record, view_bytes(&old));
@@ -156,7 +157,7 @@ void av_rq_reset(struct av_qp *qp)
 	av_unlock(&rq->lock);
 }
 
-static AV_COLD int check_qp(const char *call, struct av_qp *qp)
+static int check_qp(const char *call, struct av_qp *qp)
 {
 	int error = av_check_own(call, &qp->object);
 
@@ -169,44 +170,44 @@ static AV_COLD int check_qp(const char *call, struct av_qp *qp)
 	return av_load(&av_watching) ? av_watch_call(call) : 0;
 }
 
-AV_INLINE int post(struct av_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr,
-		   const void *site)
+AV_INLINE void append(struct av_rq *rq, const struct ibv_recv_wr *wr)
+{
+	uint32_t slot = rq->tail++;
+	struct av_receive *receive = av_receive_at(&rq->view, slot);
+	struct av_receive_stub *stub = av_receive_stub(rq, slot);
+
+	av_prefetch_to_write(av_receive_at(&rq->view, slot + rq->lookahead));
+	av_receive_fill(receive, stub, wr);
+	av_release(&stub->posted, slot + 1);
+	av_release(&receive->posted, slot + 1);
+}
+
+AV_INLINE bool is_full(const struct av_rq *rq)
+{
+	return rq->tail - av_acquire(&rq->retired) >= rq->capacity;
+}
+
+static __attribute__((noinline)) int post_chain(struct av_qp *qp, struct ibv_recv_wr *wr,
+						struct ibv_recv_wr **bad_wr, const void *site)
 {
 	static const char call[] = "ibv_post_recv";
 	struct av_rq *rq = &qp->own_rq;
-	bool watching = av_load(&av_watching);
-	int error = 0;
 
-	if (unlikely(av_inherited(&qp->object) || qp->receives != rq ||
-		     av_load(&qp->state) == IBV_QPS_RESET || watching)) {
-		av_call_site = site;
-		error = check_qp(call, qp);
-	}
-	if (likely(!error)) {
+	av_call_site = site;
+	int error = check_qp(call, qp);
+
+	if (!error) {
 		av_lock(&rq->lock);
-		for (; wr; wr = wr->next) {
-			bool full = rq->tail - av_acquire(&rq->retired) >= rq->capacity;
-
-			if (unlikely(full || (unsigned)wr->num_sge > rq->view.max_sge ||
-				     (!wr->sg_list && wr->num_sge))) {
-				av_call_site = site;
-				error = av_rq_check(call, rq, wr, full);
-				break;
-			}
-			struct av_receive *receive = av_receive_at(&rq->view, rq->tail);
-
-			if (unlikely(watching))
+		for (; wr && !(error = av_rq_check(call, rq, wr, is_full(rq))); wr = wr->next) {
+			if (unlikely(av_load(&av_watching)))
 				av_watch_receive_posted(&qp->object, wr, site);
-			av_receive_fill(rq, rq->tail, wr);
-			av_release(&av_receive_stub(rq, rq->tail)->posted, rq->tail + 1);
-			av_release(&receive->posted, ++rq->tail);
-			av_prefetch_to_write(
-				av_receive_at(&rq->view, rq->tail + AV_MIN(rq->capacity / 2,
-									   (uint32_t)POSTS_AHEAD)));
+			append(rq, wr);
 		}
 		av_release(&rq->view.record->tail, rq->tail);
 		bool flushing = rq->flushing;
 
+		rq->takes_one_buffer = rq->view.max_sge && !flushing && !av_load(&av_watching) &&
+				       av_load(&qp->state) != IBV_QPS_RESET;
 		av_unlock(&rq->lock);
 		if (unlikely(flushing))
 			av_watch_flushed(qp, 0, flush(qp, false), qp->failed);
@@ -214,6 +215,25 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 	if (unlikely(error) && bad_wr)
 		*bad_wr = wr;
 	return error;
+}
+
+/* The usual call has one receive of one buffer, and nothing to refuse, watch or flush. */
+AV_INLINE int post(struct av_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr,
+		   const void *site)
+{
+	struct av_rq *rq = &qp->own_rq;
+
+	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !wr->sg_list ||
+		     av_inherited(&qp->object) || !av_trylock(&rq->lock)))
+		return post_chain(qp, wr, bad_wr, site);
+	if (unlikely(!rq->takes_one_buffer || is_full(rq))) {
+		av_unlock(&rq->lock);
+		return post_chain(qp, wr, bad_wr, site);
+	}
+	append(rq, wr);
+	av_release(&rq->view.record->tail, rq->tail);
+	av_unlock(&rq->lock);
+	return 0;
 }
 
 int av_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

@@ -45,7 +45,9 @@ struct av_receive_stub {
 struct av_rq {
 	struct av_lock lock;
 	uint32_t tail, capacity;
-	bool flushing;            /* own queue: its QP is in ERR */
+	uint32_t lookahead;    /* how many slots ahead a post prefetches */
+	bool takes_one_buffer; /* own queue: a post has found nothing to refuse, watch or flush */
+	bool flushing;         /* own queue: its QP is in ERR */
 	_Atomic uint32_t retired; /* own queue: receives whose completions were polled */
 	uint32_t completed;       /* own queue; under the CQ's lock */
 	struct av_rq_view view;

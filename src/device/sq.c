@@ -115,7 +115,7 @@ static void enter_send_error(struct av_qp *qp)
 	uint8_t state = (uint8_t)av_load(&qp->state);
 
 	atomic_compare_exchange_strong(&qp->record->state, &state, IBV_QPS_SQE);
-	av_store(&qp->state, IBV_QPS_SQE);
+	av_qp_set_state(qp, IBV_QPS_SQE);
 	av_watch_flushed(qp, av_sq_flush(qp), 0, true);
 }
 

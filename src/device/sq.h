@@ -34,8 +34,9 @@ AV_INLINE void av_sq_finish(struct av_qp *qp, const struct ibv_send_wr *wr, uint
 	if (unlikely(qp->self_retiring))
 		av_release(&sq->retired, count);
 	if (!failure)
-		av_add(av_opcode_in(wr->opcode, AV_FETCHES) ? &qp->read_bytes : &qp->sent_bytes,
-		       length);
+		av_add(&qp->request_bytes, length);
+	if (!failure && unlikely(AV_FETCHES >> wr->opcode % 32 & 1))
+		av_add(&qp->read_bytes, length);
 	if (!failure && !(wr->send_flags & IBV_SEND_SIGNALED) && !qp->signal_all)
 		return;
 

@@ -138,7 +138,8 @@ int av_srq_post_from(struct av_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv
 				av_watch_receive_posted(&srq->object, wr, site);
 			rq->first_free = rq->slots[slot].next_free;
 			rq->in_use++;
-			av_receive_fill(rq, slot, wr);
+			av_receive_fill(av_receive_at(&rq->view, slot), av_receive_stub(rq, slot),
+					wr);
 			offer(rq, slot);
 		}
 		av_unlock(&rq->lock);

@@ -56,6 +56,13 @@ AV_INLINE void av_hazard_publish(struct av_hazard *slot, av_member_id target)
 			(uint64_t)target << 32 | (uint32_t)(av_load(&slot->section) + 1));
 }
 
+/* Inside a section: whether a revoker has given up waiting for us. */
+AV_INLINE bool av_hazard_is_cut(const struct av_hazard *slot)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	return unlikely(av_load(&slot->cut) == av_load(&slot->section));
+}
+
 /* False if a revoker gave up waiting for us: what we wrote may be lost, what we read may be wrong.
  */
 AV_INLINE bool av_hazard_leave(struct av_hazard *slot)

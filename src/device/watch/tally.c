@@ -126,7 +126,7 @@ static void settle_locked(struct av_qp *qp)
 		ADVANCE(requests,
 			watch->totals.requests + (qp->sq.completed - watch->completed_requests)),
 		ADVANCE(receives, watch->totals.receives + (receives - watch->completed_receives)),
-		ADVANCE(sent_bytes, av_load(&qp->sent_bytes)),
+		ADVANCE(sent_bytes, av_load(&qp->request_bytes) - av_load(&qp->read_bytes)),
 		ADVANCE(read_bytes, av_load(&qp->read_bytes)),
 		ADVANCE(received_bytes, av_load(&qp->received_bytes)),
 		ADVANCE(errors, av_load(&watch->errors)),

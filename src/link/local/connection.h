@@ -23,6 +23,7 @@ struct av_connection {
 	uint16_t source_lid;
 	uint32_t last_carried;
 	uint32_t doubted_key;
+	struct av_entry_head plain_entry; /* while quick: for a SEND with no options */
 	struct av_remote target;
 	struct av_remote
 		*queue; /* whose receives and memory the request uses: target, or an XRC SRQ */

@@ -271,6 +271,8 @@ static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 		count_fetch(qp);
 	connection->target.starved = false;
 	connection->quick = !duplicate && allows_short_cut(qp);
+	connection->plain_entry = av_entry_for(qp, &connection->target,
+					       &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, 0, 0);
 	connection->quick_fetches = connection->quick &&
 				    connection->target.record->max_dest_rd_atomic &&
 				    !may_exceed_depth(qp, &connection->target);

@@ -51,12 +51,6 @@ AV_INLINE void advance_psn(struct av_qp *qp, struct av_remote *target, uint32_t 
 	av_store(&target->record->expected_psn, qp->attr.sq_psn);
 }
 
-AV_INLINE bool was_cut(const struct av_hazard *slot)
-{
-	atomic_signal_fence(memory_order_seq_cst);
-	return unlikely(av_load(&slot->cut) == av_load(&slot->section));
-}
-
 AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
 		    uint32_t length, bool reading)
 {
@@ -74,7 +68,7 @@ AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv
 
 	if (likely(ours))
 		av_copy_ordered(reading ? ours : theirs, reading ? theirs : ours, length);
-	bool done = likely(ours) && !was_cut(slot);
+	bool done = likely(ours) && !av_hazard_is_cut(slot);
 
 	if (done)
 		advance_psn(qp, target, length);
@@ -100,7 +94,7 @@ static bool apply_atomic(struct av_qp *qp, struct av_remote *target, const struc
 	if (result) {
 		uint64_t old_value = av_atomic_apply(word, &atomic);
 
-		av_connection(qp)->cut_off = was_cut(slot);
+		av_connection(qp)->cut_off = av_hazard_is_cut(slot);
 		memcpy(result, &old_value, sizeof(old_value));
 	}
 	bool done = result && !av_connection(qp)->cut_off;
@@ -162,6 +156,19 @@ AV_INLINE bool carry(struct av_qp *qp, struct av_remote *target, const struct ib
 	return true;
 }
 
+AV_INLINE struct av_entry_head entry_for(const struct av_qp *qp, struct av_remote *target,
+					 const struct ibv_send_wr *wr, uint32_t length,
+					 uint32_t place)
+{
+	struct av_entry_head head = av_container(target, struct av_connection, target)->plain_entry;
+
+	if (unlikely(wr->opcode != IBV_WR_SEND || wr->send_flags & IBV_SEND_SOLICITED))
+		return av_entry_for(qp, target, wr, length, place);
+	head.slot = place;
+	head.length = length;
+	return head;
+}
+
 AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
 		       uint32_t length, enum delivery delivery)
 {
@@ -178,10 +185,11 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 		av_hazard_leave(slot);
 		return false;
 	}
-	struct av_entry_head head = av_entry_for(qp, target, wr, length, place);
+	struct av_entry_head head = entry_for(qp, target, wr, length, place);
 	bool done = delivery == IN_LANE
 			    ? carry(qp, target, wr, &head)
-			    : fill(qp, target, wr, length, place, writing) && !was_cut(slot) &&
+			    : fill(qp, target, wr, length, place, writing) &&
+				      !av_hazard_is_cut(slot) &&
 				      av_outlet_publish(target->outlet, &head, NULL, NULL, NULL);
 
 	if (likely(done)) {
