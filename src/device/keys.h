@@ -5,6 +5,9 @@
 #include "memory/hazard.h"
 #include "os/lock.h"
 
+#define AV_REMOTE_ACCESS \
+	(IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
 /*
  * A key is a tag (bits 0-7) and a secret permutation of its slot (bits 8-29). An rkey also has bit
  * 30 set, except under --as mlx5. Either form works in either role, as on a ConnectX; the bit only

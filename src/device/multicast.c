@@ -17,6 +17,8 @@ struct membership {
 
 static struct av_list members = AV_LIST_INIT(members);
 static struct av_lock members_lock;
+/* The groups that have a member, in the fork generation that counted them. */
+static uint32_t group_count, counted_in;
 
 static struct membership *find(struct av_qp *qp, const union ibv_gid *group)
 {
@@ -55,9 +57,15 @@ static void tell_links_of_leaving(struct av_qp *qp, const union ibv_gid *group, 
 static int join(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 {
 	uint32_t numbers[AV_MAX_MULTICAST_QPS];
-	struct membership *member = list_members(group, numbers) < AV_MAX_MULTICAST_QPS
-					    ? malloc(sizeof(*member))
-					    : NULL;
+	unsigned others = list_members(group, numbers);
+
+	if (counted_in != av_fork_generation)
+		group_count = 0;
+	counted_in = av_fork_generation;
+	if (!others && group_count == AV_MAX_MULTICAST_GROUPS)
+		return av_fail_call("ibv_attach_mcast", "multicast group", EXHAUSTED,
+				    AV_MAX_MULTICAST_GROUPS);
+	struct membership *member = others < AV_MAX_MULTICAST_QPS ? malloc(sizeof(*member)) : NULL;
 
 	if (!member)
 		return av_fail_call("ibv_attach_mcast", "QP in a multicast group", EXHAUSTED,
@@ -80,11 +88,15 @@ static int join(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 	av_lock(&members_lock);
 	av_list_append(&members, &member->in_process);
 	av_unlock(&members_lock);
+	group_count += !others;
 	return 0;
 }
 
 static void leave(struct av_qp *qp, struct membership *member)
 {
+	uint32_t numbers[AV_MAX_MULTICAST_QPS];
+
+	group_count -= list_members(&member->group, numbers) == 1;
 	tell_links_of_leaving(qp, &member->group, av_link_count);
 	av_list_remove(&member->in_qp);
 	av_lock(&members_lock);

@@ -8,10 +8,6 @@
 #include "device/watch/watch.h"
 #include "fabric/ports.h"
 
-enum {
-	REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC
-};
-
 /* Waits out the senders that still go by what the record said before. */
 static void revoke_record(struct av_qp *qp)
 {
@@ -156,7 +152,7 @@ static bool check_values(const struct av_qp *qp, const struct ibv_qp_attr *attr,
 
 static void take_attributes(struct ibv_qp_attr *to, const struct ibv_qp_attr *from, int mask)
 {
-	TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags, REMOTE_ACCESS | IBV_ACCESS_LOCAL_WRITE);
+	TAKE(IBV_QP_ACCESS_FLAGS, qp_access_flags, AV_REMOTE_ACCESS | IBV_ACCESS_LOCAL_WRITE);
 	TAKE(IBV_QP_PORT, port_num, UINT8_MAX);
 	TAKE(IBV_QP_QKEY, qkey, UINT32_MAX);
 	TAKE(IBV_QP_PATH_MTU, path_mtu, 7);
@@ -192,7 +188,7 @@ static bool publish_attributes(struct av_qp *qp)
 	changed |= PUBLISH(mtu, (uint8_t)attr->path_mtu);
 	changed |= PUBLISH(max_dest_rd_atomic, attr->max_dest_rd_atomic);
 	changed |= PUBLISH(min_rnr_timer, attr->min_rnr_timer);
-	changed |= PUBLISH(access, attr->qp_access_flags & REMOTE_ACCESS);
+	changed |= PUBLISH(access, attr->qp_access_flags & AV_REMOTE_ACCESS);
 	changed |= PUBLISH(qkey, attr->qkey);
 	changed |= PUBLISH(dest_qp, attr->dest_qp_num);
 	return changed;

@@ -6,8 +6,7 @@
 #include "device/window.h"
 
 enum {
-	REMOTE_ACCESS = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
-	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND |
+	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | AV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND |
 		       IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB,
 	DMA_PAGE = 4096,
 };
@@ -37,7 +36,7 @@ static bool pin_memory(const struct av_mr_attr *attr, av_pin_id *pin, struct av_
 		flags |= AV_PIN_WRITABLE;
 	if (attr->access & IBV_ACCESS_ON_DEMAND)
 		flags |= AV_PIN_ON_DEMAND;
-	if (!(attr->access & (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND)))
+	if (!(attr->access & (IBV_ACCESS_LOCAL_WRITE | AV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND)))
 		flags |= AV_PIN_PRIVATE;
 	*pin = 0;
 	if (attr->kind == AV_MR_NULL)

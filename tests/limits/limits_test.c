@@ -206,6 +206,21 @@ TEST(multicast__members_of_a_group)
 	expect_explained("multicast group", most);
 }
 
+TEST(multicast__groups)
+{
+	union ibv_gid group = {.raw = {0xff, 0x0e}};
+	struct endpoint *e = open_endpoint(.type = IBV_QPT_UD);
+	uint64_t most = limits_of(e).max_mcast_grp;
+
+	for (group.global.interface_id = 0; group.global.interface_id < most;
+	     group.global.interface_id++)
+		assert_ok(ibv_attach_mcast(e->qp, &group, 0xc001));
+	assert_int_equal(ibv_attach_mcast(e->qp, &group, 0xc001), ENOMEM);
+	expect_explained("multicast group", most);
+	assert_ok(ibv_detach_mcast(e->qp, &(union ibv_gid){.raw = {0xff, 0x0e}}, 0xc001));
+	assert_ok(ibv_attach_mcast(e->qp, &group, 0xc001));
+}
+
 /* Opens the device, says whether that worked, and stays until the end of `life`. */
 static void add_process(struct ibv_device *device, int answers, const int life[2])
 {

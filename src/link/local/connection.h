@@ -11,8 +11,6 @@
 #include "link/local/remote.h"
 
 #define AV_DATAGRAM_REMOTES 16
-/* A target whose epoch moves this often in a row is waited for, like a busy one. */
-#define AV_MAX_CHANGES 64
 
 struct av_connection {
 	bool quick; /* the last request found nothing that the short cut would have to check */
@@ -77,9 +75,12 @@ void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
 /* quick.c */
 bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 
-/* wait.c: whether to wait, to give up, or (AV_STEP_DONE) to try again at once. */
+/*
+ * wait.c: after a failed step, whether to wait, to give up, or (AV_STEP_DONE) to try again at once.
+ * *changes counts the failures without a cause, from 0.
+ */
 enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
-			   const struct av_cause *cause);
+			   unsigned *changes, struct av_cause *cause);
 
 /* transfer.c. The use's range holds the bytes of the message from offset on. */
 bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,

@@ -125,17 +125,10 @@ static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_
 	struct av_remote *remote =
 		&connection->others[(number + number / AV_NUMBERS_PER_BLOCK) % AV_DATAGRAM_REMOTES];
 	enum av_step step = AV_STEP_DONE;
+	unsigned changes = 0;
 
-	for (unsigned changes = 0;
-	     step == AV_STEP_DONE && !offer(qp, remote, number, wr, length, cause);) {
-		if (cause->code == AV_NO_CAUSE && ++changes < AV_MAX_CHANGES)
-			continue;
-		if (cause->code == AV_NO_CAUSE)
-			av_remote_busy(remote, cause);
-		step = av_outcome(cause).effect == AV_EFFECT_LOCAL
-			       ? AV_STEP_FAILED
-			       : av_local_wait(qp, remote, wr, cause);
-	}
+	while (step == AV_STEP_DONE && !offer(qp, remote, number, wr, length, cause))
+		step = av_local_wait(qp, remote, wr, &changes, cause);
 	if (step != AV_STEP_WAIT)
 		connection->wait.since = 0;
 	return step;

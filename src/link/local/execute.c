@@ -350,24 +350,17 @@ static enum av_step recover(struct av_qp *qp, const struct ibv_send_wr *wr, unsi
 			    struct av_cause *cause)
 {
 	struct av_connection *connection = av_connection(qp);
-	enum av_effect effect = av_outcome(cause).effect;
 
-	if (effect == AV_EFFECT_LOCAL)
-		return AV_STEP_FAILED;
-	if (effect == AV_EFFECT_NAK && fail_responder(qp, wr, cause)) {
+	if (av_outcome(cause).effect == AV_EFFECT_NAK && fail_responder(qp, wr, cause)) {
 		if (av_outcome(cause).status != IBV_WC_RETRY_EXC_ERR)
 			return AV_STEP_FAILED;
 		connection->refusal =
 			*cause; /* it has sent no NAK, so only the timeout will tell */
 	}
-	if (cause->code == AV_NO_CAUSE) {
-		if (++*changes < AV_MAX_CHANGES)
-			return AV_STEP_DONE;
-		av_remote_busy(connection->queue, cause);
-	}
-	enum av_step step = av_local_wait(qp, connection->queue, wr, cause);
+	enum av_step step = av_local_wait(qp, connection->queue, wr, changes, cause);
 
-	if (step == AV_STEP_FAILED && connection->refusal.code != AV_NO_CAUSE)
+	if (step == AV_STEP_FAILED && connection->refusal.code != AV_NO_CAUSE &&
+	    av_outcome(cause).effect != AV_EFFECT_LOCAL)
 		*cause = connection->refusal;
 	return step;
 }

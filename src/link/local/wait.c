@@ -20,6 +20,8 @@
 #define UNRELIABLE_RNR (10 * AV_MILLISECOND)
 #define LAZY_RNR (100 * AV_MILLISECOND)
 #define ENDLESS_RNR_RETRY 7
+/* A target whose epoch moves this often in a row is waited for, like a busy one. */
+#define MAX_CHANGES 64
 
 static uint64_t timeout_of(const struct av_qp *qp)
 {
@@ -97,8 +99,8 @@ static void nudge(struct av_qp *qp, const struct av_remote *remote, const struct
 		av_watch_rnr(qp);
 }
 
-enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
-			   const struct av_cause *cause)
+static enum av_step wait_for(struct av_qp *qp, struct av_remote *remote,
+			     const struct ibv_send_wr *wr, const struct av_cause *cause)
 {
 	struct av_connection *connection = av_connection(qp);
 	uint64_t now = av_now(), limit = patience(qp, remote, cause);
@@ -140,4 +142,16 @@ enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const str
 					  !av_qp_is_reliable(qp));
 	av_sq_stall(qp, now + (waited < limit ? AV_MIN(pause, limit - waited) : LONGEST_RETRY));
 	return AV_STEP_WAIT;
+}
+
+enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
+			   unsigned *changes, struct av_cause *cause)
+{
+	if (cause->code == AV_NO_CAUSE) {
+		if (++*changes < MAX_CHANGES)
+			return AV_STEP_DONE;
+		av_remote_busy(remote, cause);
+	}
+	return av_outcome(cause).effect == AV_EFFECT_LOCAL ? AV_STEP_FAILED
+							   : wait_for(qp, remote, wr, cause);
 }
