@@ -178,6 +178,20 @@ TEST(silence__after_an_acknowledgement_may_be_longer)
 	assert_int_equal(seconds_until(&count_of(client, UNREACHABLE)), 1099);
 }
 
+TEST(silence__still_ends_a_disconnection)
+{
+	struct end *client = start(RDMA_PS_TCP);
+
+	relay(AV_CM_REQ);
+	accept_request(client + 1);
+	relay(AV_CM_REP);
+	assert_ok(av_cm_accept(client->id, NULL));
+	relay(AV_CM_RTU);
+	assert_ok(av_cm_disconnect(client->id));
+	assert_in_range(seconds_until(&count_of(client, DISCONNECTED)), 1, 100);
+	assert_int_equal(wire.last_report, AV_CAUSE_CM_DISCONNECT_UNANSWERED);
+}
+
 TEST(silence__with_icmp_is_a_rejection)
 {
 	struct end *client = start(RDMA_PS_TCP);
@@ -215,6 +229,18 @@ TEST(request__that_cannot_be_served)
 	bad[3].mtu = 0;
 	expect_refusal(bad[3], AV_CM_REJ_MTU);
 	assert_int_equal(wire.end_count, 2);
+}
+
+TEST(request__that_the_other_host_cannot_serve)
+{
+	struct end *client = start(RDMA_PS_TCP);
+	struct av_cm_message request = intercept(AV_CM_REQ).message;
+
+	request.mtu = 0;
+	inject_message(&request);
+	relay(AV_CM_REJ);
+	assert_int_equal(client->status, AV_CM_REJ_MTU);
+	assert_int_equal(wire.last_report, AV_CAUSE_CM_REJECTED);
 }
 
 TEST(request__just_before_the_listen)

@@ -2,6 +2,8 @@ foreach(name mistakes keys requests calls fault)
   av_add_program_test(insight_${name} SOURCES ${name}_test.c explained.c
     LIBRARIES test_support ibverbs anyverbs LABELS sanitize)
 endforeach()
+av_add_program_test(insight_extensions SOURCES extensions_test.c explained.c
+  LIBRARIES test_support av_mlx5 av_ibverbs LABELS sanitize)
 # Its findings are meant, so they must not reach the launcher.
 av_add_program(insight_check SOURCES check_test.c explained.c LIBRARIES test_support ibverbs)
 av_add_test(insight_check COMMAND env -u ANYVERBS_FINDINGS $<TARGET_FILE:insight_check>

@@ -201,6 +201,9 @@ TEST(clients__and_queries)
 	ib_unregister_client(&other);
 	assert_int_equal(removals, 1);
 	assert_null(ib_get_client_data(device, &client));
+	expect_stderr(NULL, "[client-twice]");
+	ib_unregister_client(&client);
+	expect_stderr(NULL, "[client-unknown]");
 }
 
 TEST(objects__fail_with_error_pointers_and_negative_numbers)
@@ -228,6 +231,8 @@ TEST(objects__fail_with_error_pointers_and_negative_numbers)
 	assert_ok(ib_dereg_mr(side->mr));
 	assert_ok(ib_destroy_cq(side->cq));
 	assert_ok(ib_dealloc_pd(side->pd));
+	expect_stderr(NULL, "[error-pointer]");
+	expect_stderr(NULL, "[kernel-unsupported]");
 }
 
 TEST_PAIR(rdma__both_ways_with_a_libibverbs_peer, .each = EACH_MEMORY)

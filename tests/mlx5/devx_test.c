@@ -60,6 +60,8 @@ TEST(create__is_refused_with_a_status)
 
 	/* No refusal has kept hold of the umem. */
 	assert_ok(mlx5dv_devx_umem_dereg(end.qp_umem));
+	expect_stderr(NULL, "[devx-wrong-call]");
+	expect_stderr(NULL, "[devx-no-object]");
 }
 
 TEST(transition__is_refused_with_a_status)
@@ -73,6 +75,7 @@ TEST(transition__is_refused_with_a_status)
 		      "[devx-other-object]");
 	refuse_modify(command_for(MLX5_CMD_OP_RST2INIT_QP, end.qp.number),
 		      MLX5_CMD_STAT_BAD_PARAM_ERR, "vhca_port_num");
+	expect_stderr(NULL, "[devx-field]");
 }
 
 TEST(option_mask__decides_bit_by_bit)

@@ -125,6 +125,52 @@ TEST(ds__leaves_out_inline_data)
 	expect_malformed("error[wqe-inline-length]", "ds is 3");
 }
 
+TEST(wqe__has_too_many_segments)
+{
+	start();
+	for (int i = 0; i < 32; i++)
+		wqe_data(&wqe, buffer, 1, end.key);
+	expect_malformed("error[wqe-segments]", "32");
+}
+
+TEST(wqe__has_an_address_that_leads_nowhere, .env = "ANYVERBS_LINK=roce")
+{
+	struct endpoint *e = open_endpoint(.type = IBV_QPT_UD, .sges = 1);
+	struct mlx5_wqe_av vector = {.dqp_dct = htobe32(MLX5_EXTENDED_UD_AV),
+				     .grh_gid_fl = htobe32(200 << 20)};
+
+	connect_locally(e, open_endpoint(.type = IBV_QPT_UD));
+	struct hand *own = expose_qp(e->qp);
+
+	wqe_begin(&wqe, own, MLX5_OPCODE_SEND, 0);
+	wqe_add(&wqe, &vector, sizeof(vector));
+	hand_post(own, &wqe);
+	expect_failure(own->send_cq, 0, MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+	expect_stderr(NULL, "error[wqe-address]");
+}
+
+static void *allocate_nothing(size_t size, void *data)
+{
+	(void)size;
+	return data;
+}
+
+static void free_nothing(void *memory, void *data)
+{
+	assert_ptr_equal(memory, data);
+}
+
+TEST(ring__gets_no_memory_from_the_program)
+{
+	struct ibv_context *context = open_device();
+
+	assert_ok(mlx5dv_set_context_attr(
+		context, MLX5DV_CTX_ATTR_BUF_ALLOCATORS,
+		&(struct mlx5dv_ctx_allocators){allocate_nothing, free_nothing, NULL}));
+	assert_errno(!ibv_create_cq(context, 8, NULL, NULL, 0), ENOMEM);
+	expect_stderr(NULL, "[ring-memory]");
+}
+
 TEST(read__into_an_inline_segment)
 {
 	start();

@@ -98,6 +98,7 @@ TEST(rnr__waits_the_responders_time_and_gives_up)
 	assert_in_range(await(requester->send_cq, IBV_WC_RNR_RETRY_EXC_ERR), 10240 * AV_MICROSECOND,
 			10400 * AV_MICROSECOND);
 	assert_int_equal(requester->packets_sent, 3);
+	expect_stderr(NULL, "[wire-no-receive]");
 }
 
 TEST(nak__for_a_range_fails_that_request_and_no_earlier_one)
@@ -119,6 +120,65 @@ TEST(nak__for_a_short_receive_fails_both_ends)
 	request(IBV_WR_SEND, 3000);
 	await(requester->send_cq, IBV_WC_REM_INV_REQ_ERR);
 	await(responder->recv_cq, IBV_WC_LOC_LEN_ERR);
+	expect_stderr(NULL, "[wire-invalid]");
+}
+
+static void expect_invalid(struct av_packet packet, const char *code)
+{
+	connect_model(IBV_QPT_RC);
+	responder->qp->route.dest_port = 0; /* so that it does not leave the telling to its peer */
+	packet.address = (uintptr_t)target;
+	packet.rkey = target_mr->rkey;
+	packet.payload = source;
+	model_inject(responder, &packet);
+	assert_int_equal(av_load(&responder->qp->state), IBV_QPS_ERR);
+	expect_stderr(NULL, code);
+}
+
+TEST(nak__for_a_middle_without_a_first)
+{
+	expect_invalid((struct av_packet){AV_RC | (AV_OP_WRITE_FIRST + 1), .length = 1024},
+		       "[wire-order]");
+}
+
+TEST(nak__for_a_first_packet_that_is_not_full)
+{
+	expect_invalid(
+		(struct av_packet){AV_RC | AV_OP_WRITE_FIRST, .length = 512, .dma_length = 4096},
+		"[wire-packet-size]");
+}
+
+TEST(nak__for_more_than_was_announced)
+{
+	expect_invalid(
+		(struct av_packet){AV_RC | AV_OP_WRITE_FIRST, .length = 1024, .dma_length = 8},
+		"[wire-length]");
+}
+
+static void answer_write(uint8_t operation, uint8_t syndrome, enum ibv_wc_status status,
+			 const char *code)
+{
+	connect_model(IBV_QPT_RC, .retry_cnt = 0);
+	model.weather.loss = 1000;
+	request(IBV_WR_RDMA_WRITE, 8);
+	model_inject(requester, &(struct av_packet){AV_RC | operation, .syndrome = syndrome});
+	await(requester->send_cq, status);
+	expect_stderr(NULL, code);
+}
+
+TEST(answer__of_a_failed_responder)
+{
+	answer_write(AV_OP_ACK, AV_SYNDROME_OPERATION, IBV_WC_REM_OP_ERR, "[wire-operation]");
+}
+
+TEST(answer__of_the_wrong_kind)
+{
+	answer_write(AV_OP_ATOMIC_ACK, AV_SYNDROME_ACK, IBV_WC_BAD_RESP_ERR, "[wire-bad-response]");
+}
+
+TEST(answer__of_a_loss_without_retries)
+{
+	answer_write(AV_OP_ACK, AV_SYNDROME_SEQUENCE, IBV_WC_RETRY_EXC_ERR, "[wire-loss]");
 }
 
 TEST(acks__are_coalesced_and_nothing_is_resent_on_a_good_network)
@@ -245,4 +305,5 @@ TEST(uc__delivers_whole_messages_or_nothing)
 	}
 	assert_in_range(delivered, 670, 790); /* 0.9 cubed */
 	assert_int_equal(responder->packets_sent, 0);
+	expect_stderr(NULL, "[wire-gap]");
 }

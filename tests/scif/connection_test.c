@@ -1,6 +1,7 @@
 /* Endpoints, ports, nodes and connecting. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/resource.h>
 
 #include "common.h"
 
@@ -56,6 +57,7 @@ TEST(calls__on_a_bad_descriptor)
 		assert_fails(scif_close(cases[i][0]), cases[i][1]);
 	}
 	expect_stderr(NULL, "[scif-not-endpoint]");
+	expect_stderr(NULL, "[scif-not-open]");
 }
 
 TEST(calls__without_a_connection)
@@ -63,6 +65,7 @@ TEST(calls__without_a_connection)
 	expect_every_call_to_fail(open_endpoint(), ENOTCONN);
 	expect_every_call_to_fail(listen_on(2000, 1), ENOTCONN);
 	expect_every_call_to_fail(begin_connecting(2000), ENOTCONN);
+	expect_stderr(NULL, "[scif-not-connected]");
 }
 
 TEST_PAIR(calls__after_the_peer_has_closed)
@@ -75,6 +78,7 @@ TEST_PAIR(calls__after_the_peer_has_closed)
 	if (!is_first(peer)) {
 		expect_every_call_to_fail(epd, ECONNRESET);
 		assert_ok(scif_close(epd));
+		expect_stderr(NULL, "[scif-closed]");
 	}
 }
 
@@ -200,7 +204,7 @@ TEST_PAIR(stages__refuse_what_does_not_fit)
 	struct scif_portID from;
 
 	assert_explained(scif_listen(idle, 1), EINVAL, "scif-unbound");
-	assert_fails(scif_listen(listener, 1), EISCONN);
+	assert_explained(scif_listen(listener, 1), EISCONN, "scif-in-use");
 	assert_fails(scif_listen(connected, 1), EISCONN);
 	assert_fails(scif_bind(connected, 0), EISCONN);
 	assert_fails(connect_to(connected, 2000), EISCONN);
@@ -209,7 +213,7 @@ TEST_PAIR(stages__refuse_what_does_not_fit)
 	assert_fails(scif_connect(idle, NULL), EINVAL);
 	assert_explained(scif_connect(idle, &(struct scif_portID){2, 2000}), ENODEV,
 			 "scif-no-node");
-	assert_fails(scif_accept(idle, &from, &accepted, 0), EINVAL);
+	assert_explained(scif_accept(idle, &from, &accepted, 0), EINVAL, "scif-not-listener");
 	assert_fails(scif_accept(connected, &from, &accepted, 0), EINVAL);
 	assert_fails(scif_accept(listener, &from, &accepted, 2), EINVAL);
 	assert_fails(scif_accept(listener, NULL, &accepted, 0), EINVAL);
@@ -429,6 +433,7 @@ TEST_PAIR(fork__the_child_opens_its_own_and_hides_no_death)
 
 		scif_epd_t to_grandchild = accept_on(listener);
 
+		expect_stderr(peer, "[scif-inherited]");
 		kill_peer(peer);
 		assert_true(await_events(epd, 0) & POLLHUP);
 		assert_int_equal(events_of(to_grandchild), POLLOUT);
@@ -447,3 +452,15 @@ TEST_PAIR(fork__the_child_opens_its_own_and_hides_no_death)
 	idle_until_joined(peer);
 }
 #endif
+
+TEST(open__without_a_free_descriptor)
+{
+	struct rlimit limit;
+
+	open_endpoint();
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}));
+	assert_fails(scif_open(), EMFILE);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	expect_stderr(NULL, "[scif-shortage]");
+}

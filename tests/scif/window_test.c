@@ -30,6 +30,8 @@ TEST_PAIR(register__bad_arguments)
 	assert_fails(scif_register(epd, memory, 2 * PAGE, 0, SCIF_PROT_READ, 0), EFAULT);
 	assert_fails(scif_register(epd, NULL, PAGE, 0, SCIF_PROT_READ, 0), EFAULT);
 	assert_true(scif_register(epd, memory, PAGE, 0, SCIF_PROT_READ, 0) > 0);
+	expect_stderr(NULL, "[scif-zero]");
+	expect_stderr(NULL, "[scif-offset-range]");
 }
 
 TEST_PAIR(register__fixed_offsets_and_unregister)
@@ -205,4 +207,41 @@ TEST_PAIR(mmap__outlives_the_connection_and_the_peer)
 	kill_peer(peer);
 	assert_int_equal(mapped[0], 1);
 	assert_ok(scif_munmap(mapped, PAGE));
+}
+
+TEST_PAIR(windows__are_on_the_other_side)
+{
+	scif_epd_t epd = connect_pair(peer);
+	char byte = 0;
+
+	assert_int_equal(
+		is_first(peer) ? register_at(epd, map_pages(PAGE), PAGE, 0, READ_WRITE) : 0, 0);
+	barrier(peer);
+	if (is_first(peer))
+		assert_explained(scif_vwriteto(epd, &byte, 1, 0, 0), ENXIO, "scif-wrong-side");
+}
+
+TEST_PAIR(windows__are_too_many, .env = "ANYVERBS_MEMORY=copy")
+{
+	scif_epd_t epd = connect_pair(peer);
+	void *page = map_pages(PAGE);
+
+	if (!is_first(peer))
+		return;
+	for (size_t i = 0; i < 65536; i++)
+		assert_int_equal(register_at(epd, page, PAGE, pages(i), READ_WRITE), pages(i));
+	assert_explained(scif_register(epd, page, PAGE, 0, READ_WRITE, 0), ENOMEM,
+			 "scif-window-count");
+}
+
+TEST_PAIR(window__has_lost_its_memory, .env = "ANYVERBS_MEMORY=copy")
+{
+	scif_epd_t epd = connect_pair(peer);
+	void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	char byte = 0;
+
+	assert_int_equal(register_at(epd, page, PAGE, 0, READ_WRITE), 0);
+	assert_ok(mprotect(page, PAGE, PROT_NONE));
+	barrier(peer);
+	assert_explained(scif_vwriteto(epd, &byte, 1, 0, 0), ENXIO, "scif-window-unmapped");
 }
