@@ -54,6 +54,8 @@ TABLES = [
         Row(f"{way}-{name}", slower_way(way, test, size))
         for way in ("attach", "copy")
         for name, test, size in [("send-lat", "ib_send_lat", 8), ("read-lat", "ib_read_lat", 8),
+                                 ("write-lat", "ib_write_lat", 8),
+                                 ("read-bw", "ib_read_bw", LARGE),
                                  ("write-bw", "ib_write_bw", LARGE)]
     ]),
     Table("floors", [
