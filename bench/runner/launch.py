@@ -150,7 +150,8 @@ def run_pairs_in_turns(pairs: Sequence[tuple[Command, Command, int]]) -> list[st
         take_turns(list(zip(servers, clients)))
         for server in servers:
             server.finish()
-        return [client.finish() for client in clients]
+        outputs = [client.finish() for client in clients]
+    return outputs
 
 
 def program(path: str, *arguments: str, options: Optional[Sequence[str]] = (),

@@ -3,8 +3,11 @@
 
 #include "memory/copy.h"
 #include "memory/hazard.h"
+#include "os/clock.h"
 
 #define AV_PARCEL_BYTES (256U << 10)
+/* How long a word that must be whole waits for the engine, if the attach way could store it too. */
+#define AV_PATIENCE_FOR_WORD (100 * AV_MILLISECOND)
 
 /* A word of the target's arena that must still hold a value. Offset 0 guards nothing. */
 struct av_guard {

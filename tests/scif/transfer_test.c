@@ -186,6 +186,51 @@ TEST_PAIR(transfers__reach_a_stopped_peer)
 	assert_string_equal((char *)w.memory, is_first(peer) ? "" : "hello");
 }
 
+/* Memory that is already shared is not adopted, so the peer reaches it by attach. */
+static struct windows open_unshared_windows(struct peer *peer)
+{
+	struct windows w = {.epd = connect_pair(peer),
+			    .memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE,
+					   MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
+
+	assert_int_equal(register_at(w.epd, w.memory, PAGE, 0, READ_WRITE), 0);
+	barrier(peer);
+	return w;
+}
+
+static void signal_peer(const struct windows *w, uint64_t value)
+{
+	assert_ok(scif_fence_signal(w->epd, 0, 0, 0, value,
+				    SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_REMOTE));
+}
+
+TEST_PAIR(signal__is_stored_whole_in_a_window_that_is_not_mapped)
+{
+	const uint64_t each_byte = UINT64_MAX / 255;
+	struct windows w = open_unshared_windows(peer);
+	uint64_t word = 0;
+
+	for (unsigned i = 0; is_first(peer) && i <= 20000; i++)
+		signal_peer(&w, i < 20000 ? (1 + i % 254) * each_byte : UINT64_MAX);
+	while (!is_first(peer) && word != UINT64_MAX) {
+		word = word_at(w.memory);
+		assert_int_equal(word, word % 256 * each_byte);
+	}
+}
+
+TEST_PAIR(signal__reaches_such_a_window_of_a_stopped_peer, .env = "ANYVERBS_MEMORY=attach")
+{
+	struct windows w = open_unshared_windows(peer);
+
+	if (is_first(peer)) {
+		stop_peer(peer);
+		signal_peer(&w, 42);
+		continue_peer(peer);
+	}
+	barrier(peer);
+	assert_int_equal(word_at(w.memory), is_first(peer) ? 0 : 42);
+}
+
 #define LARGE (1 << 20)
 
 static void *write_until_reset(void *argument)

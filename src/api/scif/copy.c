@@ -14,7 +14,8 @@
 enum progress {
 	COPIED,
 	AGAIN,
-	FAULT
+	FAULT,
+	UNANSWERED
 };
 
 struct step {
@@ -75,7 +76,8 @@ static enum progress copy_attached(const struct step *step)
 	return result == AV_ATTACH_DONE ? COPIED : FAULT;
 }
 
-static enum progress run_errand(const struct step *step, struct av_parcel *parcel)
+static enum progress run_errand(const struct step *step, struct av_parcel *parcel,
+				uint64_t give_up_at)
 {
 	struct av_errand errand = {.kind = step->writes ? AV_ERRAND_WRITE_ORDERED : AV_ERRAND_READ,
 				   .pin = step->remote.pin,
@@ -86,14 +88,17 @@ static enum progress run_errand(const struct step *step, struct av_parcel *parce
 
 	av_parcel_send(parcel, &errand);
 	while ((state = av_parcel_poll(parcel, NULL, 0)) == AV_PARCEL_PENDING &&
-	       !link_is_broken(step->link))
+	       !link_is_broken(step->link)) {
+		if (av_now() > give_up_at && av_parcel_withdraw(parcel))
+			return UNANSWERED;
 		av_back_off(&round);
+	}
 	if (state == AV_PARCEL_FAULT)
 		return FAULT;
 	return state == AV_PARCEL_DONE ? COPIED : AGAIN;
 }
 
-static enum progress copy_by_courier(struct step *step)
+static enum progress copy_by_courier(struct step *step, uint64_t give_up_at)
 {
 	struct av_parcel *parcel = av_parcel_get(step->target);
 	enum progress progress = parcel ? COPIED : AGAIN;
@@ -102,12 +107,20 @@ static enum progress copy_by_courier(struct step *step)
 	if (progress == COPIED && step->writes)
 		progress = copy_mapped(step, av_parcel_bytes(parcel));
 	if (progress == COPIED)
-		progress = run_errand(step, parcel);
+		progress = run_errand(step, parcel, give_up_at);
 	if (progress == COPIED && !step->writes)
 		progress = copy_mapped(step, av_parcel_bytes(parcel));
 	if (parcel)
 		av_parcel_put(parcel);
 	return progress;
+}
+
+/* The kernel may tear a signal, so it stores one only if the target's engine is silent. */
+static enum progress store_word(struct step *step)
+{
+	enum progress progress = copy_by_courier(step, av_now() + AV_PATIENCE_FOR_WORD);
+
+	return progress == UNANSWERED ? copy_attached(step) : progress;
 }
 
 /* Shortens the step to what one way serves. *pointer is NULL unless the memory is mapped. */
@@ -144,7 +157,11 @@ static enum progress copy_step(struct step *step, const struct transfer *transfe
 		return AGAIN;
 	if (way == AV_WAY_MAPPED || way == AV_WAY_VOID)
 		return copy_mapped(step, remote);
-	return way == AV_WAY_ATTACH && step->local ? copy_attached(step) : copy_by_courier(step);
+	if (way != AV_WAY_ATTACH || !step->local)
+		return copy_by_courier(step, AV_NEVER);
+	return step->writes && step->ordered && step->length <= sizeof(uint64_t)
+		       ? store_word(step)
+		       : copy_attached(step);
 }
 
 int copy_part(struct link *link, const struct transfer *transfer, uint64_t from, uint64_t to)

@@ -9,7 +9,6 @@
 #include "memory/reach.h"
 
 #define BOUNCE_BYTES 4096
-#define PATIENCE_FOR_WORD (100 * AV_MILLISECOND)
 #define PATIENCE_AFTER_SILENCE (200 * AV_MICROSECOND)
 
 struct transfer {
@@ -262,7 +261,7 @@ static bool start_errand(struct transfer *transfer, struct av_cause *cause)
 	if (transfer->span.way == AV_WAY_ATTACH)
 		transfer->connection->errand.give_up_at =
 			av_now() + (transfer->connection->engine_silent ? PATIENCE_AFTER_SILENCE
-									: PATIENCE_FOR_WORD);
+									: AV_PATIENCE_FOR_WORD);
 	return true;
 }
 
