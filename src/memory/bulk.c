@@ -16,13 +16,13 @@ static void map_ahead(const volatile char *to, size_t length)
 }
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 
 /* A run of copies longer than this would only flush the caches, and is quicker around them. */
 #define CACHEABLE_BYTES (8U << 20)
 #define SHORTEST_STREAMED (64U << 10)
-/* Up to here, AMD's string instruction, which glibc uses, is slower than a loop. */
-#define LONGEST_LOOPED (512U << 10)
+#define ZEN_5_FAMILY 0x1a
 
 #define VECTOR sizeof(__m256i)
 #define STRIDE (4 * VECTOR)
@@ -32,6 +32,22 @@ static AV_THREAD_LOCAL struct {
 	const char *end;
 	size_t length;
 } run;
+
+/* Up to this length, a loop beats the string instruction that glibc uses. */
+static size_t longest_looped;
+
+/* From Zen 5 on, the loop wins only while both buffers fit the first-level cache. */
+__attribute__((constructor)) static void choose_longest_looped(void)
+{
+	unsigned signature, unused;
+
+	__builtin_cpu_init();
+	if (!__builtin_cpu_is("amd") || !__get_cpuid(1, &signature, &unused, &unused, &unused))
+		return;
+	unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+
+	longest_looped = family < ZEN_5_FAMILY ? 512U << 10 : 20U << 10;
+}
 
 __attribute__((target("avx2"))) AV_INLINE void copy_stride(char *to, const char *from,
 							   bool streaming)
@@ -71,8 +87,7 @@ static bool copy_tuned(char *to, const char *from, size_t length)
 	bool streaming = run.length > CACHEABLE_BYTES && length >= SHORTEST_STREAMED;
 	bool overlap = (uintptr_t)to - (uintptr_t)from + length < 2 * length;
 
-	if (overlap || !__builtin_cpu_supports("avx2") ||
-	    !(streaming || (length <= LONGEST_LOOPED && __builtin_cpu_is("amd"))))
+	if (overlap || !__builtin_cpu_supports("avx2") || !(streaming || length <= longest_looped))
 		return false;
 	copy_vectors(to, from, length, streaming);
 	return true;
