@@ -46,11 +46,17 @@ def markdown(rows: Sequence[Row], results: Results) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in zip(*padded))
 
 
+def processor() -> str:
+    """With the family, since a virtual CPU's name may not tell the generation."""
+    text = Path("/proc/cpuinfo").read_text()
+    found = re.search(r"^cpu family\s*: (\d+)\n.*\nmodel name\s*: (.*)", text, re.MULTILINE)
+    return f"{found[2]} (family {found[1]})" if found else platform.machine()
+
+
 def machine() -> str:
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     kernel = ".".join(platform.release().split(".")[:2])
-    return (f"Measured on {len(os.sched_getaffinity(0))} CPUs of "
-            f"{model[1] if model else platform.machine()}, under Linux {kernel}.\n")
+    return (f"Measured on {len(os.sched_getaffinity(0))} CPUs of {processor()}, "
+            f"under Linux {kernel}.\n")
 
 
 def write_block(docs: Path, name: str, text: str) -> bool:
