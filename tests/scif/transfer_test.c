@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "common.h"
+#include "memory/probe.h"
 
 #define SIGNAL_PEER (SCIF_FENCE_INIT_SELF | SCIF_SIGNAL_REMOTE)
 
@@ -208,14 +209,18 @@ TEST_PAIR(signal__is_stored_whole_in_a_window_that_is_not_mapped)
 {
 	const uint64_t each_byte = UINT64_MAX / 255;
 	struct windows w = open_unshared_windows(peer);
-	uint64_t word = 0;
+	const unsigned count = 20000;
+	uint64_t word = 0, calls = attach_calls();
 
-	for (unsigned i = 0; is_first(peer) && i <= 20000; i++)
-		signal_peer(&w, i < 20000 ? (1 + i % 254) * each_byte : UINT64_MAX);
+	for (unsigned i = 0; is_first(peer) && i <= count; i++)
+		signal_peer(&w, i < count ? (1 + i % 254) * each_byte : UINT64_MAX);
+	/* The kernel tears a word only on some CPUs. It stores one when the engine is starved. */
+	assert_in_range(attach_calls() - calls, 0, count / 100);
 	while (!is_first(peer) && word != UINT64_MAX) {
-		word = word_at(w.memory);
+		word = __atomic_load_n((uint64_t *)w.memory, __ATOMIC_ACQUIRE);
 		assert_int_equal(word, word % 256 * each_byte);
 	}
+	barrier(peer);
 }
 
 TEST_PAIR(signal__reaches_such_a_window_of_a_stopped_peer, .env = "ANYVERBS_MEMORY=attach")

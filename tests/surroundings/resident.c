@@ -164,6 +164,7 @@ int main(int argc, char **argv)
 		close_everything();
 		barrier(&other);
 		(strcmp(way, "mapped") == 0 ? check_one_sided : check_copies)(e, 3);
+		barrier(&other);
 		assert_ok(ibv_dereg_mr(e->mr));
 		expect_pattern(e->buffer, part, 3);
 	} else {
