@@ -1,6 +1,7 @@
-av_add_program_test(rdmacm_test SOURCES common.c bind_test.c channel_test.c command_test.c
-  connect_test.c
-  LIBRARIES test_support rdmacm ibverbs NETNS LABELS sanitize)
+av_add_program_test(rdmacm_test SOURCES common.c bind_test.c channel_test.c closing_test.c
+  command_test.c connect_test.c
+  LIBRARIES test_support rdmacm ibverbs -Wl,--export-dynamic-symbol=pthread_testcancel
+  NETNS LABELS sanitize)
 
 av_add_program_test(rdmacm_explained SOURCES common.c explanations_test.c mistakes_test.c
   ../insight/explained.c LIBRARIES test_support rdmacm ibverbs NETNS LABELS sanitize)

@@ -2,10 +2,8 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/stat.h>
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -112,20 +110,14 @@ TEST(channel__a_sleeper_can_be_cancelled_or_woken)
 }
 #endif
 
-static void ignore(int signal)
-{
-	(void)signal;
-}
-
 TEST(channel__a_signal_interrupts_the_sleep)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	struct rdma_cm_event *event;
 
-	assert_ok(sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL));
-	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL));
+	interrupt_every_ms(10);
 	assert_errno(rdma_get_cm_event(channel, &event), EINTR);
-	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+	interrupt_every_ms(0);
 }
 
 #ifndef __SANITIZE_THREAD__ /* which forbids threads in a forked child */

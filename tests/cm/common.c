@@ -1,8 +1,10 @@
 #include "common.h"
 
 #include <arpa/inet.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 const char *host(void)
 {
@@ -144,4 +146,17 @@ struct rdma_cm_id *connect_pair(struct peer *peer)
 
 	barrier(peer);
 	return id;
+}
+
+static void ignore(int signal)
+{
+	(void)signal;
+}
+
+void interrupt_every_ms(long period)
+{
+	struct timeval time = {.tv_usec = period * 1000};
+
+	assert_ok(sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL));
+	assert_ok(setitimer(ITIMER_REAL, &(struct itimerval){time, time}, NULL));
 }

@@ -39,3 +39,6 @@ struct rdma_cm_id *connect_one(const char *ip);
 struct rdma_cm_id *accept_one(struct rdma_cm_id *listener);
 /* Both processes call this. The second listens. */
 struct rdma_cm_id *connect_pair(struct peer *peer);
+
+/* With a signal whose handler does not restart calls. 0 ends it. */
+void interrupt_every_ms(long period);

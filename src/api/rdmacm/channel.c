@@ -22,6 +22,20 @@ static struct av_list channels[BUCKETS];
 /* An epoll set of the writing ends, each of which shows an error once its last reader is closed. */
 static struct av_watcher closings = {.fd = -1};
 
+struct av_ucm_channel *av_ucm_channel_make(void)
+{
+	struct av_ucm_channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+	channel->signal_fd = -1;
+	channel->users = 1;
+	sem_init(&channel->wake_up, 0, 0);
+	av_list_init(&channel->events);
+	av_list_init(&channel->objects);
+	return channel;
+}
+
 struct av_ucm_channel *av_ucm_channel_find(const struct stat *status)
 {
 	if (closings.fd < 0)
@@ -63,13 +77,12 @@ void av_ucm_reap_channels(void)
 	}
 }
 
-/* The program may have closed our end too, and reused its number. */
-static bool can_signal(const struct av_ucm_channel *channel)
+bool av_ucm_is_end_of(int fd, ino_t inode)
 {
 	struct stat status;
 
-	return !syscall(SYS_fstat, channel->signal_fd, &status) &&
-	       status.st_mode == AV_RDMACM_MODE && status.st_ino == channel->inode;
+	return !syscall(SYS_fstat, fd, &status) && status.st_mode == AV_RDMACM_MODE &&
+	       status.st_ino == inode;
 }
 
 /* A thread of the program can bring an event to a channel that has just been closed. */
@@ -91,7 +104,8 @@ static bool write_without_sigpipe(int fd)
 /* One byte for each event lets an edge-triggered epoll see it. A full pipe is readable anyway. */
 static void make_readable(struct av_ucm_channel *channel)
 {
-	if (!can_signal(channel))
+	/* The program may have closed our end too, and reused its number. */
+	if (!av_ucm_is_end_of(channel->signal_fd, channel->inode))
 		return;
 	if (channel->users > 1 || av_on_engine_thread())
 		channel->signals += write(channel->signal_fd, "", 1) == 1;
@@ -192,19 +206,16 @@ static int create_channel(int flags, int *fd)
 	av_ucm_reap_channels();
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
 		return errno;
-	struct av_ucm_channel *channel = calloc(1, sizeof(*channel));
+	struct av_ucm_channel *channel = av_ucm_channel_make();
 
 	if (!channel || !prepare_pipe(ends, flags, channel)) {
 		error = errno;
-		free(channel);
+		if (channel)
+			av_ucm_channel_put(channel);
 		close(ends[0]);
 		close(ends[1]);
 		return error;
 	}
-	channel->users = 1;
-	sem_init(&channel->wake_up, 0, 0);
-	av_list_init(&channel->events);
-	av_list_init(&channel->objects);
 	av_list_append(&channels[channel->inode % BUCKETS], &channel->node);
 	*fd = ends[0];
 	return 0;

@@ -29,6 +29,10 @@ struct av_ucm_object {
 	struct av_list node;           /* in its channel's objects, or its joiner's groups */
 };
 
+/* Empty, and without a descriptor. NULL when memory is short. */
+struct av_ucm_channel *av_ucm_channel_make(void);
+/* Whether the descriptor is, still, an end of that channel's pipe. */
+bool av_ucm_is_end_of(int fd, ino_t inode);
 /* NULL if it is not a channel of this process. */
 struct av_ucm_channel *av_ucm_channel_find(const struct stat *status);
 void av_ucm_channel_put(struct av_ucm_channel *channel);

@@ -15,6 +15,8 @@
 struct call {
 	struct av_ucm_channel *channel;
 	int fd, cancel_state;
+	bool wants_event;
+	int flags;                    /* of the descriptor as that call began, or -1 */
 	struct av_ucm_object *object; /* the one that the command names */
 	struct av_cm_id *id;
 	union {
@@ -252,13 +254,12 @@ static bool is_woken(void *channel)
 static int get_event(struct call *call)
 {
 	struct av_ucm_channel *channel = call->channel;
+	int error = 0;
 
 	if (av_ucm_take_event(channel, &call->out.event))
 		return 0;
-	int flags = fcntl(call->fd, F_GETFL), error = 0;
-
-	if (flags < 0 || flags & O_NONBLOCK)
-		return flags < 0 ? EBADF : EAGAIN;
+	if (call->flags < 0 || call->flags & O_NONBLOCK)
+		return call->flags < 0 ? EBADF : EAGAIN;
 	/* Wake-ups for events that are already taken. */
 	while (!channel->sleepers && is_woken(channel))
 		continue;
@@ -497,6 +498,32 @@ static int refuse_inherited(int fd)
 	return av_outcome(&cause).error;
 }
 
+static bool wants_event(const void *data, size_t length)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	if (!data || length < sizeof(header))
+		return false;
+	memcpy(&header, data, sizeof(header));
+	return header.cmd == RDMA_USER_CM_CMD_GET_EVENT;
+}
+
+/*
+ * Another thread may have closed the channel while this one waited for the lock. The kernel holds
+ * the file for the whole call, and rping counts on its last wait never returning.
+ */
+static int find_channel(struct call *call, const struct stat *status)
+{
+	call->channel = av_ucm_channel_find(status);
+	if (call->channel)
+		return 0;
+	if (av_ucm_is_end_of(call->fd, status->st_ino))
+		return refuse_inherited(call->fd);
+	if (call->wants_event)
+		call->channel = av_ucm_channel_make();
+	return call->channel ? 0 : EBADF;
+}
+
 ssize_t av_rdmacm_write(int fd, const struct stat *status, const void *data, size_t length)
 {
 	struct call call;
@@ -504,16 +531,16 @@ ssize_t av_rdmacm_write(int fd, const struct stat *status, const void *data, siz
 
 	memset(&call, 0, sizeof(call));
 	call.fd = fd;
+	call.wants_event = wants_event(data, length);
+	call.flags = call.wants_event ? fcntl(fd, F_GETFL) : -1;
 	pthread_testcancel();
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call.cancel_state);
 	pthread_mutex_lock(&av_cm_lock);
-	call.channel = av_ucm_channel_find(status);
-	if (call.channel) {
+	error = find_channel(&call, status);
+	if (!error) {
 		error = execute(&call, data, length);
 		av_ucm_channel_settle(call.channel, error == EBADF ? -1 : fd);
 		av_ucm_channel_put(call.channel);
-	} else {
-		error = refuse_inherited(fd);
 	}
 	pthread_mutex_unlock(&av_cm_lock);
 	pthread_setcancelstate(call.cancel_state, NULL);

@@ -1,0 +1,61 @@
+/* A channel that is closed after a call on it has begun, as by rping's main thread. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "common.h"
+
+static _Thread_local struct rdma_event_channel *doomed;
+static _Thread_local bool freeing;
+
+/* The device calls this once it has recognised the descriptor, and before it takes its lock. */
+void pthread_testcancel(void)
+{
+	struct rdma_event_channel *channel = doomed;
+
+	doomed = NULL;
+	if (channel) {
+		struct rdma_cm_id *bystander = new_id(NULL, RDMA_PS_TCP);
+
+		assert_ok(close(channel->fd));
+		/* A bind first frees the channels that were closed. */
+		if (freeing)
+			assert_ok(rdma_bind_addr(bystander, address(host(), 0)));
+	}
+	((void (*)(void))dlsym(RTLD_NEXT, __func__))();
+}
+
+static struct rdma_event_channel *doomed_channel(int flags, bool freed)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	assert_ok(fcntl(channel->fd, F_SETFL, flags));
+	freeing = freed;
+	return doomed = channel;
+}
+
+TEST(ours__a_wait_outlasts_the_closing_of_its_channel)
+{
+	struct rdma_cm_event *event;
+
+	for (int freed = 0; freed < 2; freed++) {
+		assert_errno(rdma_get_cm_event(doomed_channel(O_NONBLOCK, freed), &event), EAGAIN);
+		assert_null(doomed);
+
+		struct rdma_event_channel *channel = doomed_channel(0, freed);
+
+		interrupt_every_ms(50);
+		assert_errno(rdma_get_cm_event(channel, &event), EINTR);
+		interrupt_every_ms(0);
+		assert_null(doomed);
+	}
+}
+
+TEST(ours__a_command_on_a_channel_that_has_just_gone_gets_ebadf)
+{
+	struct rdma_cm_id *id;
+
+	destroy_id(new_id(NULL, RDMA_PS_TCP)); /* librdmacm's first call sends other commands */
+	assert_errno(rdma_create_id(doomed_channel(0, true), &id, NULL, RDMA_PS_TCP), EBADF);
+}
