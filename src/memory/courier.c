@@ -17,6 +17,8 @@
 #include "os/engine.h"
 
 #define SPIN_TIME (5 * AV_MICROSECOND)
+#define STREAM_GAP (50 * AV_MICROSECOND)
+#define REST_AFTER_MISS (2 * AV_MILLISECOND)
 
 /* The answers are those of enum av_parcel_state. */
 enum {
@@ -118,7 +120,8 @@ enum av_parcel_state av_parcel_poll(struct av_parcel *parcel, void (*answered)(u
 	_Atomic uint32_t *word = &parcel->head->turn;
 	uint32_t turn = av_acquire(word);
 
-	if (is_pending(turn) && !(turn & WAITING) && !av_on_engine_thread())
+	if (is_pending(turn) && !(turn & WAITING) &&
+	    (!av_on_engine_thread() || parcel->head->errand.streaming))
 		for (uint64_t end = av_now() + SPIN_TIME; is_pending(turn) && av_now() < end;)
 			turn = av_acquire(word);
 	if (is_pending(turn)) {
@@ -184,6 +187,21 @@ static enum av_parcel_state perform(const struct av_errand *errand, char *bytes)
 	return done ? AV_PARCEL_DONE : AV_PARCEL_FAULT;
 }
 
+/*
+ * Waking an engine costs more than most errands, so ours stays awake during a stream. An errand
+ * that comes late suggests that it only kept the requester off the CPU, and it sleeps for a while.
+ */
+static void expect_next(bool streaming)
+{
+	static AV_THREAD_LOCAL uint64_t until, rest_until;
+	uint64_t now = av_now();
+
+	if (until && now > until + STREAM_GAP / 2)
+		rest_until = now + REST_AFTER_MISS;
+	until = streaming && now > rest_until ? now + STREAM_GAP : 0;
+	av_engine_stay_awake(until);
+}
+
 static void serve(struct av_peer *from, struct note note)
 {
 	struct av_parcel_head *head = av_arena_at(from->arena, note.parcel, sizeof(*head));
@@ -199,6 +217,7 @@ static void serve(struct av_peer *from, struct note note)
 	enum av_parcel_state answer = perform(&errand, head->bytes);
 
 	av_hazard_leave(slot);
+	expect_next(errand.streaming);
 	note.is_answer = true;
 	if (advance(head, note.use, TAKEN, answer) & WAITING)
 		av_peer_send(from, AV_SERVICE_MEMORY, &note, sizeof(note), -1);

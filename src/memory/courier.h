@@ -27,6 +27,7 @@ struct av_errand {
 	uint64_t address;
 	struct av_guard guards[2]; /* they stand for the checks that the requester made */
 	struct av_atomic atomic; /* its old value comes back as a uint64_t in the parcel's bytes */
+	bool streaming;          /* the next errand will follow at once */
 };
 
 enum av_parcel_state {

@@ -49,6 +49,7 @@ static struct engine {
 } engine = {.poll_fd = -1, .timer_fd = -1};
 
 static AV_THREAD_LOCAL bool on_engine;
+static AV_THREAD_LOCAL uint64_t awake_until;
 static _Atomic int own_threads;
 
 struct thread_start {
@@ -289,8 +290,8 @@ static void run_engine(void *argument)
 		engine.asleep = true;
 		pthread_mutex_unlock(&lock);
 
-		long count =
-			syscall(SYS_epoll_pwait, poll_fd, events, BATCH, due ? 0 : -1, NULL, 0L);
+		long count = syscall(SYS_epoll_pwait, poll_fd, events, BATCH,
+				     due || av_now() < awake_until ? 0 : -1, NULL, 0L);
 
 		pthread_mutex_lock(&lock);
 		if (engine.shift != shift)
@@ -300,6 +301,11 @@ static void run_engine(void *argument)
 			run_watcher(&events[i]);
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+void av_engine_stay_awake(uint64_t until)
+{
+	awake_until = until;
 }
 
 int av_engine_start(void)

@@ -142,6 +142,7 @@ static void send_parcel(struct transfer *transfer, struct av_errand errand)
 {
 	const struct av_remote *remote = transfer->remote;
 
+	errand.streaming = transfer->qp->sq.posted - transfer->qp->sq.completed > 1;
 	errand.channel = remote->number;
 	errand.pin = transfer->grant.pin;
 	errand.address = transfer->address;
