@@ -25,8 +25,7 @@ int av_engine_start(void);
 /* Waits until the thread sleeps, and leaves it no more work. */
 void av_engine_retire(void);
 bool av_on_engine_thread(void);
-/* From a callback that expects another soon: the thread polls until then, and so needs no waking.
- */
+/* From a callback that expects another soon: the thread polls until then. */
 void av_engine_stay_awake(uint64_t until);
 
 /* Level-triggered. Unwatch before closing. A second call changes the events. Returns 0 or an errno.

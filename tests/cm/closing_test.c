@@ -59,3 +59,29 @@ TEST(ours__a_command_on_a_channel_that_has_just_gone_gets_ebadf)
 	destroy_id(new_id(NULL, RDMA_PS_TCP)); /* librdmacm's first call sends other commands */
 	assert_errno(rdma_create_id(doomed_channel(0, true), &id, NULL, RDMA_PS_TCP), EBADF);
 }
+
+static void *take_one_event(void *channel)
+{
+	struct rdma_cm_event *event;
+
+	assert_ok(rdma_get_cm_event(channel, &event));
+	assert_ok(rdma_ack_cm_event(event));
+	return NULL;
+}
+
+/* This reader never comes back, so the whole of its 2 ms is spent. */
+TEST(ours__the_last_destroy_gives_an_event_thread_time_to_return)
+{
+	for (int i = 0; i < 5; i++) {
+		struct rdma_cm_id *id = new_id(NULL, RDMA_PS_TCP);
+		pthread_t reader;
+
+		assert_ok(rdma_resolve_addr(id, NULL, address(host(), PORT), PATIENCE_MS));
+		assert_ok(pthread_create(&reader, NULL, take_one_event, id->channel));
+		assert_ok(pthread_join(reader, NULL));
+		uint64_t begun = now_ms();
+
+		assert_ok(rdma_destroy_id(id));
+		assert_true(now_ms() - begun >= 2);
+	}
+}

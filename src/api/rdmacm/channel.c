@@ -13,10 +13,12 @@
 #include "api/rdmacm/device.h"
 #include "api/rdmacm/stuck.h"
 #include "link/links.h"
+#include "os/clock.h"
 #include "os/engine.h"
 #include "os/fork.h"
 
 #define BUCKETS 256
+#define PATIENCE_FOR_READER (2 * AV_MILLISECOND)
 
 static struct av_list channels[BUCKETS];
 /* An epoll set of the writing ends, each of which shows an error once its last reader is closed. */
@@ -60,6 +62,25 @@ void av_ucm_channel_put(struct av_ucm_channel *channel)
 			av_container(channel->objects.next, struct av_ucm_object, node));
 	sem_destroy(&channel->wake_up);
 	free(channel);
+}
+
+/*
+ * Programs close a channel after its last id, and take it that their event thread is waiting again
+ * by then. On hardware it is, because teardown sleeps. Ours never would.
+ */
+void av_ucm_channel_await_reader(struct av_ucm_channel *channel)
+{
+	if (!channel->reader_away || !av_list_empty(&channel->objects) ||
+	    pthread_equal(channel->reader, pthread_self()))
+		return;
+	uint64_t deadline = av_now() + PATIENCE_FOR_READER;
+
+	for (unsigned round = 0; channel->reader_away && av_now() < deadline;) {
+		pthread_mutex_unlock(&av_cm_lock);
+		av_back_off(&round);
+		pthread_mutex_lock(&av_cm_lock);
+	}
+	channel->reader_away = false;
 }
 
 void av_ucm_reap_channels(void)

@@ -1,6 +1,7 @@
 /* Event channels, and the handles by which commands name ids and groups. Under av_cm_lock. */
 #pragma once
 
+#include <pthread.h>
 #include <semaphore.h>
 #include <sys/stat.h>
 
@@ -13,6 +14,8 @@ struct av_ucm_channel {
 	unsigned users;   /* commands in progress */
 	unsigned sleepers;
 	sem_t wake_up;
+	pthread_t reader;
+	bool reader_away; /* it took an event by a blocking call, and has not asked again */
 	struct av_list events, objects, node;
 };
 
@@ -36,6 +39,8 @@ bool av_ucm_is_end_of(int fd, ino_t inode);
 /* NULL if it is not a channel of this process. */
 struct av_ucm_channel *av_ucm_channel_find(const struct stat *status);
 void av_ucm_channel_put(struct av_ucm_channel *channel);
+/* After a destroy. It may drop the lock for a moment. */
+void av_ucm_channel_await_reader(struct av_ucm_channel *channel);
 /* Destroys what is left on the channels that the program has closed. */
 void av_ucm_reap_channels(void);
 /* Makes the descriptor readable, or not, as the queue demands. Only the program has the reading

@@ -76,6 +76,7 @@ static int destroy(struct call *call)
 	if (object->id)
 		av_ucm_watch_wait("rdma_destroy_id", object->uid, object->events_reported);
 	av_ucm_object_destroy(object);
+	av_ucm_channel_await_reader(call->channel);
 	return 0;
 }
 
@@ -251,7 +252,7 @@ static bool is_woken(void *channel)
 }
 
 /* As in the kernel, a thread that is waiting stays so if another closes the descriptor. */
-static int get_event(struct call *call)
+static int await_event(struct call *call)
 {
 	struct av_ucm_channel *channel = call->channel;
 	int error = 0;
@@ -268,6 +269,16 @@ static int get_event(struct call *call)
 	channel->sleepers--;
 	while (!error && !av_ucm_take_event(channel, &call->out.event))
 		error = sleep_on(channel, call->cancel_state);
+	return error;
+}
+
+static int get_event(struct call *call)
+{
+	call->channel->reader_away = false;
+	int error = await_event(call);
+
+	call->channel->reader = pthread_self();
+	call->channel->reader_away = !error && !(call->flags & O_NONBLOCK);
 	return error;
 }
 
