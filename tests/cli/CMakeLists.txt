@@ -3,3 +3,4 @@ av_add_test(bench_runner COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/te
   BARE ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench)
 av_add_unit_test(say_test SOURCES say_test.c LABELS sanitize)
 av_add_test(layers COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_layers.py BARE)
+av_add_test(late_package COMMAND late-package BARE)
