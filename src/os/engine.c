@@ -31,6 +31,7 @@ enum {
 struct watch {
 	struct av_watcher *watcher;
 	uint32_t serial;
+	bool in_poll_set;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -335,18 +336,18 @@ static int add_watch(struct av_watcher *watcher, uint32_t epoll_events)
 	}
 
 	struct watch watch = engine.watches[fd];
-	bool known = watch.watcher == watcher;
 
-	if (!known) {
+	if (watch.watcher != watcher) {
 		engine.last_serial = engine.last_serial % UINT32_MAX + 1;
-		watch = (struct watch){watcher, engine.last_serial};
+		watch = (struct watch){.watcher = watcher, .serial = engine.last_serial};
 	}
 
 	struct epoll_event event = {epoll_events, {.u64 = (uint64_t)watch.serial << 32 | fd}};
 
-	if (syscall(SYS_epoll_ctl, engine.poll_fd, known ? EPOLL_CTL_MOD : EPOLL_CTL_ADD,
-		    watcher->fd, &event))
+	if (syscall(SYS_epoll_ctl, engine.poll_fd,
+		    watch.in_poll_set ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watcher->fd, &event))
 		return errno;
+	watch.in_poll_set = true;
 	engine.watches[fd] = watch;
 	return 0;
 }
@@ -363,6 +364,26 @@ int av_engine_watch(struct av_watcher *watcher, uint32_t epoll_events)
 		error = add_watch(watcher, epoll_events);
 	pthread_mutex_unlock(&lock);
 	return error;
+}
+
+/* Gives the watcher's entry, or NULL if it has none. */
+static struct watch *leave_poll_set(const struct av_watcher *watcher)
+{
+	size_t fd = (size_t)watcher->fd;
+
+	if (fd >= engine.watch_count || engine.watches[fd].watcher != watcher)
+		return NULL;
+	if (engine.watches[fd].in_poll_set && av_descriptor_is_ours(engine.poll_fd, AV_FD_POLL))
+		syscall(SYS_epoll_ctl, engine.poll_fd, EPOLL_CTL_DEL, watcher->fd, NULL);
+	engine.watches[fd].in_poll_set = false;
+	return &engine.watches[fd];
+}
+
+void av_engine_pause(struct av_watcher *watcher)
+{
+	pthread_mutex_lock(&lock);
+	leave_poll_set(watcher);
+	pthread_mutex_unlock(&lock);
 }
 
 /* Returns whether it waited, in which case the callback may have armed or watched again. */
@@ -382,13 +403,10 @@ void av_engine_unwatch(struct av_watcher *watcher)
 {
 	pthread_mutex_lock(&lock);
 	do {
-		size_t fd = (size_t)watcher->fd;
+		struct watch *watch = leave_poll_set(watcher);
 
-		if (fd >= engine.watch_count || engine.watches[fd].watcher != watcher)
-			continue;
-		engine.watches[fd] = (struct watch){0};
-		if (av_descriptor_is_ours(engine.poll_fd, AV_FD_POLL))
-			syscall(SYS_epoll_ctl, engine.poll_fd, EPOLL_CTL_DEL, watcher->fd, NULL);
+		if (watch)
+			*watch = (struct watch){0};
 	} while (await_callback(watcher));
 	pthread_mutex_unlock(&lock);
 }

@@ -31,6 +31,11 @@ void av_engine_stay_awake(uint64_t until);
 /* Level-triggered. Unwatch before closing. A second call changes the events. Returns 0 or an errno.
  */
 int av_engine_watch(struct av_watcher *watcher, uint32_t epoll_events);
+/*
+ * Until the next av_engine_watch, the kernel tells the engine nothing, which spares whoever makes
+ * the descriptor ready some work. It does not wait: a callback that is due may still run.
+ */
+void av_engine_pause(struct av_watcher *watcher);
 /* On return the callback is not running on another thread, and never will. Hold none of its locks.
  */
 void av_engine_unwatch(struct av_watcher *watcher);

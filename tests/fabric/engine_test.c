@@ -104,6 +104,26 @@ TEST(unwatch__while_its_callback_runs_beside_a_busy_timer)
 	assert_int_equal(calls, seen);
 }
 
+static void take_count(struct av_watcher *watcher, uint32_t events AV_UNUSED)
+{
+	assert_ok(eventfd_read(watcher->fd, &(eventfd_t){0}));
+	calls++;
+}
+
+TEST(pause__keeps_an_event_for_the_next_watch)
+{
+	struct av_watcher watcher = {eventfd(0, 0), take_count};
+
+	assert_ok(av_engine_watch(&watcher, EPOLLIN));
+	av_engine_pause(&watcher);
+	assert_ok(eventfd_write(watcher.fd, 1));
+	sleep_ms(10);
+	assert_int_equal(calls, 0);
+	assert_ok(av_engine_watch(&watcher, EPOLLIN));
+	wait_until(calls == 1);
+	av_engine_unwatch(&watcher);
+}
+
 static cpu_set_t allowed;
 
 static void inspect_thread(struct av_timer *timer AV_UNUSED)

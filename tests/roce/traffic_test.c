@@ -1,8 +1,11 @@
 /* Data between two hosts, on good networks and bad. */
 #include <netinet/udp.h>
+#include <seccomp.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "roce/hosts.h"
@@ -273,10 +276,8 @@ TEST_PAIR(gso__has_a_fallback)
 }
 
 /* Each side polls its CQ for a while, and then only watches its memory. */
-TEST_PAIR(target__is_served_while_it_spins_on_memory)
+static void play_ping_pong(struct peer *peer, struct endpoint *e)
 {
-	become_host(peer);
-	struct endpoint *e = connect_on_wire(peer);
 	_Atomic uint64_t *theirs = (_Atomic uint64_t *)e->buffer;
 	uint64_t *ours = (uint64_t *)e->buffer + 1;
 
@@ -286,6 +287,35 @@ TEST_PAIR(target__is_served_while_it_spins_on_memory)
 		perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .local = ours);
 		wait_until(*theirs >= *ours);
 	}
+}
+
+TEST_PAIR(target__is_served_while_it_spins_on_memory)
+{
+	become_host(peer);
+	play_ping_pong(peer, connect_on_wire(peer));
+}
+
+/* As at fs.epoll.max_user_watches. */
+static void refuse_new_watches(void)
+{
+	scmp_filter_ctx rules = seccomp_init(SCMP_ACT_ALLOW);
+
+	assert_ok(seccomp_attr_set(rules, SCMP_FLTATR_CTL_TSYNC, 1));
+	assert_ok(seccomp_rule_add(rules, SCMP_ACT_ERRNO(ENOSPC), SCMP_SYS(epoll_ctl), 1,
+				   SCMP_A1(SCMP_CMP_EQ, EPOLL_CTL_ADD)));
+	assert_ok(seccomp_load(rules));
+	seccomp_release(rules);
+}
+
+TEST_PAIR(target__is_served_when_epoll_has_no_room)
+{
+	become_host(peer);
+	struct endpoint *e = connect_on_wire(peer);
+
+	perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_READ, .length = 0);
+	refuse_new_watches();
+	barrier(peer);
+	play_ping_pong(peer, e);
 }
 
 /* The traffic on the other QP has the socket lent to a poller, which then stops polling. */
@@ -337,6 +367,11 @@ TEST_PAIR(sockets__are_left_alone_once_the_program_has_their_numbers)
 	sleep_ms(1);
 	assert_int_equal(write(ends[1], "mine", 4), 4);
 	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE);
+
+	clock_t before = clock();
+
+	sleep_ms(200); /* an engine that watched the program's socket would spin on its text */
+	assert_in_range(clock() - before, 0, CLOCKS_PER_SEC / 20);
 	assert_int_equal(read(ends[0], text, sizeof(text)), 4);
 	assert_errno(read(ends[1], text, sizeof(text)) < 0, EAGAIN);
 }

@@ -1,6 +1,7 @@
 /*
  * Waking the engine for a packet costs more than the packet. So while a thread polls a CQ, the
  * socket is lent to it, and the engine only looks in now and then to see that the polling goes on.
+ * The engine's watch is paused then, and while it lingers, as it costs the kernel time per packet.
  *
  * One lock covers a batch from the socket to the QPs, which keeps packets in order. It comes before
  * the device's locks.
@@ -103,18 +104,33 @@ static struct batch take_batch(bool may_hold_acks)
 	return batch;
 }
 
+static void lend(void)
+{
+	av_store(&receiver.lent, true);
+	av_engine_pause(&receiver.watcher);
+	av_store(&receiver.lent_at, av_now());
+	av_timer_arm(&receiver.check, av_load(&receiver.lent_at) + CHECK_PERIOD);
+}
+
+/* If epoll has no room, the socket counts as lent: each check then reads it, and tries again. */
+static void resume_watching(void)
+{
+	if (av_descriptor_is_ours(receiver.watcher.fd, AV_FD_SOCKET) &&
+	    av_engine_watch(&receiver.watcher, EPOLLIN))
+		lend();
+}
+
 static void set_lent(bool lent)
 {
 	if (lent == av_load(&receiver.lent))
 		return;
-	av_store(&receiver.lent, lent);
-	av_engine_watch(&receiver.watcher, lent ? 0 : EPOLLIN);
-	if (!lent) {
-		av_release_acks(&receiver.held, AV_NEVER);
+	if (lent) {
+		lend();
 		return;
 	}
-	av_store(&receiver.lent_at, av_now());
-	av_timer_arm(&receiver.check, av_load(&receiver.lent_at) + CHECK_PERIOD);
+	av_store(&receiver.lent, false);
+	resume_watching();
+	av_release_acks(&receiver.held, AV_NEVER);
 }
 
 void av_receiver_poll(void)
@@ -204,9 +220,14 @@ static void take_turn(bool may_linger)
 	do {
 		batch = take_batch(false);
 		now = av_now();
-		if (may_linger && batch.bytes >= STREAM_BYTES)
+		if (may_linger && batch.bytes >= STREAM_BYTES) {
+			if (!linger_until)
+				av_engine_pause(&receiver.watcher);
 			linger_until = now + LINGER;
+		}
 	} while (now < end && (batch.full || (now < linger_until && !is_polled(now))));
+	if (linger_until && !av_load(&receiver.lent))
+		resume_watching();
 	av_unlock(&receiver.lock);
 }
 
