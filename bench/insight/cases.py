@@ -9,7 +9,10 @@ CHECKED = both("--check", "--quiet")
 
 
 def default_row(name: str, test: str, iterations: int) -> Row:
-    """The machine's speed changes by far more than 3%, so the two must share their seconds."""
+    """The machine's speed changes by far more than 3%, so the two must share their seconds.
+
+    A stream's time comes out in whole turns, so it needs some hundreds of them.
+    """
     probe = perftest_in_turns(test, 8, iterations, ours=Link(), bare=BARE)
     ours, bare = (Figure(label, unit_of(test, 8), probe, key, rounds=9,
                          middle_by=lambda run: run["ours"] / run["bare"])
@@ -26,8 +29,8 @@ def check_row(name: str, test: str) -> Row:
 
 TABLES = [
     Table("diagnostics", [
-        default_row("default-write-rate", "ib_write_bw", 15_000_000),
-        default_row("default-send-rate", "ib_send_bw", 10_000_000),
+        default_row("default-write-rate", "ib_write_bw", 60_000_000),
+        default_row("default-send-rate", "ib_send_bw", 40_000_000),
         default_row("default-send-lat", "ib_send_lat", 500_000),
         check_row("check-write-bw", "ib_write_bw"),
         check_row("check-send-bw", "ib_send_bw"),
