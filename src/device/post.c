@@ -254,14 +254,17 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 		av_call_site = site;
 		error = av_check_own(call, &qp->object);
 	} else {
-		av_lock(&qp->lock);
 		if (all_or_none && wr && wr->next) {
+			av_lock(&qp->lock);
 			av_call_site = site;
 			error = check_chain(qp, wr);
+		} else {
+			av_forecast_lock(&qp->forecast, &qp->lock);
 		}
 		if (likely(!error && may_skip_queue(qp)))
 			while (wr && post_directly(qp, wr))
 				wr = wr->next;
+		av_forecast_withdraw();
 		if (unlikely(wr && !error)) {
 			struct ibv_send_wr *rest = wr;
 

@@ -5,6 +5,7 @@
 #include "device/region.h"
 #include "device/rq.h"
 #include "memory/copy.h"
+#include "memory/forecast.h"
 #include "os/engine.h"
 
 /* Opcodes beyond libibverbs', for APIs that build their own requests. */
@@ -62,6 +63,7 @@ struct av_qp {
 	void *link_state;
 	/* The link's attempt, while the QP is in RTS and nothing watches its requests. */
 	bool (*short_cut)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+	struct av_forecast forecast; /* of the short cut's section */
 	struct av_sq sq;
 	struct av_local_cache local;
 	struct av_record *record;

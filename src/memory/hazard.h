@@ -50,10 +50,19 @@ static inline uint32_t av_epoch(const struct av_peer *peer)
 	return av_acquire(&av_arena_header(peer->arena)->epoch);
 }
 
+AV_INLINE uint64_t av_hazard_names(uint32_t channel, av_pin_id pin)
+{
+	return (uint64_t)channel << 32 | pin;
+}
+
+AV_INLINE uint64_t av_hazard_next(const struct av_hazard *slot, av_member_id target)
+{
+	return (uint64_t)target << 32 | (uint32_t)(av_load(&slot->section) + 1);
+}
+
 AV_INLINE void av_hazard_publish(struct av_hazard *slot, av_member_id target)
 {
-	atomic_exchange(&slot->section,
-			(uint64_t)target << 32 | (uint32_t)(av_load(&slot->section) + 1));
+	atomic_exchange(&slot->section, av_hazard_next(slot, target));
 }
 
 /* Inside a section: whether a revoker has given up waiting for us. */
@@ -75,18 +84,23 @@ AV_INLINE bool av_hazard_leave(struct av_hazard *slot)
 	return likely(av_load(&slot->cut) != section);
 }
 
+/* The second half of entering, once the section is published. */
+AV_INLINE bool av_hazard_confirm(struct av_hazard *slot, const struct av_peer *target,
+				 uint32_t epoch)
+{
+	if (likely(atomic_load(&av_arena_header(target->arena)->epoch) == epoch))
+		return true;
+	av_hazard_leave(slot);
+	return false;
+}
+
 /* False, and outside the section, if the target's epoch has moved on. */
 AV_INLINE bool av_hazard_enter(struct av_hazard *slot, const struct av_peer *target, uint32_t epoch,
 			       uint32_t channel, av_pin_id pin)
 {
-	_Atomic uint32_t *current = &av_arena_header(target->arena)->epoch;
-
-	av_release(&slot->names, (uint64_t)channel << 32 | pin);
+	av_release(&slot->names, av_hazard_names(channel, pin));
 	av_hazard_publish(slot, target->id);
-	if (likely(atomic_load(current) == epoch))
-		return true;
-	av_hazard_leave(slot);
-	return false;
+	return av_hazard_confirm(slot, target, epoch);
 }
 
 /* A section that touches only our own memory. Check after entering. */

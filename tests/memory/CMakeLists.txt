@@ -9,3 +9,4 @@ av_add_program_test(memory_test
   LIBRARIES memory_support ibverbs RUN --memory mapped LABELS sanitize TIMEOUT 400)
 
 av_add_unit_test(memory_copy SOURCES copy_test.c LIBRARIES test_support LABELS sanitize)
+av_add_unit_test(memory_forecast SOURCES forecast_test.c LIBRARIES test_support LABELS sanitize)

@@ -1,4 +1,5 @@
 /* A requester that stops between its checks and its copy, and goes on after the right has gone. */
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -140,6 +141,29 @@ TEST(late_write__that_is_still_allowed_lands_whole, .each = EACH_MEMORY)
 	continue_peer(scene.rig.requester);
 	assert_int_equal(await_outcome(scene.rig).status, IBV_WC_SUCCESS);
 	expect_pattern(scene.pages, LENGTH, 0);
+}
+
+static void *deregister(void *mr)
+{
+	assert_ok(ibv_dereg_mr(mr));
+	return NULL;
+}
+
+/* Deregistration waits without end for a section of our own that a post has left open. */
+TEST_PAIR(refused_post__holds_no_region_back)
+{
+	struct endpoint *e = connect_to(peer);
+	struct ibv_mr *mr = register_memory(e->pd, map_pages(LENGTH), LENGTH, FULL_ACCESS);
+	struct ibv_send_wr wr = {.opcode = IBV_WR_RDMA_WRITE, .num_sge = 1}, *bad;
+	pthread_t thread;
+
+	for (int i = 0; i < 10; i++)
+		perform(e, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE);
+	assert_int_equal(ibv_post_send(e->qp, &wr, &bad), EINVAL);
+	assert_ok(pthread_create(&thread, NULL, deregister, mr));
+	wait_until(!pthread_tryjoin_np(thread, NULL));
+	expect_stderr(NULL, "sg_list");
+	barrier(peer);
 }
 
 TEST(dead_requester__holds_no_region_back, .each = EACH_MEMORY)

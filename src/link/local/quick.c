@@ -32,6 +32,13 @@ AV_INLINE char *mapped_at(const struct av_granted *granted, uint32_t key, uint32
 		       : NULL;
 }
 
+AV_INLINE bool enter(struct av_qp *qp, const struct av_remote *target, struct av_hazard *slot,
+		     av_pin_id pin)
+{
+	return av_forecast_enter(&qp->forecast, slot, target->peer, target->epoch, target->number,
+				 pin);
+}
+
 /* Inside the section. */
 AV_INLINE char *own_buffer(const struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t access)
 {
@@ -62,7 +69,7 @@ AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv
 	/* The line then travels while the checks are made. */
 	if (!reading && theirs)
 		av_prefetch_to_write(theirs);
-	if (unlikely(!theirs || !length || !av_remote_enter(target, slot, target->memory.pin)))
+	if (unlikely(!theirs || !length || !enter(qp, target, slot, target->memory.pin)))
 		return false;
 	char *ours = own_buffer(qp, wr, reading ? IBV_ACCESS_LOCAL_WRITE : 0);
 
@@ -87,7 +94,7 @@ static bool apply_atomic(struct av_qp *qp, struct av_remote *target, const struc
 
 	if (!word || length != sizeof(uint64_t) ||
 	    (wr->wr.atomic.remote_addr | (uintptr_t)word) % sizeof(uint64_t) ||
-	    !av_remote_enter(target, slot, target->memory.pin))
+	    !enter(qp, target, slot, target->memory.pin))
 		return false;
 	char *result = own_buffer(qp, wr, IBV_ACCESS_LOCAL_WRITE);
 
@@ -177,8 +184,8 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 	uint32_t place;
 
 	if (unlikely(!target->rq.record ||
-		     !av_remote_enter(target, slot,
-				      writing ? target->memory.pin : target->receive_memory.pin)))
+		     !enter(qp, target, slot,
+			    writing ? target->memory.pin : target->receive_memory.pin)))
 		return false;
 	av_outlet_prepare(target->outlet);
 	if (unlikely(!av_rq_claim(&target->rq, &place, &limit_reached))) {
