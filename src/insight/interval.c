@@ -1,17 +1,24 @@
-/* A treap ordered by start, whose priorities are hashes of the nodes' addresses. */
+/*
+ * A treap ordered by start and end, whose priorities are hashes of both. Programs post one buffer
+ * many times, so of equal ranges only the oldest is in the tree, and the rest queue behind it.
+ */
 #include "insight/interval.h"
 
 static uint64_t priority(const struct av_interval *node)
 {
-	uint64_t bits = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t bits = (node->start ^ node->end << 32) * UINT64_C(0x9e3779b97f4a7c15);
 
 	return (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
 }
 
 static int side_of(const struct av_interval *node, const struct av_interval *parent)
 {
-	return node->start == parent->start ? (uintptr_t)node > (uintptr_t)parent
-					    : node->start > parent->start;
+	return node->start == parent->start ? node->end > parent->end : node->start > parent->start;
+}
+
+static struct av_interval *next_twin(const struct av_interval *node)
+{
+	return av_container(node->twins.next, struct av_interval, twins);
 }
 
 static void refresh(struct av_interval *node)
@@ -39,7 +46,14 @@ void av_interval_insert(struct av_interval **root, struct av_interval *interval)
 	if (!*root) {
 		interval->child[0] = interval->child[1] = NULL;
 		interval->highest_end = interval->end;
+		interval->in_tree = true;
+		av_list_init(&interval->twins);
 		*root = interval;
+		return;
+	}
+	if (interval->start == (*root)->start && interval->end == (*root)->end) {
+		interval->in_tree = false;
+		av_list_append(&(*root)->twins, &interval->twins);
 		return;
 	}
 	int side = side_of(interval, *root);
@@ -50,7 +64,7 @@ void av_interval_insert(struct av_interval **root, struct av_interval *interval)
 		raise_child(root, side);
 }
 
-void av_interval_remove(struct av_interval **root, struct av_interval *interval)
+static void remove_node(struct av_interval **root, struct av_interval *interval)
 {
 	if (*root == interval) {
 		struct av_interval *left = interval->child[0], *right = interval->child[1];
@@ -61,8 +75,29 @@ void av_interval_remove(struct av_interval **root, struct av_interval *interval)
 		}
 		raise_child(root, priority(right) > priority(left));
 	}
-	av_interval_remove(&(*root)->child[side_of(interval, *root)], interval);
+	remove_node(&(*root)->child[side_of(interval, *root)], interval);
 	refresh(*root);
+}
+
+static void replace_node(struct av_interval **root, const struct av_interval *node,
+			 struct av_interval *twin)
+{
+	while (*root != node)
+		root = &(*root)->child[side_of(node, *root)];
+	twin->child[0] = node->child[0];
+	twin->child[1] = node->child[1];
+	twin->highest_end = node->highest_end;
+	twin->in_tree = true;
+	*root = twin;
+}
+
+void av_interval_remove(struct av_interval **root, struct av_interval *interval)
+{
+	if (next_twin(interval) == interval)
+		remove_node(root, interval);
+	else if (interval->in_tree)
+		replace_node(root, interval, next_twin(interval));
+	av_list_remove(&interval->twins);
 }
 
 struct av_interval *av_interval_find(struct av_interval *root, uint64_t start, uint64_t end,
@@ -75,8 +110,14 @@ struct av_interval *av_interval_find(struct av_interval *root, uint64_t start, u
 
 		if (found || root->start >= end)
 			return found;
-		if (root->end > start && (!accept || accept(root, argument)))
-			return root;
+		if (root->end <= start)
+			continue;
+		found = root;
+		do {
+			if (!accept || accept(found, argument))
+				return found;
+			found = next_twin(found);
+		} while (found != root);
 	}
 	return NULL;
 }

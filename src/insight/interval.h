@@ -1,6 +1,7 @@
 /* A set of address ranges that may overlap, searched in logarithmic time. It takes no lock. */
 #pragma once
 
+#include "os/list.h"
 #include "os/util.h"
 
 /* Set start and end, which is one past the last byte, before inserting. */
@@ -8,6 +9,8 @@ struct av_interval {
 	uint64_t start, end;
 	uint64_t highest_end; /* in the subtree */
 	struct av_interval *child[2];
+	struct av_list twins; /* a ring of all with this start and end */
+	bool in_tree;
 };
 
 /* An empty set is a NULL root. */

@@ -50,7 +50,13 @@ TEST(text__is_cut_to_its_buffer)
 	assert_string_equal(text.data, "12345\n6");
 }
 
-TEST(interval__agrees_with_a_plain_search)
+static bool tally(struct av_interval *interval, void *sum)
+{
+	*(uintptr_t *)sum += (uintptr_t)interval;
+	return false;
+}
+
+static void compare_with_plain_search(uint64_t places, uint64_t lengths)
 {
 	static struct av_interval all[300];
 	bool present[AV_COUNT(all)] = {0};
@@ -58,24 +64,39 @@ TEST(interval__agrees_with_a_plain_search)
 
 	for (int step = 0; step < 20000; step++) {
 		size_t i = random_below(AV_COUNT(all));
-		uint64_t start = random_below(5000), end = start + 1 + random_below(20),
+		uint64_t start = random_below(places * 10), end = start + 1 + random_below(20),
 			 lowest = UINT64_MAX;
+		uintptr_t overlapping = 0, visited = 0;
 
 		if (present[i]) {
 			av_interval_remove(&root, &all[i]);
 		} else {
-			all[i].start = random_below(500) * 10;
-			all[i].end = all[i].start + 1 + random_below(40);
+			all[i].start = random_below(places) * 10;
+			all[i].end = all[i].start + 1 + random_below(lengths);
 			av_interval_insert(&root, &all[i]);
 		}
 		present[i] = !present[i];
 		for (i = 0; i < AV_COUNT(all); i++)
-			if (present[i] && all[i].start < end && start < all[i].end)
+			if (present[i] && all[i].start < end && start < all[i].end) {
 				lowest = AV_MIN(lowest, all[i].start);
+				overlapping += (uintptr_t)&all[i];
+			}
 		const struct av_interval *found = av_interval_find(root, start, end, NULL, NULL);
 
 		assert_int_equal(found ? found->start : UINT64_MAX, lowest);
+		assert_null(av_interval_find(root, start, end, tally, &visited));
+		assert_int_equal(visited, overlapping);
 	}
+}
+
+TEST(interval__agrees_with_a_plain_search)
+{
+	compare_with_plain_search(500, 40);
+}
+
+TEST(interval__keeps_each_of_many_equal_ranges)
+{
+	compare_with_plain_search(20, 3);
 }
 
 static struct av_fault_spec spec;
