@@ -158,3 +158,36 @@ TEST_PAIR(threads__draw_distinct_tickets_on_their_own_qps, .each = EACH_MEMORY)
 	barrier(peer);
 	assert_int_equal(load_word(shared->buffer), THREADS * (EACH / 10));
 }
+
+/* Each thread joins while the one before it is sending. */
+static void *send_on_own_qp(void *unused)
+{
+	static _Atomic unsigned started;
+	unsigned index = next_index++;
+
+	wait_until(atomic_load_explicit(&started, memory_order_relaxed) == index);
+	for (unsigned i = 0; i < EACH; i++) {
+		post(own_qps[index], IBV_WR_SEND_WITH_IMM, .immediate = index * EACH + i,
+		     .flags = 0);
+		if (i == 10)
+			atomic_store_explicit(&started, index + 1, memory_order_relaxed);
+	}
+	return unused;
+}
+
+TEST_PAIR(threads__send_to_one_cq_on_their_own_qps, .each = EACH_MEMORY)
+{
+	shared = open_endpoint(.cq_size = THREADS * EACH);
+	for (int i = 0; i < THREADS; i++) {
+		own_qps[i] = connect_to(peer, .beside = shared, .depth = EACH);
+		for (int slot = 0; slot < EACH; slot++)
+			post_receive(own_qps[i]);
+	}
+	barrier(peer);
+	if (is_first(peer))
+		run_threads(send_on_own_qp);
+	else
+		while (completions < THREADS * EACH)
+			note_once(expect_completion(shared->recv_cq, IBV_WC_SUCCESS).imm_data);
+	barrier(peer);
+}

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "memory/sections.h"
 #include "os/engine.h"
 
 #define CHECK_INTERVAL (10 * AV_MILLISECOND)
@@ -69,10 +70,13 @@ struct av_outlet *av_outlet_get(struct av_peer *peer, uint32_t cq_offset, uint32
 	struct av_list *list = outlets_of(peer);
 	struct av_outlet *outlet = list ? find(list, cq_number) : NULL;
 	bool fresh = list && !outlet && (outlet = create(list, cq, cq_number));
+	bool shared = outlet && ++outlet->references > 2; /* one is the list's */
 
-	if (outlet)
-		outlet->references++;
 	av_unlock(&outlets_lock);
+	if (shared) {
+		atomic_store(&outlet->shared, true);
+		av_await_own_sections();
+	}
 	if (fresh)
 		av_note_send(peer, &(struct av_note){
 					   .kind = AV_NOTE_OPEN, .number = queue, .cq = cq_number});

@@ -1,4 +1,10 @@
-/* The producer's end of a lane, which all of our QPs that send to that CQ share. */
+/*
+ * The producer's end of a lane, which all of our QPs that send to that CQ share.
+ *
+ * While it has one user, that QP's lock is enough for an entry that carries no bytes. The user
+ * publishes its hazard section and then reads `shared`; a second sets `shared` and then waits for
+ * our sections. So the first takes the lock, or has finished before the second begins.
+ */
 #pragma once
 
 #include "device/buffers.h"
@@ -16,7 +22,7 @@ struct av_outlet {
 	struct av_lane *_Atomic lane; /* NULL until it is open */
 	const struct av_cq_record *cq;
 	bool wakeable, timestamps;
-	_Atomic bool streaming;
+	_Atomic bool streaming, shared;
 	_Atomic bool crowded;       /* the CQ may have overrun, and its owner has not been told */
 	_Atomic uint32_t woken_for; /* the arming that we last answered */
 	uint32_t crowded_at;
@@ -30,14 +36,16 @@ struct av_outlet {
 };
 
 void av_outlets_after_fork(void);
-/* The outlet to the CQ at this offset, of which queue is a user. It may still be opening, or NULL.
+/*
+ * The outlet to the CQ at this offset, of which queue is a user. It may still be opening, or NULL.
+ * Not inside a section.
  */
 struct av_outlet *av_outlet_get(struct av_peer *peer, uint32_t cq_offset, uint32_t queue);
 void av_outlet_put(struct av_outlet *outlet);
 void av_outlet_on_lane(struct av_peer *peer, const struct av_note *note);
 void av_outlets_free(struct av_peer *peer);
 
-/* Under the lock: whether there is a place for one more entry, and for bytes up to that count. */
+/* For a publisher: whether there is a place for one more entry, and for bytes up to that count. */
 bool av_outlet_find_room(struct av_outlet *outlet, uint32_t bytes_produced);
 
 /* Under the lock: has carried bytes placed soon, even if the consumer never polls. */
@@ -72,8 +80,10 @@ AV_INLINE bool av_outlet_publish(struct av_outlet *outlet, const struct av_entry
 				 struct av_cause *cause)
 {
 	struct av_lane *lane = av_load(&outlet->lane);
+	bool locking = payload || atomic_load(&outlet->shared);
 
-	av_lock(&outlet->lock);
+	if (locking)
+		av_lock(&outlet->lock);
 	uint32_t position = av_load(&outlet->produced), bytes_produced = outlet->bytes_produced;
 	struct av_entry *entry = &lane->entries[position % AV_LANE_ENTRIES];
 	char *bytes = payload ? av_lane_bytes(lane, entry, (uint32_t)av_entry_carried(head),
@@ -104,7 +114,8 @@ AV_INLINE bool av_outlet_publish(struct av_outlet *outlet, const struct av_entry
 		if (av_load(&outlet->streaming))
 			av_outlet_look_ahead(outlet, lane, position + 1);
 	}
-	av_unlock(&outlet->lock);
+	if (locking)
+		av_unlock(&outlet->lock);
 	return done;
 }
 

@@ -93,13 +93,12 @@ bool av_remote_open(struct av_remote *remote, enum av_need *need, struct av_caus
 		return true;
 
 	const struct av_record *record = remote->record;
-	struct av_outlet *outlet = av_outlet_get(remote->peer, record->cq, remote->number);
 
-	drop_outlet(remote);
-	remote->outlet = outlet;
+	drop_outlet(remote); /* first, or we would count as its second user */
+	remote->outlet = av_outlet_get(remote->peer, record->cq, remote->number);
 	remote->srq_number =
 		av_load(&record->kind) == AV_RECORD_SRQ ? remote->number : record->srq_number;
-	if (outlet && av_acquire(&outlet->lane) &&
+	if (remote->outlet && av_acquire(&remote->outlet->lane) &&
 	    av_rq_view_open(remote->peer->arena, record->rq, &remote->rq))
 		return true;
 	*need = AV_NEED_INTRODUCTION;
