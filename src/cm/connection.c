@@ -291,6 +291,7 @@ static void on_rep(struct av_cm_id *id, const struct av_cm_message *rep)
 		return;
 	if (id->state == AV_CM_REQ_SENT) {
 		id->connection.remote_id = rep->sender_id;
+		av_cm_remember_server(id);
 		enter(id, AV_CM_REP_RECEIVED);
 		av_cm_raise(id, CONNECT_RESPONSE, .terms = av_cm_take_terms(id, rep));
 	} else if (id->state == AV_CM_REP_RECEIVED) {
@@ -386,8 +387,25 @@ static struct av_cm_id *recipient(const struct av_cm_carrier *from,
 											   : NULL;
 }
 
+static void ask_again_soon(struct av_cm_id *id)
+{
+	id->connection.resend_at = av_now() + FIRST_RESEND;
+	av_cm_schedule(id);
+}
+
+static bool says_no_listener(const struct av_cm_message *message)
+{
+	return (message->kind == AV_CM_REJ && message->reason == AV_CM_REJ_NO_LISTENER) ||
+	       (message->kind == AV_CM_SIDR_REP && message->reason == AV_CM_SIDR_NO_LISTENER);
+}
+
 static void dispatch(struct av_cm_id *id, const struct av_cm_message *message)
 {
+	if (id->state == AV_CM_REQ_SENT && says_no_listener(message) &&
+	    av_cm_may_listen_again(id)) {
+		ask_again_soon(id);
+		return;
+	}
 	switch (message->kind) {
 	case AV_CM_REP:
 		on_rep(id, message);
@@ -435,10 +453,8 @@ void av_cm_request_returned(const struct av_cm_carrier *from, const struct av_cm
 {
 	struct av_cm_id *id = av_cm_find_local(from, request->sender_id);
 
-	if (!id || id->state != AV_CM_REQ_SENT)
-		return;
-	id->connection.resend_at = av_now() + FIRST_RESEND;
-	av_cm_schedule(id);
+	if (id && id->state == AV_CM_REQ_SENT)
+		ask_again_soon(id);
 }
 
 void av_cm_peer_lost(struct av_cm_id *id)
@@ -457,6 +473,16 @@ void av_cm_peer_lost(struct av_cm_id *id)
 	} else if (id->state == AV_CM_ESTABLISHED) {
 		on_dreq(id, &last);
 	}
+}
+
+static void follow_port(struct av_cm_id *id)
+{
+	struct av_peer *holder = listening_peer(id);
+
+	if (!holder)
+		return;
+	av_peer_put(id->connection.carrier.peer);
+	id->connection.carrier.peer = holder;
 }
 
 void av_cm_resend(struct av_cm_id *id, uint64_t now)
@@ -480,6 +506,8 @@ void av_cm_resend(struct av_cm_id *id, uint64_t now)
 		connection->resend_interval = AV_MIN(2 * connection->resend_interval,
 						     av_cm_duration(AV_CM_RESPONSE_TIMEOUT));
 		connection->resend_at = now + connection->resend_interval;
+	} else if (id->state == AV_CM_REQ_SENT && connection->grace_end) {
+		follow_port(id);
 	}
 	send_last(id);
 }

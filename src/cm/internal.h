@@ -46,6 +46,7 @@ int av_cm_register(struct av_cm_id *id, const struct av_cm_carrier *carrier, uin
 void av_cm_free(struct av_cm_id *id);
 /* Frees a destroyed id, at once or when the wire can no longer repeat a message to it. */
 void av_cm_retire(struct av_cm_id *id);
+struct av_cm_id *av_cm_with_local_id(uint32_t local_id);
 struct av_cm_id *av_cm_find_local(const struct av_cm_carrier *from, uint32_t local_id);
 struct av_cm_id *av_cm_find_passive(const struct av_cm_carrier *from, uint32_t remote_id);
 void av_cm_each_connection(struct av_peer *peer, void (*visit)(struct av_cm_id *id));
@@ -79,6 +80,13 @@ struct av_cm_terms av_cm_take_terms(struct av_cm_id *id, const struct av_cm_mess
 
 /* request.c */
 void av_cm_admit(const struct av_cm_carrier *from, const struct av_cm_message *request);
+
+/* grace.c */
+/* For the side that is asked: the port is bound, and its grace has not run out. */
+bool av_cm_may_listen_soon(uint16_t space, const struct av_cm_address *address);
+void av_cm_remember_server(const struct av_cm_id *id);
+/* For the side that asks: it is still connected to that port, and its grace has not run out. */
+bool av_cm_may_listen_again(struct av_cm_id *id);
 
 /* unread.c */
 /* Whether the QP has received a message whose completion the program has yet to poll. */

@@ -47,7 +47,7 @@ static unsigned bucket(uint32_t number)
 	return (uint32_t)(number * hash_key) / (UINT32_MAX / BUCKETS + 1);
 }
 
-static struct av_cm_id *with_local_id(uint32_t local_id)
+struct av_cm_id *av_cm_with_local_id(uint32_t local_id)
 {
 	av_list_each(node, &by_local_id[bucket(local_id)]) {
 		struct av_cm_id *id = id_of(node, connection.by_local_id);
@@ -60,7 +60,7 @@ static struct av_cm_id *with_local_id(uint32_t local_id)
 
 struct av_cm_id *av_cm_find_local(const struct av_cm_carrier *from, uint32_t local_id)
 {
-	struct av_cm_id *id = with_local_id(local_id);
+	struct av_cm_id *id = av_cm_with_local_id(local_id);
 
 	return id && av_cm_same_remote(&id->connection.carrier, from) ? id : NULL;
 }
@@ -86,7 +86,7 @@ int av_cm_register(struct av_cm_id *id, const struct av_cm_carrier *carrier, uin
 		return ENOMEM;
 	do
 		local_id = next_number++ * AV_MAX_MEMBERS + av_fabric_self() % AV_MAX_MEMBERS;
-	while (!local_id || with_local_id(local_id));
+	while (!local_id || av_cm_with_local_id(local_id));
 	connection_count++;
 	connection->local_id = local_id;
 	connection->remote_id = remote_id;

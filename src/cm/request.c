@@ -1,37 +1,11 @@
 /* A new request finds its listener, and becomes an id. Whatever is refused here leaves no state. */
 #include "cm/internal.h"
 
-#define GRACE (250 * AV_MILLISECOND)
-#define NEXT_GRACE (5 * AV_SECOND)
-
 struct admission {
 	struct av_cm_id *listener;
 	bool early; /* the listener may be there in a moment */
 	struct av_cm_address ours, theirs;
 };
-
-/*
- * Servers announce a port between binding it and listening. On hardware they get away with it,
- * because their client needs milliseconds to resolve a route and create a QP.
- */
-static bool is_early(uint16_t space, const struct av_cm_address *address)
-{
-	static struct grace {
-		uint64_t since;
-		av_member_id member;
-		uint16_t port;
-	} graces[64];
-	struct grace *grace = &graces[address->port % AV_COUNT(graces)];
-	av_member_id member = av_cm_port_holder(space, address).member;
-	uint64_t now = av_now();
-
-	if (!member)
-		return false;
-	if (grace->member != member || grace->port != address->port ||
-	    now > grace->since + NEXT_GRACE)
-		*grace = (struct grace){now, member, address->port};
-	return now < grace->since + GRACE;
-}
 
 static bool find_listener(const struct av_cm_carrier *from, const struct av_cm_message *request,
 			  struct admission *admission)
@@ -45,7 +19,8 @@ static bool find_listener(const struct av_cm_carrier *from, const struct av_cm_m
 	    (from->peer || av_gid_equal(&ours->gid, &from->path.local))) {
 		ours->port = request->port;
 		admission->listener = av_cm_find_listener(request->space, ours);
-		admission->early = !admission->listener && is_early(request->space, ours);
+		admission->early =
+			!admission->listener && av_cm_may_listen_soon(request->space, ours);
 	}
 	if (!admission->listener) {
 		*ours = (struct av_cm_address){from->path.local, 0, AF_IB, request->port};

@@ -173,6 +173,40 @@ TEST(reject__bound_but_never_listening)
 	expect_rejection(client, REASON_NO_LISTENER);
 }
 
+TEST(reject__the_listener_never_comes_back)
+{
+	struct rdma_cm_id *listener = listen_on(host(), RDMA_PS_TCP, 1);
+	struct rdma_cm_id *second = aim_at(host(), RDMA_PS_TCP);
+
+	join_up(aim_at(host(), RDMA_PS_TCP), listener);
+	destroy_id(listener);
+	assert_ok(rdma_connect(second, NULL));
+	expect_rejection(second, REASON_NO_LISTENER);
+}
+
+TEST_PAIR(connect__just_before_the_server_listens_again, .each = EACH_LINK)
+{
+	struct rdma_cm_id *listener = is_first(peer) ? NULL : listen_on(host(), RDMA_PS_TCP, 1);
+
+	barrier(peer);
+	if (listener) {
+		accept_one(listener);
+		destroy_id(listener);
+		barrier(peer);
+		barrier(peer);
+		accept_one(listen_on(host(), RDMA_PS_TCP, 1));
+	} else {
+		struct rdma_cm_id *second = aim_at(host(), RDMA_PS_TCP);
+
+		connect_one(host());
+		barrier(peer);
+		assert_ok(rdma_connect(second, NULL));
+		barrier(peer);
+		await_event(second->channel, RDMA_CM_EVENT_ESTABLISHED);
+	}
+	barrier(peer);
+}
+
 TEST(reject__listener_destroyed_with_an_unread_request)
 {
 	struct rdma_cm_id *listener = listen_on(host(), RDMA_PS_TCP, 1);

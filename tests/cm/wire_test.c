@@ -260,6 +260,56 @@ TEST(request__just_before_the_listen)
 	assert_int_equal(count_of(client + 1, CONNECT_REQUEST), 1);
 }
 
+/* Returns the client. Its server stays connected, and no longer listens. */
+static struct end *outlive_the_listener(void)
+{
+	struct end *client = start(RDMA_PS_TCP);
+
+	relay(AV_CM_REQ);
+	accept_request(client + 1);
+	relay(AV_CM_REP);
+	assert_ok(av_cm_accept(client->id, NULL));
+	relay(AV_CM_RTU);
+	wire_destroy(client - 1);
+	return client;
+}
+
+TEST(request__just_before_the_server_listens_again)
+{
+	outlive_the_listener();
+	struct end *stream = wire_connect(RDMA_PS_TCP);
+
+	relay(AV_CM_REQ);
+	relay(AV_CM_REJ);
+	assert_int_equal(count_of(stream, REJECTED), 0);
+	wire_pass_time(AV_SECOND);
+	relay(AV_CM_REQ);
+	relay(AV_CM_REJ);
+	assert_int_equal(count_of(stream, REJECTED), 1);
+
+	struct end *datagrams = wire_connect(RDMA_PS_UDP);
+
+	relay(AV_CM_SIDR_REQ);
+	relay(AV_CM_SIDR_REP);
+	struct end *listener = wire_listen(RDMA_PS_UDP);
+
+	wire_pass_time(AV_SECOND);
+	relay(AV_CM_SIDR_REQ);
+	assert_int_equal(count_of(datagrams, UNREACHABLE), 0);
+	assert_int_equal(count_of(listener + 1, CONNECT_REQUEST), 1);
+}
+
+TEST(request__is_refused_at_once_after_parting_from_the_server)
+{
+	assert_ok(av_cm_disconnect(outlive_the_listener()->id));
+	relay(AV_CM_DREQ);
+	struct end *client = wire_connect(RDMA_PS_TCP);
+
+	relay(AV_CM_REQ);
+	relay(AV_CM_REJ);
+	assert_int_equal(count_of(client, REJECTED), 1);
+}
+
 /* The program reads none of the first flood, and refuses all of the second. */
 TEST(request__a_flood_takes_bounded_memory)
 {
