@@ -3,6 +3,7 @@
 import dataclasses
 import filecmp
 import random
+import select
 from typing import Callable, Optional
 
 
@@ -30,6 +31,7 @@ class Case:
     prepare: Optional[Callable] = None  # (tmp, ip), for the address of each end
     verify: Optional[Callable] = None  # (tmp), raises Failure
     racy: bool = False  # it can fail while it shuts down, unless each end has a CPU
+    own_bug: Optional[str] = None  # regex for the one failure that earns many more runs
     by_lid: bool = False  # it cannot run on an Ethernet port
 
 
@@ -219,8 +221,10 @@ GROUPS = {
         cm_example("cmtime", "-c 8", r"^connect +: +" + POSITIVE, server_expect="",
                    reject="(?i)error|fail", forever=True),
         stream("rstream"),
-        # The client fails if it finds the server's goodbye together with its last data.
-        stream("rstream-async", "-T async", racy=True),
+        # The client takes POLLHUP for a failure if it is still checking data when the server
+        # finishes. On a slow CPU it usually is.
+        stream("rstream-async", "-T async", racy=True,
+               own_bug=f"^client exited with {select.POLLHUP}:[^;]*$"),
         stream("rstream-blocking", "-T blocking"),
         stream("riostream"),
         Case("rcopy", "rcopy -p {port}", "rcopy {tmp}/original {ip}:{tmp}/copy -p {port}",

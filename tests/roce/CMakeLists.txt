@@ -14,8 +14,8 @@ av_add_test(roce_loss COMMAND roce_between_hosts "loss__*" ADMIN)
 
 set(clients two-hosts ${CMAKE_CURRENT_SOURCE_DIR}/clients)
 av_add_test(roce_clients COMMAND ${clients} --skip racy --skip "mpi-*" BARE TIMEOUT 600)
-av_add_test(roce_clients_racy COMMAND ${clients} racy --skip rstream-async
-  --jobs 1 --timeout 15 BARE SERIAL TIMEOUT 600)
+av_add_test(roce_clients_racy COMMAND ${clients} racy --jobs 1 --timeout 15
+  BARE SERIAL TIMEOUT 600)
 av_add_test(roce_programs BARE TIMEOUT 300
   COMMAND two-hosts /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py)
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import select
 import shlex
 import socket
 import subprocess
@@ -106,16 +105,6 @@ class Programs(unittest.TestCase):
             bystander.kill()
         self.assertIn("REJECTED, error 8", client.stderr)
         self.assertGreater(time.monotonic() - start, 0.25)
-
-    def test_rstream_with_rpoll(self):
-        """Its client takes POLLHUP for a failure if it is behind when the server finishes, and the
-        receiver of a stream usually is. Nothing else may go wrong, and one run must get through."""
-        for _ in range(20):
-            verdict = run(CLIENTS, "rstream-async").stdout
-            if "1 passed" in verdict:
-                return
-            self.assertIn(f"client exited with {select.POLLHUP}", verdict)
-        self.fail(verdict)
 
     def test_mpi_with_a_rank_on_each_host(self):
         """tests/clients keeps both ranks on one host, so here a stand-in for ssh parts them."""
