@@ -93,6 +93,18 @@ static struct end *start(uint16_t space)
 	return wire_connect(space);
 }
 
+static struct end *establish(void)
+{
+	struct end *client = start(RDMA_PS_TCP);
+
+	relay(AV_CM_REQ);
+	accept_request(client + 1);
+	relay(AV_CM_REP);
+	assert_ok(av_cm_accept(client->id, NULL));
+	relay(AV_CM_RTU);
+	return client;
+}
+
 /* Returns how many seconds passed, with the wire cut, until the event came. */
 static unsigned seconds_until(const unsigned *event)
 {
@@ -180,13 +192,8 @@ TEST(silence__after_an_acknowledgement_may_be_longer)
 
 TEST(silence__still_ends_a_disconnection)
 {
-	struct end *client = start(RDMA_PS_TCP);
+	struct end *client = establish();
 
-	relay(AV_CM_REQ);
-	accept_request(client + 1);
-	relay(AV_CM_REP);
-	assert_ok(av_cm_accept(client->id, NULL));
-	relay(AV_CM_RTU);
 	assert_ok(av_cm_disconnect(client->id));
 	assert_in_range(seconds_until(&count_of(client, DISCONNECTED)), 1, 100);
 	assert_int_equal(wire.last_report, AV_CAUSE_CM_DISCONNECT_UNANSWERED);
@@ -263,13 +270,8 @@ TEST(request__just_before_the_listen)
 /* Returns the client. Its server stays connected, and no longer listens. */
 static struct end *outlive_the_listener(void)
 {
-	struct end *client = start(RDMA_PS_TCP);
+	struct end *client = establish();
 
-	relay(AV_CM_REQ);
-	accept_request(client + 1);
-	relay(AV_CM_REP);
-	assert_ok(av_cm_accept(client->id, NULL));
-	relay(AV_CM_RTU);
 	wire_destroy(client - 1);
 	return client;
 }
