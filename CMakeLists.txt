@@ -15,11 +15,10 @@ find_library(ISAL_LIBRARY isal REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  src/os/*.c src/fabric/*.c src/memory/*.c src/insight/*.c src/device/*.c src/link/*.c src/cm/*.c
-  src/api/rdmacm/*.c)
-list(FILTER core_sources EXCLUDE REGEX "/src/link/roce/keeper/")
-file(GLOB_RECURSE preload_sources CONFIGURE_DEPENDS src/preload/*.c)
-file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+  src/os/*.c src/wire/*.c src/cause/*.c src/ipc/*.c src/topology/*.c src/memory/*.c src/diag/*.c
+  src/device/*.c src/link/*.c src/mad/*.c src/cm/*.c src/api/rdmacm/*.c)
+file(GLOB preload_sources CONFIGURE_DEPENDS src/preload/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/programs/cli/*.c)
 set(core_libraries Threads::Threads ${ISAL_LIBRARY} ${CMAKE_DL_LIBS})
 
 add_library(anyverbs_objects OBJECT ${core_sources})
@@ -44,8 +43,9 @@ set_target_properties(anyverbs_cli PROPERTIES
 # What `anyverbs run` needs. Each API library adds itself.
 add_custom_target(product DEPENDS anyverbs anyverbs_cli)
 
-av_add_subdirectories(src/api src/link/roce)
-add_subdirectory(src/proxy)
+av_add_subdirectories(src/api src/preload src/programs)
+add_subdirectory(src/scif)
+add_subdirectory(src/scif/proxy)
 include(cmake/Install.cmake)
 if(ANYVERBS_TESTS)
   enable_testing()

@@ -16,7 +16,7 @@ enum {
 	TEXT_BYTES = 32,
 	SEGMENT_BYTES = 16,
 	SEND_DOORBELL = 0x800, /* in the UAR page */
-	PATIENCE_SECONDS = 10,
+	TIMEOUT_SECONDS = 10,
 };
 
 static struct {
@@ -61,7 +61,7 @@ static void post_send(struct queue *queue, uint8_t opcode, char *local, char *re
 static void await_completion(struct queue *queue)
 {
 	const struct mlx5_err_cqe *cqe = (struct mlx5_err_cqe *)&queue->cqes[queue->polled % DEPTH];
-	time_t deadline = time(NULL) + PATIENCE_SECONDS;
+	time_t deadline = time(NULL) + TIMEOUT_SECONDS;
 	uint8_t op_own;
 
 	do {

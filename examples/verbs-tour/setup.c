@@ -9,7 +9,7 @@
 
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 #define DEPTH 8
-#define PATIENCE_SECONDS 30
+#define TIMEOUT_SECONDS 30
 
 void check_verb(int error, const char *call)
 {
@@ -150,7 +150,7 @@ void post_request(struct side *side, struct ibv_send_wr *wr)
 
 struct ibv_wc await_completion(struct side *side, enum ibv_wc_status expected)
 {
-	time_t deadline = time(NULL) + PATIENCE_SECONDS;
+	time_t deadline = time(NULL) + TIMEOUT_SECONDS;
 	struct ibv_wc wc;
 	int count;
 

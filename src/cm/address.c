@@ -3,8 +3,8 @@
 #include <endian.h>
 #include <stdio.h>
 
-#include "fabric/ports.h"
 #include "os/util.h"
+#include "topology/ports.h"
 
 /* The kernel's struct sockaddr_ib, which it does not export. */
 struct infiniband_address {

@@ -4,7 +4,7 @@
 #include <rdma/rdma_user_cm.h>
 #include <sys/socket.h>
 
-#include "fabric/gid.h"
+#include "wire/gid.h"
 
 #define AV_CM_IP_HEADER_BYTES 36
 

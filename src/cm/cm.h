@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "cm/carrier.h"
 #include "cm/port_table.h"
-#include "fabric/ports.h"
+#include "mad/transport.h"
 #include "os/list.h"
+#include "topology/ports.h"
 
 #define AV_CM_UDP_QKEY 0x01234567
 
@@ -74,7 +74,7 @@ struct av_cm_path {
 };
 
 struct av_cm_connection {
-	struct av_cm_carrier carrier;
+	struct av_cm_transport transport;
 	uint32_t local_id, remote_id;
 	uint64_t transaction;
 	uint32_t local_qp, remote_qp, receive_psn, send_psn;

@@ -1,5 +1,5 @@
 /*
- * The connection state machine, for both carriers. Connecting is REQ, REP, RTU; disconnecting is
+ * The connection state machine, for both transports. Connecting is REQ, REP, RTU; disconnecting is
  * DREQ, DREP; a datagram id only asks for a QP number, with SIDR_REQ and SIDR_REP.
  *
  * On the wire a message is resent until it is answered, and a repeated one gets its answer again. A
@@ -32,7 +32,7 @@ static void send_last(struct av_cm_id *id)
 	if (!connection->last_sent[0])
 		return;
 	/* The peer's queue is full, or its end has passed us by: look again later. */
-	if (!av_cm_carry(&connection->carrier, connection->last_sent))
+	if (!av_cm_transmit(&connection->transport, connection->last_sent))
 		connection->resend_at = av_now() + FIRST_RESEND;
 }
 
@@ -53,10 +53,11 @@ static void allow_time(struct av_cm_id *id, unsigned timeout)
 }
 
 /* Sends a message that needs an answer. */
-static void ask(struct av_cm_id *id, const struct av_cm_message *message, enum av_cm_state state)
+static void send_and_await(struct av_cm_id *id, const struct av_cm_message *message,
+			   enum av_cm_state state)
 {
 	struct av_cm_connection *connection = &id->connection;
-	bool local = connection->carrier.peer;
+	bool local = connection->transport.peer;
 
 	send_and_enter(id, message, state);
 	connection->resend_interval = FIRST_RESEND;
@@ -87,7 +88,7 @@ static void send_dreq(struct av_cm_id *id)
 	struct av_cm_message dreq = av_cm_message(id, AV_CM_DREQ);
 
 	dreq.qp_number = id->connection.remote_qp;
-	ask(id, &dreq, AV_CM_DREQ_SENT);
+	send_and_await(id, &dreq, AV_CM_DREQ_SENT);
 }
 
 static void send_plain(struct av_cm_id *id, enum av_cm_kind kind, enum av_cm_state state)
@@ -150,8 +151,8 @@ static struct av_peer *listening_peer(const struct av_cm_id *id)
 
 int av_cm_connect(struct av_cm_id *id, const struct av_cm_terms *terms)
 {
-	struct av_cm_carrier carrier = {NULL,
-					{id->path.sgid, id->path.dgid, id->path.traffic_class}};
+	struct av_cm_transport transport = {NULL,
+					    {id->path.sgid, id->path.dgid, id->path.traffic_class}};
 	struct av_cm_message request;
 
 	if (id->state != AV_CM_ROUTE_RESOLVED)
@@ -161,17 +162,17 @@ int av_cm_connect(struct av_cm_id *id, const struct av_cm_terms *terms)
 	if (error)
 		return error;
 	if (!id->path.remote)
-		carrier.peer = listening_peer(id);
-	error = av_cm_register(id, &carrier, 0);
-	if (carrier.peer)
-		av_peer_put(carrier.peer);
+		transport.peer = listening_peer(id);
+	error = av_cm_register(id, &transport, 0);
+	if (transport.peer)
+		av_peer_put(transport.peer);
 	if (error)
 		return error;
 	new_transaction(id);
 	request.transaction = id->connection.transaction;
 	request.sender_id = id->connection.local_id;
 	request.psn = id->connection.receive_psn;
-	ask(id, &request, AV_CM_REQ_SENT);
+	send_and_await(id, &request, AV_CM_REQ_SENT);
 	return 0;
 }
 
@@ -193,7 +194,7 @@ int av_cm_accept(struct av_cm_id *id, const struct av_cm_terms *terms)
 	else if (av_cm_is_datagram(id))
 		send_and_enter(id, &reply, AV_CM_CLOSED);
 	else
-		ask(id, &reply, AV_CM_REP_SENT);
+		send_and_await(id, &reply, AV_CM_REP_SENT);
 	return error;
 }
 
@@ -265,10 +266,10 @@ static void send_mra(struct av_cm_id *id, enum av_cm_subject about)
 
 	mra.about = about;
 	mra.service_timeout = AV_CM_SERVICE_TIMEOUT;
-	av_cm_carry_message(&id->connection.carrier, &mra);
+	av_cm_transmit_message(&id->connection.transport, &mra);
 }
 
-static void on_request(const struct av_cm_carrier *from, const struct av_cm_message *request)
+static void on_request(const struct av_cm_transport *from, const struct av_cm_message *request)
 {
 	struct av_cm_id *id = from->peer ? NULL : av_cm_find_passive(from, request->sender_id);
 
@@ -322,8 +323,8 @@ static void on_rej(struct av_cm_id *id, const struct av_cm_message *rej)
 	if (rej->reason == AV_CM_REJ_NO_LISTENER)
 		av_cm_explain_no_listener(id);
 	else if (rej->reason != AV_CM_REJ_CONSUMER && rej->reason != AV_CM_REJ_TIMEOUT)
-		av_cm_tell(AV_NOTE, "A connection was rejected", &id->destination, CM_REJECTED,
-			   rej->reason);
+		av_cm_report(AV_NOTE, "A connection was rejected", &id->destination, CM_REJECTED,
+			     rej->reason);
 	enter(id, AV_CM_CLOSED);
 	memset(id->connection.last_sent, 0, AV_MAD_BYTES);
 	av_cm_raise(id, REJECTED, .status = (int)rej->reason,
@@ -331,12 +332,12 @@ static void on_rej(struct av_cm_id *id, const struct av_cm_message *rej)
 			      .private_length = av_cm_private_size(AV_CM_REJ)});
 }
 
-static void answer_dreq(const struct av_cm_carrier *from, const struct av_cm_message *dreq)
+static void answer_dreq(const struct av_cm_transport *from, const struct av_cm_message *dreq)
 {
-	av_cm_carry_message(from, &(struct av_cm_message){.kind = AV_CM_DREP,
-							  .transaction = dreq->transaction,
-							  .sender_id = dreq->recipient_id,
-							  .recipient_id = dreq->sender_id});
+	av_cm_transmit_message(from, &(struct av_cm_message){.kind = AV_CM_DREP,
+							     .transaction = dreq->transaction,
+							     .sender_id = dreq->recipient_id,
+							     .recipient_id = dreq->sender_id});
 }
 
 /* As on Linux, the DREP waits until the program disconnects or destroys its id. */
@@ -347,7 +348,7 @@ static void on_dreq(struct av_cm_id *id, const struct av_cm_message *dreq)
 	if (dreq->qp_number != connection->local_qp || id->state == AV_CM_DREQ_RECEIVED)
 		return;
 	if (id->state >= AV_CM_DREQ_SENT || connection->disconnect_wanted) {
-		answer_dreq(&connection->carrier, dreq);
+		answer_dreq(&connection->transport, dreq);
 		if (id->state <= AV_CM_DREQ_SENT)
 			become_disconnected(id, 0);
 	} else if (id->state >= AV_CM_REP_SENT) {
@@ -373,7 +374,7 @@ static void on_sidr_rep(struct av_cm_id *id, const struct av_cm_message *rep)
 	av_cm_notify(id, &event);
 }
 
-static struct av_cm_id *recipient(const struct av_cm_carrier *from,
+static struct av_cm_id *recipient(const struct av_cm_transport *from,
 				  const struct av_cm_message *message)
 {
 	/* A requester that gives up before our reply does not know our id. */
@@ -431,7 +432,7 @@ static void dispatch(struct av_cm_id *id, const struct av_cm_message *message)
 	}
 }
 
-void av_cm_receive(const struct av_cm_carrier *from, const struct av_cm_message *message)
+void av_cm_receive(const struct av_cm_transport *from, const struct av_cm_message *message)
 {
 	if (message->kind == AV_CM_REQ || message->kind == AV_CM_SIDR_REQ) {
 		on_request(from, message);
@@ -449,7 +450,7 @@ void av_cm_receive(const struct av_cm_carrier *from, const struct av_cm_message 
 
 /* What time and death bring. */
 
-void av_cm_request_returned(const struct av_cm_carrier *from, const struct av_cm_message *request)
+void av_cm_request_returned(const struct av_cm_transport *from, const struct av_cm_message *request)
 {
 	struct av_cm_id *id = av_cm_find_local(from, request->sender_id);
 
@@ -481,14 +482,14 @@ static void follow_port(struct av_cm_id *id)
 
 	if (!holder)
 		return;
-	av_peer_put(id->connection.carrier.peer);
-	id->connection.carrier.peer = holder;
+	av_peer_put(id->connection.transport.peer);
+	id->connection.transport.peer = holder;
 }
 
 void av_cm_resend(struct av_cm_id *id, uint64_t now)
 {
 	struct av_cm_connection *connection = &id->connection;
-	const struct av_cm_carrier *carrier = &connection->carrier;
+	const struct av_cm_transport *transport = &connection->transport;
 
 	connection->resend_at = AV_NEVER;
 	if (id->state == AV_CM_ESTABLISHED && connection->dreq_due) {
@@ -497,12 +498,12 @@ void av_cm_resend(struct av_cm_id *id, uint64_t now)
 	}
 	/* A host on which no process uses the device has nobody to reject us, and says so by ICMP.
 	 */
-	if (carrier->peer ? carrier->peer->state == AV_PEER_GONE
-			  : av_mad_refused(&carrier->path.remote)) {
+	if (transport->peer ? transport->peer->state == AV_PEER_GONE
+			    : av_mad_refused(&transport->path.remote)) {
 		av_cm_peer_lost(id);
 		return;
 	}
-	if (!carrier->peer) {
+	if (!transport->peer) {
 		connection->resend_interval = AV_MIN(2 * connection->resend_interval,
 						     av_cm_duration(AV_CM_RESPONSE_TIMEOUT));
 		connection->resend_at = now + connection->resend_interval;
@@ -518,12 +519,12 @@ void av_cm_time_out(struct av_cm_id *id)
 		enter(id, AV_CM_CLOSED);
 		av_cm_raise(id, TIMEWAIT_EXIT);
 	} else if (id->state == AV_CM_DREQ_SENT) {
-		av_cm_tell(AV_WARNING, "rdma_disconnect timed out", &id->destination,
-			   CM_DISCONNECT_UNANSWERED, 0);
+		av_cm_report(AV_WARNING, "rdma_disconnect timed out", &id->destination,
+			     CM_DISCONNECT_UNANSWERED, 0);
 		become_disconnected(id, -ETIMEDOUT);
 	} else {
-		av_cm_tell(AV_WARNING, "A connection ended in RDMA_CM_EVENT_UNREACHABLE",
-			   &id->destination, CM_UNANSWERED, 0);
+		av_cm_report(AV_WARNING, "A connection ended in RDMA_CM_EVENT_UNREACHABLE",
+			     &id->destination, CM_UNANSWERED, 0);
 		if (can_reject(id))
 			send_rejection(id, AV_CM_REJ_TIMEOUT);
 		else

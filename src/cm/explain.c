@@ -44,7 +44,7 @@ int av_cm_wrong_state(const struct av_cm_id *id, const char *call)
 	snprintf(what, sizeof(what), "%s failed with EINVAL", call);
 	/* The peer may leave at any moment, through no fault of this program. */
 	if (id->state > AV_CM_ESTABLISHED)
-		return av_cm_tell(AV_NOTE, what, &id->destination, CM_ENDED, 0);
+		return av_cm_report(AV_NOTE, what, &id->destination, CM_ENDED, 0);
 	return report(AV_ERROR, what, states[id->state], NULL,
 		      &(struct av_cause){.code = AV_CAUSE_CM_STATE});
 }

@@ -35,7 +35,7 @@ static void forget_parent(void)
 {
 	av_list_init(&listeners);
 	random_left = 0;
-	av_cm_carrier_forget_parent();
+	av_cm_transport_forget_parent();
 	av_cm_registry_reset();
 	unlock();
 }
@@ -43,7 +43,7 @@ static void forget_parent(void)
 void av_cm_start(const struct av_cm_client *client)
 {
 	static const struct av_fork_handlers handlers = {lock, unlock, forget_parent};
-	static const struct av_cm_carrier_ops ops = {av_cm_receive, av_cm_request_returned, gone};
+	static const struct av_cm_transport_ops ops = {av_cm_receive, av_cm_request_returned, gone};
 
 	av_on_fork(AV_FORK_CM, &handlers);
 	lock();
@@ -51,7 +51,7 @@ void av_cm_start(const struct av_cm_client *client)
 		av_cm_registry_reset();
 	av_cm_client = client;
 	unlock();
-	av_cm_carrier_start(&ops);
+	av_cm_transport_start(&ops);
 }
 
 uint32_t av_cm_random(void)
@@ -162,11 +162,11 @@ int av_cm_bind(struct av_cm_id *id, const struct av_cm_address *address)
 	if (id->state != AV_CM_IDLE)
 		return av_cm_wrong_state(id, "rdma_bind_addr");
 	if (!av_cm_is_wildcard(address) && !av_cm_locate(address, &path))
-		return av_cm_tell(AV_NOTE, "rdma_bind_addr failed with EADDRNOTAVAIL", address,
-				  CM_FOREIGN_ADDRESS, 0);
+		return av_cm_report(AV_NOTE, "rdma_bind_addr failed with EADDRNOTAVAIL", address,
+				    CM_FOREIGN_ADDRESS, 0);
 	if (address->port && address->port < FIRST_UNPRIVILEGED_PORT && geteuid())
-		return av_cm_tell(AV_NOTE, "rdma_bind_addr failed with EACCES", address,
-				  CM_PRIVILEGED_PORT, address->port);
+		return av_cm_report(AV_NOTE, "rdma_bind_addr failed with EACCES", address,
+				    CM_PRIVILEGED_PORT, address->port);
 	port.address = *address;
 	if (!id->family_chosen)
 		port.one_family = address->family != AF_INET6;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cm/cm.h"
-#include "insight/report.h"
+#include "diag/report.h"
 #include "os/clock.h"
 
 /* Linux's values. A peer may take 4.3 s to answer, or 69 s once it has acknowledged. */
@@ -40,22 +40,25 @@ uint8_t av_cm_ack_timeout(const struct av_cm_id *id);
 
 /* registry.c */
 void av_cm_registry_reset(void);
-/* Gives the id a connection over the carrier. A remote_id that is not 0 makes it the passive side.
+/* Gives the id a connection over the transport. A remote_id that is not 0 makes it the passive
+ * side.
  */
-int av_cm_register(struct av_cm_id *id, const struct av_cm_carrier *carrier, uint32_t remote_id);
+int av_cm_register(struct av_cm_id *id, const struct av_cm_transport *transport,
+		   uint32_t remote_id);
 void av_cm_free(struct av_cm_id *id);
 /* Frees a destroyed id, at once or when the wire can no longer repeat a message to it. */
 void av_cm_retire(struct av_cm_id *id);
 struct av_cm_id *av_cm_with_local_id(uint32_t local_id);
-struct av_cm_id *av_cm_find_local(const struct av_cm_carrier *from, uint32_t local_id);
-struct av_cm_id *av_cm_find_passive(const struct av_cm_carrier *from, uint32_t remote_id);
+struct av_cm_id *av_cm_find_local(const struct av_cm_transport *from, uint32_t local_id);
+struct av_cm_id *av_cm_find_passive(const struct av_cm_transport *from, uint32_t remote_id);
 void av_cm_each_connection(struct av_peer *peer, void (*visit)(struct av_cm_id *id));
 /* Call after a change to resend_at or deadline. */
 void av_cm_schedule(struct av_cm_id *id);
 
 /* connection.c */
-void av_cm_receive(const struct av_cm_carrier *from, const struct av_cm_message *message);
-void av_cm_request_returned(const struct av_cm_carrier *from, const struct av_cm_message *request);
+void av_cm_receive(const struct av_cm_transport *from, const struct av_cm_message *message);
+void av_cm_request_returned(const struct av_cm_transport *from,
+			    const struct av_cm_message *request);
 void av_cm_peer_lost(struct av_cm_id *id);
 void av_cm_resend(struct av_cm_id *id, uint64_t now);
 void av_cm_time_out(struct av_cm_id *id);
@@ -73,13 +76,13 @@ int av_cm_make_reply(struct av_cm_id *id, const struct av_cm_terms *terms,
 int av_cm_make_rejection(const struct av_cm_id *id, enum av_cm_reason reason,
 			 const struct av_cm_terms *terms, struct av_cm_message *rejection);
 /* Refuses a message that belongs to no id. */
-void av_cm_turn_away(const struct av_cm_carrier *from, const struct av_cm_message *message,
+void av_cm_turn_away(const struct av_cm_transport *from, const struct av_cm_message *message,
 		     enum av_cm_reason reason);
 /* Records the peer's offer in the id. The result points into the message. */
 struct av_cm_terms av_cm_take_terms(struct av_cm_id *id, const struct av_cm_message *message);
 
 /* request.c */
-void av_cm_admit(const struct av_cm_carrier *from, const struct av_cm_message *request);
+void av_cm_admit(const struct av_cm_transport *from, const struct av_cm_message *request);
 
 /* grace.c */
 /* For the side that is asked: the port is bound, and its grace has not run out. */
@@ -96,7 +99,7 @@ bool av_cm_has_unread_message(uint32_t qp_number);
 /* Reports a cause that concerns an address, and returns its errno. */
 int av_cm_explain(enum av_severity severity, const char *what, const struct av_cm_address *address,
 		  const struct av_cause *cause);
-#define av_cm_tell(severity, what, address, name, ...) \
+#define av_cm_report(severity, what, address, name, ...) \
 	av_cm_explain(severity, what, address, &(struct av_cause){AV_CAUSE_##name, {__VA_ARGS__}})
 int av_cm_wrong_state(const struct av_cm_id *id, const char *call);
 void av_cm_explain_no_listener(const struct av_cm_id *id);

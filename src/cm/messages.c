@@ -39,8 +39,8 @@ static int put_private_data(const struct av_cm_id *id, const struct av_cm_terms 
 	unsigned room = av_cm_private_size(message->kind) - header;
 
 	if (terms->private_length > room)
-		return av_cm_tell(AV_ERROR, failure, &id->destination, CM_PRIVATE_DATA,
-				  terms->private_length, room);
+		return av_cm_report(AV_ERROR, failure, &id->destination, CM_PRIVATE_DATA,
+				    terms->private_length, room);
 	if (header)
 		av_cm_put_ip_header(message->private_data, &id->source.address, &id->destination);
 	if (terms->private_length)
@@ -157,7 +157,7 @@ int av_cm_make_rejection(const struct av_cm_id *id, enum av_cm_reason reason,
 	return terms ? put_private_data(id, terms, rejection, "rdma_reject failed with EINVAL") : 0;
 }
 
-void av_cm_turn_away(const struct av_cm_carrier *from, const struct av_cm_message *message,
+void av_cm_turn_away(const struct av_cm_transport *from, const struct av_cm_message *message,
 		     enum av_cm_reason reason)
 {
 	struct av_cm_message rejection = {
@@ -172,7 +172,7 @@ void av_cm_turn_away(const struct av_cm_carrier *from, const struct av_cm_messag
 	};
 
 	put_reason(&rejection, reason);
-	av_cm_carry_message(from, &rejection);
+	av_cm_transmit_message(from, &rejection);
 }
 
 struct av_cm_terms av_cm_take_terms(struct av_cm_id *id, const struct av_cm_message *message)

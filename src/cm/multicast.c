@@ -59,8 +59,8 @@ int av_cm_join(struct av_cm_id *id, const struct av_cm_address *group, struct av
 
 	if (!av_cm_is_datagram(id) || group->family == AF_UNSPEC ||
 	    !(av_gid_is_multicast(&group->gid) || (!ethernet && av_cm_is_wildcard(group))))
-		return av_cm_tell(AV_ERROR, "rdma_join_multicast failed with EINVAL", group,
-				  CM_BAD_GROUP, id->qp_type);
+		return av_cm_report(AV_ERROR, "rdma_join_multicast failed with EINVAL", group,
+				    CM_BAD_GROUP, id->qp_type);
 	union ibv_gid gid = ethernet ? group->gid : infiniband_group(group, id->source.space);
 
 	*joined = (struct av_cm_event){

@@ -22,7 +22,7 @@
 #define FIRST_EPHEMERAL 32768
 #define EPHEMERAL_PORTS 28232
 /* A rival that stays TENTATIVE this long is stopped, and counts as the holder. */
-#define RIVAL_PATIENCE (200 * AV_MILLISECOND)
+#define RIVAL_TIMEOUT (200 * AV_MILLISECOND)
 
 enum slot_state {
 	FREE,
@@ -194,7 +194,7 @@ static enum slot_state find_rival(const struct av_cm_port *port, av_cm_claim own
 static int replace_claim(const struct av_cm_port *port, const struct av_cm_port *tested,
 			 av_cm_claim *claim, struct av_cm_port *holder)
 {
-	uint64_t deadline = av_now() + RIVAL_PATIENCE;
+	uint64_t deadline = av_now() + RIVAL_TIMEOUT;
 
 	for (;;) {
 		av_cm_claim own = announce(port);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cm/address.h"
-#include "fabric/fabric.h"
+#include "ipc/fabric.h"
 
 struct av_cm_port {
 	av_member_id member;

@@ -58,26 +58,26 @@ struct av_cm_id *av_cm_with_local_id(uint32_t local_id)
 	return NULL;
 }
 
-struct av_cm_id *av_cm_find_local(const struct av_cm_carrier *from, uint32_t local_id)
+struct av_cm_id *av_cm_find_local(const struct av_cm_transport *from, uint32_t local_id)
 {
 	struct av_cm_id *id = av_cm_with_local_id(local_id);
 
-	return id && av_cm_same_remote(&id->connection.carrier, from) ? id : NULL;
+	return id && av_cm_same_remote(&id->connection.transport, from) ? id : NULL;
 }
 
-struct av_cm_id *av_cm_find_passive(const struct av_cm_carrier *from, uint32_t remote_id)
+struct av_cm_id *av_cm_find_passive(const struct av_cm_transport *from, uint32_t remote_id)
 {
 	av_list_each(node, &by_remote_id[bucket(remote_id)]) {
 		struct av_cm_id *id = id_of(node, connection.by_remote_id);
 
 		if (id->connection.remote_id == remote_id &&
-		    av_cm_same_remote(&id->connection.carrier, from))
+		    av_cm_same_remote(&id->connection.transport, from))
 			return id;
 	}
 	return NULL;
 }
 
-int av_cm_register(struct av_cm_id *id, const struct av_cm_carrier *carrier, uint32_t remote_id)
+int av_cm_register(struct av_cm_id *id, const struct av_cm_transport *transport, uint32_t remote_id)
 {
 	struct av_cm_connection *connection = &id->connection;
 	uint32_t local_id;
@@ -91,11 +91,11 @@ int av_cm_register(struct av_cm_id *id, const struct av_cm_carrier *carrier, uin
 	connection->local_id = local_id;
 	connection->remote_id = remote_id;
 	connection->passive = remote_id != 0;
-	connection->carrier = *carrier;
+	connection->transport = *transport;
 	connection->receive_psn = av_cm_random() & 0xffffff;
 	connection->resend_at = connection->deadline = AV_NEVER;
-	if (carrier->peer)
-		av_peer_hold(carrier->peer);
+	if (transport->peer)
+		av_peer_hold(transport->peer);
 	av_list_append(&by_local_id[bucket(local_id)], &connection->by_local_id);
 	if (connection->passive)
 		av_list_append(&by_remote_id[bucket(remote_id)], &connection->by_remote_id);
@@ -119,14 +119,14 @@ void av_cm_free(struct av_cm_id *id)
 	lingering_count -= leave(&id->node);
 	leave(&connection->by_remote_id);
 	leave(&connection->timed);
-	if (connection->carrier.peer)
-		av_peer_put(connection->carrier.peer);
+	if (connection->transport.peer)
+		av_peer_put(connection->transport.peer);
 	free(id);
 }
 
 void av_cm_retire(struct av_cm_id *id)
 {
-	if (!id->connection.local_id || id->connection.carrier.peer) {
+	if (!id->connection.local_id || id->connection.transport.peer) {
 		av_cm_free(id);
 		return;
 	}
@@ -143,7 +143,7 @@ void av_cm_each_connection(struct av_peer *peer, void (*visit)(struct av_cm_id *
 		av_list_each(node, &by_local_id[i]) {
 			struct av_cm_id *id = id_of(node, connection.by_local_id);
 
-			if (id->connection.carrier.peer == peer)
+			if (id->connection.transport.peer == peer)
 				visit(id);
 		}
 	}

@@ -7,7 +7,7 @@ struct admission {
 	struct av_cm_address ours, theirs;
 };
 
-static bool find_listener(const struct av_cm_carrier *from, const struct av_cm_message *request,
+static bool find_listener(const struct av_cm_transport *from, const struct av_cm_message *request,
 			  struct admission *admission)
 {
 	struct av_cm_address *ours = &admission->ours, *theirs = &admission->theirs;
@@ -48,7 +48,7 @@ static enum ibv_qp_type requested_type(const struct av_cm_message *request)
 }
 
 /* The far end is where the request came from, and not a GID that it merely names. */
-static enum av_cm_reason take_path(struct av_cm_id *id, const struct av_cm_carrier *from,
+static enum av_cm_reason take_path(struct av_cm_id *id, const struct av_cm_transport *from,
 				   const struct av_cm_message *request)
 {
 	struct av_cm_path *path = &id->path;
@@ -87,8 +87,8 @@ static struct av_cm_id *create_id(const struct admission *admission, enum ibv_qp
 	return id;
 }
 
-static bool offer(struct av_cm_id *listener, struct av_cm_id *id, const struct av_cm_carrier *from,
-		  const struct av_cm_message *request)
+static bool offer(struct av_cm_id *listener, struct av_cm_id *id,
+		  const struct av_cm_transport *from, const struct av_cm_message *request)
 {
 	struct av_cm_connection *connection = &id->connection;
 
@@ -103,7 +103,7 @@ static bool offer(struct av_cm_id *listener, struct av_cm_id *id, const struct a
 							   .terms = av_cm_take_terms(id, request)});
 }
 
-void av_cm_admit(const struct av_cm_carrier *from, const struct av_cm_message *request)
+void av_cm_admit(const struct av_cm_transport *from, const struct av_cm_message *request)
 {
 	enum ibv_qp_type type = requested_type(request);
 	struct admission admission = {0};

@@ -93,7 +93,7 @@ static int find_path(struct av_cm_id *id, const struct av_cm_address *destinatio
 		own_address(destination->family, &source);
 	} else if (!av_cm_locate(destination, &far)) {
 		if (!av_settings()->net || destination->family == AF_IB)
-			return av_cm_tell(AV_WARNING, failed, destination, CM_OTHER_HOST, 0);
+			return av_cm_report(AV_WARNING, failed, destination, CM_OTHER_HOST, 0);
 		error = routed_source(*destination, &source);
 	}
 	/* Loopback is not on the interface, and libfabric tells other hosts this source. */
@@ -107,7 +107,7 @@ static int find_path(struct av_cm_id *id, const struct av_cm_address *destinatio
 			error = ENODEV;
 	}
 	if (error) {
-		av_cm_tell(AV_WARNING, failed, destination, CM_NO_ROUTE, error);
+		av_cm_report(AV_WARNING, failed, destination, CM_NO_ROUTE, error);
 		return error;
 	}
 	id->path.dgid = far.sgid;
@@ -127,8 +127,8 @@ int av_cm_resolve_address(struct av_cm_id *id, const struct av_cm_address *sourc
 	if (id->state != AV_CM_BOUND)
 		return av_cm_wrong_state(id, "rdma_resolve_addr");
 	if (id->source.address.family != target.family)
-		return av_cm_tell(AV_ERROR, "rdma_resolve_addr failed with EINVAL", &target,
-				  CM_FAMILIES_DIFFER, 0);
+		return av_cm_report(AV_ERROR, "rdma_resolve_addr failed with EINVAL", &target,
+				    CM_FAMILIES_DIFFER, 0);
 	if (av_cm_is_wildcard(&target))
 		target.gid = av_cm_is_wildcard(&id->source.address) ? loopback_gid(target.family)
 								    : id->source.address.gid;

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
-#include "device/watch/watch.h"
 #include "os/event_queue.h"
 
 struct av_channel *av_channel_create(struct av_context *context)

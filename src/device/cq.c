@@ -2,10 +2,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
-#include "device/watch/watch.h"
-#include "fabric/turns.h"
 #include "os/clock.h"
+#include "os/yield.h"
 
 /* As on a ConnectX, the ring is a power of two, and the size that is reported is one less. */
 static uint32_t ring_size(int entries)
@@ -89,7 +89,7 @@ static struct av_cqe *entry_at(struct av_cq *cq, uint32_t age)
 
 void av_cq_collect(struct av_cq *cq)
 {
-	if (av_load(&cq->inlets))
+	if (av_load(&cq->consumers))
 		av_last_link->collect(cq);
 }
 
@@ -147,12 +147,12 @@ int av_cq_destroy(struct av_cq *cq)
 }
 
 /*
- * The wake-up protocol. Arming stores record->armed, fences, and collects. A sender stores its lane
- * entry, fences, and loads record->armed; if that asks for it, it has our engine collect. Of the
- * two fences one comes first, so the collection sees the entry or the sender sees the arming. Each
- * sender remembers for itself which arming it has answered: a shared flag would let a stopped
- * sender swallow the others' wake-ups. If a sender dies between its two steps, its hang-up
- * collects. tests/models/wakeup.pml checks the protocol.
+ * The wake-up protocol. Arming stores record->armed, fences, and collects. A sender stores its
+ * completion ring entry, fences, and loads record->armed; if that asks for it, it has our engine
+ * collect. Of the two fences one comes first, so the collection sees the entry or the sender sees
+ * the arming. Each sender remembers for itself which arming it has answered: a shared flag would
+ * let a stopped sender swallow the others' wake-ups. If a sender dies between its two steps, its
+ * hang-up collects. tests/models/wakeup.pml checks the protocol.
  */
 static void publish_arming(struct av_cq *cq, enum av_arm arm)
 {
@@ -288,7 +288,7 @@ AV_INLINE bool has_entries(struct av_cq *cq)
 {
 	if (av_load(&cq->count))
 		return true;
-	if (av_load(&cq->inlets) && av_last_link->pending(cq))
+	if (av_load(&cq->consumers) && av_last_link->pending(cq))
 		return true;
 	if (av_link_poll)
 		av_link_poll();
@@ -305,7 +305,7 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 	if (!has_entries(cq)) {
 		/* Whoever has armed the CQ is about to sleep anyway. */
 		if (wanted && !(av_load(&cq->record->armed) & AV_ARM_MASK))
-			av_give_way();
+			av_yield_if_crowded();
 		return 0;
 	}
 
@@ -313,7 +313,7 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 	int taken = 0;
 
 	av_lock(&cq->lock);
-	if (!av_load(&cq->count) || (av_load(&cq->inlets) && av_last_link->pending(cq)))
+	if (!av_load(&cq->count) || (av_load(&cq->consumers) && av_last_link->pending(cq)))
 		av_cq_collect(cq);
 	uint32_t count = av_load(&cq->count);
 

@@ -61,7 +61,7 @@ struct av_cq {
 	bool timestamps, ignore_overrun, overrun, overrun_settled;
 	bool unattended; /* what is being collected will stay in the ring */
 	enum av_arm armed;
-	struct av_inlets *_Atomic inlets; /* the local link's lanes */
+	struct av_consumers *_Atomic consumers; /* the local link's completion rings */
 	_Atomic unsigned stalled_count;
 	_Atomic bool event_waiting;      /* in its channel */
 	struct av_local_cache placing;   /* for payloads that are placed under the lock */

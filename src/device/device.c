@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
-#include "device/watch/watch.h"
-#include "fabric/ports.h"
-#include "fabric/turns.h"
 #include "os/event_queue.h"
+#include "os/yield.h"
+#include "topology/ports.h"
 
 pthread_mutex_t av_device_lock = PTHREAD_MUTEX_INITIALIZER;
 struct av_list av_objects[AV_OBJECT_KINDS];
@@ -94,7 +94,8 @@ static int start_layers(void)
 	for (unsigned i = 0; !error && i < av_link_count; i++)
 		error = av_links[i]->start();
 	if (!error)
-		av_turns_start();
+		av_yield_start(av_fabric_map_table("pollers", AV_YIELD_TABLE_BYTES),
+			       av_fabric_self());
 	return error;
 }
 

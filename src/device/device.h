@@ -10,7 +10,7 @@
 #include <infiniband/verbs.h>
 #include <pthread.h>
 
-#include "insight/report.h"
+#include "diag/report.h"
 #include "os/fork.h"
 #include "os/list.h"
 
@@ -73,7 +73,7 @@ struct av_object {
 	_Atomic unsigned unacknowledged; /* asynchronous events that the program holds */
 	const void *site;                /* where the program made it */
 	void *provider;                  /* the API's own state */
-	void *watch;                     /* device/watch/'s own state */
+	void *watch;                     /* diag/watch/'s own state */
 };
 
 /* Guards the lists, and the relations between objects. */

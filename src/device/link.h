@@ -40,10 +40,10 @@ struct av_link {
 	enum av_step (*execute)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 				struct av_cause *cause);
 	/*
-	 * A short cut for a request with at most one buffer, while the send queue is empty. False
+	 * A fast path for a request with at most one buffer, while the send queue is empty. False
 	 * leaves it to execute.
 	 */
-	bool (*attempt)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+	bool (*fast_path)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 	/* An injected fault stands for a refusal by the other end, which should fail as well. */
 	void (*fail_responder)(struct av_qp *qp, const struct av_cause *cause);
 	/* For a link that keeps many requests in flight: av_sq_peek may have more to give. */
@@ -55,7 +55,8 @@ struct av_link {
 	void (*arming)(void);
 	/* Whether collect may find something. No lock is held. */
 	bool (*pending)(struct av_cq *cq);
-	/* With the CQ's lock held: hand over all that has arrived for it; then, free cq->inlets. */
+	/* With the CQ's lock held: hand over all that has arrived for it; then, free cq->consumers.
+	 */
 	void (*collect)(struct av_cq *cq);
 	void (*forget_cq)(struct av_cq *cq);
 	/* collect for every CQ, with none of their locks held. */

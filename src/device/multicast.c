@@ -4,8 +4,8 @@
 
 #include "device/object.h"
 #include "device/responder.h"
-#include "fabric/gid.h"
-#include "fabric/ports.h"
+#include "topology/ports.h"
+#include "wire/gid.h"
 
 /* Changes need av_device_lock and members_lock; either is enough for reading. */
 struct membership {

@@ -1,11 +1,11 @@
 /* Posting to a send queue: what is refused at once, what is queued, and what needs no queue. */
 #include <string.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
 #include "device/sq.h"
-#include "device/watch/watch.h"
 #include "device/window.h"
-#include "insight/site.h"
+#include "diag/site.h"
 
 static const char call[] = "ibv_post_send";
 
@@ -116,32 +116,33 @@ static void keep_address(struct av_qp *qp, struct av_wqe *wqe, struct av_ah *cop
 
 /* What hardware finds only when the request's turn comes. */
 static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length,
-			struct av_cause *doom)
+			struct av_cause *deferred_error)
 {
 	struct ibv_send_wr *wr = &wqe->wr;
 
 	if (wr->opcode == AV_WR_FAIL)
-		return av_set_cause(doom, wqe->extended.cause);
+		return av_set_cause(deferred_error, wqe->extended.cause);
 	if (!av_opcode_in(wr->opcode, qp->opcodes))
-		return av_refuse(doom, OPCODE_TRANSPORT, wr->opcode, qp->ibv.qp_type);
+		return av_refuse(deferred_error, OPCODE_TRANSPORT, wr->opcode, qp->ibv.qp_type);
 	if (av_opcode_in(wr->opcode, AV_ATOMICS)) {
 		wqe->length = av_wr_atomic(wr).size;
 		if (!wr->num_sge)
-			return av_refuse(doom, ATOMIC_LENGTH, 0, wqe->length);
+			return av_refuse(deferred_error, ATOMIC_LENGTH, 0, wqe->length);
 		/* A ConnectX writes the result to the first buffer, whatever its length. */
 		wr->sg_list[0].length = wqe->length;
 		wr->num_sge = 1;
 		return true;
 	}
 	if (wr->opcode == IBV_WR_ATOMIC_WRITE && length != sizeof(uint64_t))
-		return av_refuse(doom, ATOMIC_LENGTH, length, sizeof(uint64_t));
+		return av_refuse(deferred_error, ATOMIC_LENGTH, length, sizeof(uint64_t));
 	/* On a wire it is an ordinary WRITE, so the responder could not tell. */
 	if (wr->opcode == IBV_WR_ATOMIC_WRITE && wr->wr.rdma.remote_addr % sizeof(uint64_t))
-		return av_refuse(doom, ATOMIC_ALIGNMENT, wr->wr.rdma.remote_addr, length);
+		return av_refuse(deferred_error, ATOMIC_ALIGNMENT, wr->wr.rdma.remote_addr, length);
 	if (qp->ibv.qp_type == IBV_QPT_UD && length > av_mtu_bytes(qp->attr.path_mtu))
-		return av_refuse(doom, DATAGRAM_TOO_LONG, length, av_mtu_bytes(qp->attr.path_mtu));
+		return av_refuse(deferred_error, DATAGRAM_TOO_LONG, length,
+				 av_mtu_bytes(qp->attr.path_mtu));
 	return length <= AV_MAX_MESSAGE ||
-	       av_refuse(doom, MESSAGE_TOO_LONG, length, AV_MAX_MESSAGE);
+	       av_refuse(deferred_error, MESSAGE_TOO_LONG, length, AV_MAX_MESSAGE);
 }
 
 static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *site)
@@ -158,7 +159,7 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 	wqe->length = (uint32_t)length;
 	wqe->not_before = wqe->link_data[0] = wqe->link_data[1] = 0;
 	wqe->site = av_site_keep(site);
-	wqe->doom.code = AV_NO_CAUSE;
+	wqe->deferred_error.code = AV_NO_CAUSE;
 	keep_data(wqe, wr, (struct ibv_sge *)(address + (qp->ibv.qp_type == IBV_QPT_UD)));
 	if (needs_address(qp, wr))
 		keep_address(qp, wqe, address);
@@ -168,7 +169,7 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 		wqe->link_data[AV_BIND_WINDOW_KEY] = av_mw(wr->bind_mw.mw)->key;
 		wqe->link_data[AV_BIND_REGION_KEY] = info->length ? av_mr(info->mr)->key : 0;
 	}
-	check_later(qp, wqe, length, &wqe->doom);
+	check_later(qp, wqe, length, &wqe->deferred_error);
 	if (unlikely(av_load(&av_watching)))
 		av_watch_posting(qp, wqe);
 	qp->sq.posted++;
@@ -202,13 +203,13 @@ static __attribute__((noinline)) int post_queued(struct av_qp *qp, struct ibv_se
 
 AV_INLINE bool may_skip_queue(const struct av_qp *qp)
 {
-	return qp->short_cut && qp->sq.posted == qp->sq.completed &&
+	return qp->fast_path && qp->sq.posted == qp->sq.completed &&
 	       av_load(&qp->record->state) == IBV_QPS_RTS;
 }
 
 /* Middleware often sends a header and a payload as two inline pieces. */
 static __attribute__((noinline)) bool
-attempt_gathered(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t *length)
+fast_path_gathered(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t *length)
 {
 	char bytes[AV_MAX_INLINE];
 	struct ibv_send_wr whole = *wr;
@@ -220,7 +221,7 @@ attempt_gathered(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t *lengt
 	*length = sge.length = gather(wr, bytes);
 	whole.sg_list = &sge;
 	whole.num_sge = 1;
-	return qp->short_cut(qp, &whole, sge.length);
+	return qp->fast_path(qp, &whole, sge.length);
 }
 
 /* False if the request has to go through the queue, also in order to be refused there. */
@@ -235,9 +236,9 @@ AV_INLINE bool post_directly(struct av_qp *qp, const struct ibv_send_wr *wr)
 		length = wr->num_sge ? wr->sg_list->length : 0;
 		if (unlikely(wr->send_flags & IBV_SEND_INLINE &&
 			     length > qp->attr.cap.max_inline_data) ||
-		    !qp->short_cut(qp, wr, length))
+		    !qp->fast_path(qp, wr, length))
 			return false;
-	} else if (!attempt_gathered(qp, wr, &length)) {
+	} else if (!fast_path_gathered(qp, wr, &length)) {
 		return false;
 	}
 	qp->sq.posted++;

@@ -30,8 +30,8 @@ struct av_wqe {
 	uint32_t length;
 	uint64_t not_before; /* an injected delay */
 	const void *site;
-	uint64_t link_data[2]; /* zero when posted */
-	struct av_cause doom;  /* set if it is bound to fail */
+	uint64_t link_data[2];          /* zero when posted */
+	struct av_cause deferred_error; /* set if it is bound to fail */
 };
 
 struct av_sq {
@@ -62,8 +62,8 @@ struct av_qp {
 		*link; /* from RTR on; for UD the last link, which passes datagrams on */
 	void *link_state;
 	/* The link's attempt, while the QP is in RTS and nothing watches its requests. */
-	bool (*short_cut)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
-	struct av_forecast forecast; /* of the short cut's section */
+	bool (*fast_path)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+	struct av_forecast forecast; /* of the fast path's section */
 	struct av_sq sq;
 	struct av_local_cache local;
 	struct av_record *record;

@@ -1,12 +1,12 @@
 /* A QP's attributes, and what happens as it changes state. */
 #include <errno.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
 #include "device/receive.h"
 #include "device/sq.h"
 #include "device/transitions.h"
-#include "device/watch/watch.h"
-#include "fabric/ports.h"
+#include "topology/ports.h"
 
 /* Waits out the senders that still go by what the record said before. */
 static void revoke_record(struct av_qp *qp)
@@ -17,7 +17,7 @@ static void revoke_record(struct av_qp *qp)
 
 void av_qp_set_state(struct av_qp *qp, enum ibv_qp_state state)
 {
-	qp->short_cut = state == IBV_QPS_RTS && !av_load(&av_watching) ? qp->link->attempt : NULL;
+	qp->fast_path = state == IBV_QPS_RTS && !av_load(&av_watching) ? qp->link->fast_path : NULL;
 	av_store(&qp->state, state);
 }
 

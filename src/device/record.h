@@ -4,8 +4,8 @@
 #include <linux/futex.h>
 
 #include "device/device.h"
-#include "fabric/arena.h"
-#include "fabric/fabric.h"
+#include "ipc/arena.h"
+#include "ipc/fabric.h"
 
 #define AV_NUMBER_MASK 0xffffffU
 #define AV_PSN_MASK 0xffffffU

@@ -3,7 +3,7 @@
 
 #include "device/buffers.h"
 #include "device/link.h"
-#include "fabric/wire/packet.h"
+#include "wire/packet.h"
 
 #define AV_OPCODE_BIT(opcode) (1U << (opcode))
 

@@ -6,8 +6,8 @@
 
 #include <sys/uio.h>
 
+#include "device/hooks.h"
 #include "device/receive.h"
-#include "device/watch/watch.h"
 
 /* A one-sided request, as its first packet describes it. */
 struct av_request {

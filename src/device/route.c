@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "device/object.h"
-#include "fabric/gid.h"
-#include "fabric/ports.h"
+#include "topology/ports.h"
+#include "wire/gid.h"
 
 enum {
 	FIRST_MULTICAST_LID = 0xc000,

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
 #include "device/receive.h"
-#include "device/watch/watch.h"
 
 enum {
 	POSTS_AHEAD = 16,

@@ -4,7 +4,7 @@
 
 #include "device/cq.h"
 #include "device/domain.h"
-#include "fabric/fabric.h"
+#include "ipc/fabric.h"
 
 /* One posted receive, in a pool of equal strides. */
 struct av_receive {

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
-#include "device/watch/watch.h"
 #include "device/window.h"
 #include "os/clock.h"
 
@@ -161,7 +161,7 @@ static void complete(struct av_qp *qp, const struct av_cause *cause)
 
 static bool runs_in_device(const struct av_wqe *wqe)
 {
-	return wqe->doom.code != AV_NO_CAUSE ||
+	return wqe->deferred_error.code != AV_NO_CAUSE ||
 	       av_opcode_in(wqe->wr.opcode, AV_WINDOW_OPS | AV_PLACEHOLDERS);
 }
 
@@ -204,8 +204,8 @@ static enum av_step run_in_device(struct av_qp *qp, const struct av_wqe *wqe,
 {
 	bool done = true;
 
-	if (wqe->doom.code != AV_NO_CAUSE) {
-		*cause = wqe->doom;
+	if (wqe->deferred_error.code != AV_NO_CAUSE) {
+		*cause = wqe->deferred_error;
 		if (av_outcome(cause).effect == AV_EFFECT_NAK && av_qp_is_reliable(qp) &&
 		    qp->link->fail_responder)
 			qp->link->fail_responder(qp, cause);
@@ -218,13 +218,13 @@ static enum av_step run_in_device(struct av_qp *qp, const struct av_wqe *wqe,
 	return done ? AV_STEP_DONE : AV_STEP_FAILED;
 }
 
-/* A request that went into the ring only to be watched may still take the link's short cut. */
-static bool attempt_watched(struct av_qp *qp, const struct av_wqe *wqe)
+/* A request that went into the ring only to be watched may still take the link's fast path. */
+static bool fast_path_watched(struct av_qp *qp, const struct av_wqe *wqe)
 {
-	return av_load(&av_watching) && qp->link->attempt && !qp->sq.stalled &&
+	return av_load(&av_watching) && qp->link->fast_path && !qp->sq.stalled &&
 	       qp->sq.posted - qp->sq.completed == 1 && wqe->wr.num_sge <= 1 &&
 	       av_load(&qp->state) == IBV_QPS_RTS && av_port_is_up(qp->attr.port_num) &&
-	       qp->link->attempt(qp, &wqe->wr, wqe->length);
+	       qp->link->fast_path(qp, &wqe->wr, wqe->length);
 }
 
 static void run(struct av_qp *qp)
@@ -240,7 +240,7 @@ static void run(struct av_qp *qp)
 		} else if (qp->link->transmit) {
 			qp->link->transmit(qp);
 			return;
-		} else if (attempt_watched(qp, wqe)) {
+		} else if (fast_path_watched(qp, wqe)) {
 			step = AV_STEP_DONE;
 		} else {
 			step = qp->link->execute(qp, &wqe->wr, wqe->length, &cause);

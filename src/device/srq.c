@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
 #include "device/receive.h"
-#include "device/watch/watch.h"
 
 struct av_srq_slot {
 	uint32_t next_free;

@@ -1,8 +1,8 @@
 /* Trouble that reaches many objects: a CQ overrun, a port going down, a fatal error. */
+#include "device/hooks.h"
 #include "device/object.h"
-#include "device/watch/watch.h"
-#include "fabric/ports.h"
 #include "os/clock.h"
+#include "topology/ports.h"
 
 static void settle_trouble(struct av_timer *timer);
 

@@ -16,8 +16,8 @@
 
 #include <sys/uio.h>
 
-#include "fabric/arena.h"
-#include "fabric/peer.h"
+#include "ipc/arena.h"
+#include "ipc/peer.h"
 #include "memory/pin.h"
 
 #define AV_SECTION_BYTES (1U << 20)

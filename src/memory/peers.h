@@ -1,7 +1,7 @@
 /* What memory/ keeps for each peer. */
 #pragma once
 
-#include "fabric/peer.h"
+#include "ipc/peer.h"
 #include "memory/table.h"
 #include "os/lock.h"
 

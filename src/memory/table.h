@@ -1,7 +1,7 @@
 /* What a process publishes about its memory: its pins, and which of its pages are adopted. */
 #pragma once
 
-#include "fabric/arena.h"
+#include "ipc/arena.h"
 #include "memory/kernel.h"
 #include "memory/pin.h"
 

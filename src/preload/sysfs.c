@@ -13,11 +13,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "device/watch/survey.h"
-#include "fabric/identity.h"
-#include "fabric/ports.h"
-#include "insight/counters.h"
+#include "diag/counters.h"
+#include "diag/watch/status_query.h"
 #include "os/util.h"
+#include "topology/identity.h"
+#include "topology/ports.h"
 
 #define DEVICE "sys/class/infiniband/" AV_DEVICE_NAME
 #define VERBS "sys/class/infiniband_verbs"
@@ -163,7 +163,7 @@ int av_sysfs_each(const char *prefix,
 	if (error)
 		return error;
 	if (walk.current)
-		av_survey_settle_counters();
+		av_status_settle_counters();
 	enter(&walk, "dev/infiniband");
 	offer(&walk, "uverbs0", NULL, false);
 	offer(&walk, "rdma_cm", NULL, false);

@@ -18,11 +18,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "fabric/fabric.h"
-#include "fabric/ports.h"
+#include "ipc/fabric.h"
 #include "os/say.h"
 #include "os/util.h"
 #include "preload/sysfs.h"
+#include "topology/ports.h"
 
 #define VIEW_PREFIX "sysfs-"
 #define UNUSED_SECONDS 600

@@ -4,7 +4,7 @@ av_add_program_test(rdmacm_test SOURCES common.c bind_test.c channel_test.c clos
   NETNS LABELS sanitize)
 
 av_add_program_test(rdmacm_explained SOURCES common.c explanations_test.c mistakes_test.c
-  ../insight/explained.c LIBRARIES test_support rdmacm ibverbs NETNS LABELS sanitize)
+  ../diag/explained.c LIBRARIES test_support rdmacm ibverbs NETNS LABELS sanitize)
 
 set(own_wire clock_gettime av_timer_arm av_report av_mad_serve av_mad_listen av_mad_send
   av_mad_refused)

@@ -145,7 +145,7 @@ TEST(ours__another_host_needs_net)
 {
 	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_TCP);
 
-	assert_ok(rdma_resolve_addr(id, NULL, address("203.0.113.9", PORT), PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(id, NULL, address("203.0.113.9", PORT), TIMEOUT_MS));
 	assert_int_equal(await_event(id->channel, RDMA_CM_EVENT_ADDR_ERROR).cm.status,
 			 -EHOSTUNREACH);
 	expect_stderr(NULL, "--net");

@@ -14,7 +14,7 @@ static struct rdma_cm_id *cause_event(struct rdma_event_channel *channel)
 {
 	struct rdma_cm_id *id = new_id(channel, RDMA_PS_TCP);
 
-	assert_ok(rdma_resolve_addr(id, NULL, address(host(), PORT), PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(id, NULL, address(host(), PORT), TIMEOUT_MS));
 	return id;
 }
 
@@ -36,7 +36,7 @@ TEST(channel__readable_only_while_an_event_waits)
 
 	struct rdma_cm_id *id = cause_event(channel);
 
-	assert_true(is_readable(channel->fd, PATIENCE_MS));
+	assert_true(is_readable(channel->fd, TIMEOUT_MS));
 	destroy_id(id);
 	expect_quiet(channel);
 }
@@ -51,7 +51,7 @@ TEST(channel__each_event_is_an_edge)
 	for (int i = 0; i < 3; i++) {
 		assert_int_equal(epoll_wait(set, &event, 1, 0), 0);
 		cause_event(channel);
-		assert_int_equal(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+		assert_int_equal(epoll_wait(set, &event, 1, TIMEOUT_MS), 1);
 	}
 }
 
@@ -75,7 +75,7 @@ TEST(channel__migration_takes_events_along)
 	struct rdma_cm_id *id = cause_event(NULL);
 	struct rdma_event_channel *old = id->channel, *new = rdma_create_event_channel();
 
-	assert_true(is_readable(old->fd, PATIENCE_MS));
+	assert_true(is_readable(old->fd, TIMEOUT_MS));
 	assert_ok(rdma_migrate_id(id, new));
 	expect_quiet(old);
 	rdma_destroy_event_channel(old);

@@ -76,7 +76,7 @@ TEST(ours__the_last_destroy_gives_an_event_thread_time_to_return)
 		struct rdma_cm_id *id = new_id(NULL, RDMA_PS_TCP);
 		pthread_t reader;
 
-		assert_ok(rdma_resolve_addr(id, NULL, address(host(), PORT), PATIENCE_MS));
+		assert_ok(rdma_resolve_addr(id, NULL, address(host(), PORT), TIMEOUT_MS));
 		assert_ok(pthread_create(&reader, NULL, take_one_event, id->channel));
 		assert_ok(pthread_join(reader, NULL));
 		uint64_t begun = now_ms();

@@ -61,9 +61,9 @@ struct rdma_cm_id *listen_on(const char *ip, enum rdma_port_space space, int bac
 
 void resolve(struct rdma_cm_id *id, const char *ip, uint16_t port)
 {
-	assert_ok(rdma_resolve_addr(id, NULL, address(ip, port), PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(id, NULL, address(ip, port), TIMEOUT_MS));
 	await_event(id->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
-	assert_ok(rdma_resolve_route(id, PATIENCE_MS));
+	assert_ok(rdma_resolve_route(id, TIMEOUT_MS));
 	await_event(id->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }
 
@@ -94,7 +94,7 @@ struct event await_event(struct rdma_event_channel *channel, enum rdma_cm_event_
 {
 	struct rdma_cm_event *got;
 
-	if (!is_readable(channel->fd, PATIENCE_MS))
+	if (!is_readable(channel->fd, TIMEOUT_MS))
 		fail_with("no %s", rdma_event_str(type));
 	assert_ok(rdma_get_cm_event(channel, &got));
 	if (got->event != type)

@@ -214,7 +214,7 @@ TEST(reject__listener_destroyed_with_an_unread_request)
 	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP);
 
 	assert_ok(rdma_connect(client, NULL));
-	assert_true(is_readable(channel->fd, PATIENCE_MS));
+	assert_true(is_readable(channel->fd, TIMEOUT_MS));
 	destroy_id(listener);
 	expect_rejection(client, REASON_CONSUMER);
 	expect_quiet(channel);
@@ -260,9 +260,9 @@ TEST(ours__infiniband_addresses)
 	assert_ok(ibv_query_gid(*rdma_get_devices(NULL), 1, 0, (union ibv_gid *)&place.sib_addr));
 	assert_ok(rdma_bind_addr(listener, (struct sockaddr *)&place));
 	assert_ok(rdma_listen(listener, 1));
-	assert_ok(rdma_resolve_addr(client, NULL, (struct sockaddr *)&place, PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(client, NULL, (struct sockaddr *)&place, TIMEOUT_MS));
 	await_event(client->channel, RDMA_CM_EVENT_ADDR_RESOLVED);
-	assert_ok(rdma_resolve_route(client, PATIENCE_MS));
+	assert_ok(rdma_resolve_route(client, TIMEOUT_MS));
 	await_event(client->channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 	add_qp(client);
 	assert_int_equal(rdma_get_local_addr(join_up(client, listener))->sa_family, AF_IB);
@@ -292,7 +292,7 @@ static void disconnect_behind_a_message(void)
 	uint64_t start = now_ms();
 
 	hang_up(client, server);
-	assert_in_range(now_ms() - start, 100, PATIENCE_MS);
+	assert_in_range(now_ms() - start, 100, TIMEOUT_MS);
 }
 
 TEST(ours__disconnected_waits_for_the_last_message)

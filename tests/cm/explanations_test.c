@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common.h"
-#include "insight/explained.h"
+#include "diag/explained.h"
 
 static int try_bind(const char *ip, uint16_t port)
 {
@@ -30,7 +30,7 @@ TEST(bound_id__refuses)
 	assert_ok(rdma_bind_addr(id, address(host(), PORT)));
 	assert_errno(rdma_bind_addr(id, address(host(), PORT)), EINVAL);
 	expect_message("error[cm-state]", "rdma_bind_addr failed with EINVAL");
-	assert_errno(rdma_resolve_addr(id, NULL, address("::1", PORT), PATIENCE_MS), EINVAL);
+	assert_errno(rdma_resolve_addr(id, NULL, address("::1", PORT), TIMEOUT_MS), EINVAL);
 	expect_message("error[cm-families-differ]", "::1");
 	assert_errno(rdma_join_multicast(id, address("239.255.77.1", 0), NULL), EINVAL);
 	expect_message("error[cm-bad-group]", "239.255.77.1");
@@ -40,7 +40,7 @@ static void resolve_in_vain(void)
 {
 	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_TCP);
 
-	assert_ok(rdma_resolve_addr(id, NULL, address("203.0.113.9", PORT), PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(id, NULL, address("203.0.113.9", PORT), TIMEOUT_MS));
 	await_event(id->channel, RDMA_CM_EVENT_ADDR_ERROR);
 }
 

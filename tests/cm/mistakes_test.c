@@ -3,7 +3,7 @@
 #include <rdma/rdma_verbs.h>
 
 #include "common.h"
-#include "insight/explained.h"
+#include "diag/explained.h"
 
 static uint64_t message;
 

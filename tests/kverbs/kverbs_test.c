@@ -542,6 +542,6 @@ TEST(barrelfish__ticks_measure_time)
 
 	assert_int_equal(sys_debug_get_tsc_per_ms(&per_ms), SYS_ERR_OK);
 	sleep_ms(5);
-	assert_in_range((rdtsc() - began) / per_ms, 5, PATIENCE_MS);
+	assert_in_range((rdtsc() - began) / per_ms, 5, TIMEOUT_MS);
 	assert_int_equal(zero + dest_lid, 0);
 }

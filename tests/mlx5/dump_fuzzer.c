@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "insight/mlx5/describe.h"
-#include "insight/mlx5/dump.h"
+#include "diag/mlx5/describe.h"
+#include "diag/mlx5/dump.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -1,5 +1,5 @@
 /* Hex dumps, in the forms that logs have them. */
-#include "insight/mlx5/dump.h"
+#include "diag/mlx5/dump.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -14,7 +14,7 @@
 #define MUTANT_VECTOR_NOT_SPOILED 6
 #define MUTANT_KERNEL_NOT_AWAITED 7
 #define MUTANT_PAGES_STAY 8
-#define MUTANT_ENDLESS_PATIENCE 9
+#define MUTANT_ENDLESS_TIMEOUT 9
 
 mtype = { SECTION, DATA };
 chan stores = [3] of { mtype, byte };
@@ -94,7 +94,7 @@ inline await_section() {
 	if
 	:: !awaited || section != awaited
 	:: fate == DEAD && !in_kernel && len(stores) == 0
-	:: awaited && mutant != MUTANT_ENDLESS_PATIENCE ->
+	:: awaited && mutant != MUTANT_ENDLESS_TIMEOUT ->
 		if
 		:: section == awaited ->
 			cut = awaited;

@@ -40,7 +40,7 @@ void connect_sides(struct peer *peer, struct side *side, const char *address)
 		assert_ok(avp_listen(side->client, address, RDMA_PORT));
 	side->remote.address = exchange_number(peer, (uintptr_t)side->memory);
 	side->remote.key = exchange_number(peer, side->key);
-	side->connection = is_first(peer) ? avp_accept(side->client, PATIENCE_MS)
+	side->connection = is_first(peer) ? avp_accept(side->client, TIMEOUT_MS)
 					  : avp_connect(side->client, address, RDMA_PORT);
 	assert_true(side->connection >= 0);
 }
@@ -51,7 +51,7 @@ struct side connect_here(struct side *side, uint16_t rdma_port)
 
 	assert_ok(avp_listen(other.client, LOOPBACK, rdma_port));
 	side->connection = avp_connect(side->client, LOOPBACK, rdma_port);
-	other.connection = avp_accept(other.client, PATIENCE_MS);
+	other.connection = avp_accept(other.client, TIMEOUT_MS);
 	assert_true(side->connection >= 0 && other.connection >= 0);
 	side->remote.address = (uintptr_t)other.memory;
 	side->remote.key = other.key;
@@ -104,7 +104,7 @@ struct avp_completion expect(const struct side *side, enum avp_completion_kind k
 {
 	struct avp_completion completion;
 
-	assert_int_equal(avp_poll(side->client, &completion, 1, PATIENCE_MS), 1);
+	assert_int_equal(avp_poll(side->client, &completion, 1, TIMEOUT_MS), 1);
 	assert_int_equal(completion.kind, kind);
 	assert_int_equal(completion.status, status);
 	assert_int_equal(completion.connection, side->connection);

@@ -122,7 +122,7 @@ static void expect_access_error(struct side *sender, struct side *receiver, stru
 	struct avp_completion rest[2];
 
 	for (int i = 0; i < 2; i++)
-		assert_int_equal(avp_poll(sender->client, &rest[i], 1, PATIENCE_MS), 1);
+		assert_int_equal(avp_poll(sender->client, &rest[i], 1, TIMEOUT_MS), 1);
 	assert_int_equal(rest[rest[0].kind == AVP_DISCONNECTED].status, AVP_WR_FLUSH_ERR);
 	expect(receiver, AVP_RECEIVED, AVP_WR_FLUSH_ERR);
 	expect_filled(receiver->memory + 8, REGION_BYTES - 8, 0);

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "plain_peer.h"
-#include "proxy/protocol.h"
-#include "proxy/wire.h"
+#include "scif/proxy/protocol.h"
+#include "scif/proxy/wire.h"
 #include "support/endpoint.h"
 
 struct bystanders {
@@ -85,7 +85,7 @@ static struct notice next_notice(scif_epd_t epd)
 
 static void expect_dropped(scif_epd_t epd)
 {
-	assert_int_equal(scif_poll(&(struct scif_pollepd){epd, 0, 0}, 1, PATIENCE_MS), 1);
+	assert_int_equal(scif_poll(&(struct scif_pollepd){epd, 0, 0}, 1, TIMEOUT_MS), 1);
 }
 
 static struct command random_command(void)

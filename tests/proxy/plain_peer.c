@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include "proxy/wire.h"
+#include "scif/proxy/wire.h"
 #include "support/endpoint.h"
 
 static struct sockaddr_in loopback_at(uint16_t port)
@@ -30,13 +30,13 @@ struct plain_peer connect_plainly(struct side *side, uint16_t rdma_port, bool as
 
 	assert_ok(avp_listen(side->client, LOOPBACK, rdma_port));
 	assert_ok(rdma_create_id(NULL, &id, NULL, RDMA_PS_TCP));
-	assert_ok(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, PATIENCE_MS));
-	assert_ok(rdma_resolve_route(id, PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, TIMEOUT_MS));
+	assert_ok(rdma_resolve_route(id, TIMEOUT_MS));
 
 	struct plain_peer plain = equip(id);
 
 	assert_ok(rdma_connect(id, &param));
-	side->connection = avp_accept(side->client, PATIENCE_MS);
+	side->connection = avp_accept(side->client, TIMEOUT_MS);
 	assert_true(side->connection >= 0);
 	return plain;
 }

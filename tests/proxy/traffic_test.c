@@ -50,7 +50,7 @@ static void await_batch(const struct side *side, const struct message *incoming)
 	for (uint32_t sent = 0, received = 0; sent < SLOTS || received < SLOTS;) {
 		struct avp_completion done;
 
-		assert_int_equal(avp_poll(side->client, &done, 1, PATIENCE_MS), 1);
+		assert_int_equal(avp_poll(side->client, &done, 1, TIMEOUT_MS), 1);
 		assert_int_equal(done.status, AVP_SUCCESS);
 		if (done.kind == AVP_SENT) {
 			assert_int_equal(done.id, sent++);
@@ -157,7 +157,7 @@ PROXY_PAIR(queues__hold_their_depth_and_no_more, NULL)
 		for (int i = 0; i < 2 * AVP_QUEUE_DEPTH; i++) {
 			struct avp_completion done;
 
-			assert_int_equal(avp_poll(side->client, &done, 1, PATIENCE_MS), 1);
+			assert_int_equal(avp_poll(side->client, &done, 1, TIMEOUT_MS), 1);
 			assert_true(done.status == AVP_SUCCESS && done.length == 8);
 		}
 	}

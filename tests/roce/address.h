@@ -1,8 +1,8 @@
 /* Addresses as tests write them. */
 #pragma once
 
-#include "fabric/gid.h"
 #include "support/harness.h"
+#include "wire/gid.h"
 
 static inline union ibv_gid gid_of(const char *address)
 {

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "link/roce/transport/flow.h"
+#include "link/roce/rc/flow.h"
 
 #define MODEL_DEPTH 64
 #define MODEL_ACCESS                                                                 \

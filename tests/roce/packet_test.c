@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fabric/wire/bytes.h"
-#include "fabric/wire/envelope.h"
 #include "link/roce/allow.h"
 #include "roce/address.h"
+#include "wire/bytes.h"
+#include "wire/envelope.h"
 
 #define PCAP_HEADER 24
 #define ETHERNET_HEADER 14

@@ -1,4 +1,4 @@
-/* Many processes on the first host's address, and the keeper that makes it possible. */
+/* Many processes on the first host's address, and the port daemon that makes it possible. */
 #include <net/if.h>
 #include <netinet/udp.h>
 #include <signal.h>
@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "link/roce/port/udp.h"
+#include "link/roce/udp/udp.h"
 #include "roce/hosts.h"
 
 #define RESIDENTS 6
@@ -33,7 +33,7 @@ static struct peer *introduce(struct peer *child, struct peer *other_host)
 }
 
 /* 0 if there is none. */
-static pid_t find_keeper(void)
+static pid_t find_daemon(void)
 {
 	struct sockaddr_un name = {.sun_family = AF_UNIX};
 	int length = sprintf(name.sun_path + 1, "anyverbs-keeper-%u", if_nametoindex("eth0"));
@@ -93,19 +93,19 @@ TEST_PAIR(processes__come_and_die_in_any_order)
 	wait_until(take_port() >= 0 || !is_first(peer));
 }
 
-TEST_PAIR(keeper__is_off_the_data_path_and_is_replaced_when_killed)
+TEST_PAIR(daemon__is_off_the_data_path_and_is_replaced_when_killed)
 {
 	become_host(peer);
 	if (is_first(peer)) {
 		introduce(spawn(be_target), peer);
 		introduce(spawn(be_target), peer);
-		pid_t keeper = find_keeper();
+		pid_t port_daemon = find_daemon();
 
-		assert_int_not_equal(keeper, 0);
-		kill(keeper, SIGSTOP);
+		assert_int_not_equal(port_daemon, 0);
+		kill(port_daemon, SIGSTOP);
 		barrier(peer);
 		barrier(peer);
-		kill(keeper, SIGKILL);
+		kill(port_daemon, SIGKILL);
 		barrier(peer);
 		barrier(peer);
 		return;
@@ -133,7 +133,7 @@ static void start_unnoticed(struct peer *parent AV_UNUSED)
 	assert_errno(waitpid(-1, NULL, WNOHANG | __WALL) < 0, ECHILD);
 }
 
-TEST_PAIR(keeper__is_no_child_of_the_program)
+TEST_PAIR(daemon__is_no_child_of_the_program)
 {
 	become_host(peer);
 	join(spawn(start_unnoticed));

@@ -1,7 +1,7 @@
 /* A requester that hears nothing says what it knows. It is on the first host. */
 #include <stdlib.h>
 
-#include "insight/explained.h"
+#include "diag/explained.h"
 #include "roce/hosts.h"
 
 #define BRIEFLY .timeout = 13, .retry_count = 2

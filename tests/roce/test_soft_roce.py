@@ -21,7 +21,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parent.parent
 OURS, THEIRS, AGENT_PORT = "10.77.0.1", "10.77.0.2", 8000
-PATIENCE = 120
+TIMEOUT = 120
 NAMES = ["rc_pingpong", "uc_pingpong", "ud_pingpong", "ib_write_bw",
          "ib_read_bw", "ib_send_bw", "ib_atomic_bw", "ib_atomic_lat-cas", "rping", "ucmatose",
          "udaddy", "sum"]
@@ -45,14 +45,14 @@ class Machine:
             tables = "".join(path.read_text() for path in Path("/proc/net").glob("tcp*"))
             return f":{port:04X} " in tables
         if self.prefix:
-            return subprocess.run(["anyverbs", "wait", str(port)], timeout=PATIENCE).returncode == 0
+            return subprocess.run(["anyverbs", "wait", str(port)], timeout=TIMEOUT).returncode == 0
         ids = subprocess.check_output(["rdma", "resource", "show", "cm_id"], text=True)
         return bool(re.search(rf"LISTEN.*:{port}\b", ids))
 
-    def finish(self, pid, patience):
+    def finish(self, pid, timeout):
         child, log = self.started.pop(pid)
         try:
-            child.wait(patience)
+            child.wait(timeout)
         except subprocess.TimeoutExpired:
             child.kill()
         log.seek(0)
@@ -75,7 +75,7 @@ def guest():
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.2)
@@ -99,8 +99,8 @@ def run_case(case, port, we_serve):
 
     serving = server.start(argv(case.server))
     wait_until(lambda: server.listens(port, case.tcp))
-    asked = client.finish(client.start(argv(case.client)), PATIENCE)
-    served = server.finish(serving, 1 if asked[0] else PATIENCE)
+    asked = client.finish(client.start(argv(case.client)), TIMEOUT)
+    served = server.finish(serving, 1 if asked[0] else TIMEOUT)
     server_expect = case.expect if case.server_expect is None else case.server_expect
     for (status, output), expect in (asked, case.expect), (served, server_expect):
         if status or not re.search(expect, output, re.M) or re.search(case.reject or "$^.", output):

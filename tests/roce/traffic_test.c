@@ -204,12 +204,12 @@ TEST_PAIR(faults__are_survived, .env = "ANYVERBS_FAULT=loss=5%,duplicate=5%,reor
 		expect_working(e, 60000);
 }
 
-/* Sends datagrams numbered from 0, and tallies what the second host makes of them. */
+/* Sends datagrams numbered from 0, and counts what the second host makes of them. */
 struct tally {
 	unsigned arrived, repeated, late;
 };
 
-static struct tally tally_datagrams(struct peer *peer)
+static struct tally count_datagrams(struct peer *peer)
 {
 	become_host(peer);
 	struct endpoint *e =
@@ -236,22 +236,22 @@ static struct tally tally_datagrams(struct peer *peer)
 
 TEST_PAIR(faults__lose, .env = "ANYVERBS_FAULT=loss=50%")
 {
-	assert_in_range(tally_datagrams(peer).arrived, 15, 45);
+	assert_in_range(count_datagrams(peer).arrived, 15, 45);
 }
 
 TEST_PAIR(faults__corrupt, .env = "ANYVERBS_FAULT=corrupt=50%")
 {
-	assert_in_range(tally_datagrams(peer).arrived, 15, 45);
+	assert_in_range(count_datagrams(peer).arrived, 15, 45);
 }
 
 TEST_PAIR(faults__duplicate, .env = "ANYVERBS_FAULT=duplicate=50%")
 {
-	assert_in_range(tally_datagrams(peer).repeated, 15, 45);
+	assert_in_range(count_datagrams(peer).repeated, 15, 45);
 }
 
 TEST_PAIR(faults__reorder, .env = "ANYVERBS_FAULT=reorder=50%")
 {
-	struct tally tally = tally_datagrams(peer);
+	struct tally tally = count_datagrams(peer);
 
 	assert_int_equal(tally.arrived, 60);
 	assert_in_range(tally.late, 8, 30);

@@ -77,7 +77,7 @@ short await_events(scif_epd_t epd, short events)
 {
 	struct pollfd polled = {.fd = epd, .events = events};
 
-	assert_int_equal(poll(&polled, 1, PATIENCE_MS), 1);
+	assert_int_equal(poll(&polled, 1, TIMEOUT_MS), 1);
 	return polled.revents;
 }
 

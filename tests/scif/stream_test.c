@@ -213,7 +213,7 @@ TEST_PAIR(poll__timeouts_errors_and_other_pollers)
 	expect_poll_to_mind_the_descriptor_limit();
 	barrier(peer);
 	assert_int_equal(scif_send(epd, "x", 1, 0), 1);
-	assert_int_equal(epoll_wait(poller, &event, 1, PATIENCE_MS), 1);
+	assert_int_equal(epoll_wait(poller, &event, 1, TIMEOUT_MS), 1);
 	FD_ZERO(&readable);
 	FD_SET(epd, &readable);
 	assert_int_equal(select(epd + 1, &readable, NULL, NULL, NULL), 1);

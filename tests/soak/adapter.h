@@ -19,7 +19,7 @@ struct end {
 };
 
 struct adapter {
-	enum tally tally;
+	enum add_count add_count;
 	void (*open)(struct end *end);
 	bool (*connect)(struct end *end); /* false if the peer has gone */
 	void (*post_requests)(struct end *end, struct ibv_send_wr *chain);

@@ -29,7 +29,7 @@ static inline bool is_mlx5(unsigned worker)
 }
 
 /* A run that leaves one of these at 0 has not tested what it says, and fails. */
-#define EACH_TALLY(X)                                                  \
+#define EACH_COUNTER(X)                                                \
 	X(VERBS, "requests by ibv_post_send")                          \
 	X(BUILDERS, "requests by ibv_wr_*")                            \
 	X(XRC, "requests on XRC")                                      \
@@ -38,7 +38,7 @@ static inline bool is_mlx5(unsigned worker)
 	X(DEVX, "requests on DEVX QPs")                                \
 	X(KERNEL, "requests by kernel-style verbs")                    \
 	X(SCIF, "SCIF transfers")                                      \
-	X(LETTERS, "messages to a shared receive queue")               \
+	X(MESSAGES, "messages to a shared receive queue")              \
 	X(DATAGRAMS, "datagrams that arrived")                         \
 	X(LOCAL, "sessions on the local link")                         \
 	X(WIRE, "sessions over RoCEv2")                                \
@@ -46,11 +46,11 @@ static inline bool is_mlx5(unsigned worker)
 	X(FAILED, "requests and receives that failed or were flushed") \
 	X(FORKS, "forks")
 
-enum tally {
-#define X(name, text) TALLY_##name,
-	EACH_TALLY(X)
+enum add_count {
+#define X(name, text) COUNTER_##name,
+	EACH_COUNTER(X)
 #undef X
-	TALLY_COUNT
+	COUNTER_COUNT
 };
 
 enum gauge {
@@ -64,7 +64,7 @@ enum gauge {
 	GAUGE_COUNT
 };
 
-struct seat {
+struct station {
 	_Atomic uint32_t life;     /* rises just before each kill */
 	_Atomic uint64_t beat_ms;  /* when the worker last showed that it runs */
 	_Atomic uint64_t lapse_ms; /* when it last came back from starving */
@@ -75,16 +75,16 @@ struct seat {
 struct board {
 	_Atomic uint32_t audit; /* odd while one is going on: survivors then start no session */
 	_Atomic uint32_t idle_survivors;
-	_Atomic uint64_t tallies[TALLY_COUNT];
+	_Atomic uint64_t counters[COUNTER_COUNT];
 	_Atomic uint64_t hasty_timeouts, starved_timeouts;
-	struct seat seats[WORKERS];
+	struct station stations[WORKERS];
 };
 
 extern struct board *board;
 
-static inline void tally(enum tally what, uint64_t amount)
+static inline void add_count(enum add_count what, uint64_t amount)
 {
-	board->tallies[what] += amount;
+	board->counters[what] += amount;
 }
 
 int supervise(unsigned seconds, unsigned kills, uint64_t seed);

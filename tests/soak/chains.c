@@ -81,7 +81,7 @@ static size_t perform_chain(struct workload *w, struct ibv_send_wr *wr)
 		} else {
 			assert_true(wr->send_flags & IBV_SEND_SIGNALED);
 		}
-		tally(TALLY_FAILED, failure != CHAIN);
+		add_count(COUNTER_FAILED, failure != CHAIN);
 	}
 	return failure;
 }
@@ -106,7 +106,7 @@ static bool request(struct workload *w)
 	next_step(w->s, "awaiting completions");
 	size_t failure = perform_chain(w, requests);
 
-	tally(w->end.adapter->tally, failure < w->chain.count ? failure : w->chain.count);
+	add_count(w->end.adapter->add_count, failure < w->chain.count ? failure : w->chain.count);
 	forgive_results(&w->model, w->end.region.memory, &w->chain, failure);
 	compare(w);
 	if (failure == CHAIN && accompanied && meet(w->s))
@@ -162,7 +162,7 @@ static void flush_receives(struct workload *w, struct ibv_recv_wr *receive, bool
 		failed = wc.status != IBV_WC_SUCCESS;
 		if (!failed)
 			check_arrival(&w->chain.ops[wc.wr_id], &wc);
-		tally(TALLY_FAILED, failed);
+		add_count(COUNTER_FAILED, failed);
 	}
 	if (w->end.adapter->poll(&w->end, &wc))
 		fail_with("receive %d has completed twice", (int)wc.wr_id);
@@ -228,7 +228,7 @@ static void fork_and_look(const struct workload *w)
 	}
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
-	tally(TALLY_FORKS, 1);
+	add_count(COUNTER_FORKS, 1);
 }
 
 static bool run_rounds(struct workload *w)
@@ -267,7 +267,7 @@ void run_chains(struct session *s)
 				     .size = buffer.size},
 			     .model = open_model(longest, s->seed)};
 
-	s->api = w.end.adapter->tally;
+	s->api = w.end.adapter->add_count;
 	next_step(s, "opening");
 	memcpy(buffer.bytes, expected_memory(&w), buffer.size);
 	w.end.adapter->open(&w.end);

@@ -80,10 +80,10 @@ static bool find_route(struct end *end)
 	struct ids *ids = end->state;
 	struct sockaddr_in address = address_of(end->session->peer, (uint16_t)end->remote.qpn);
 
-	assert_ok(rdma_resolve_addr(ids->id, NULL, (struct sockaddr *)&address, PATIENCE_MS));
+	assert_ok(rdma_resolve_addr(ids->id, NULL, (struct sockaddr *)&address, TIMEOUT_MS));
 	if (!await_event(end, RDMA_CM_EVENT_ADDR_RESOLVED))
 		return false;
-	assert_ok(rdma_resolve_route(ids->id, PATIENCE_MS));
+	assert_ok(rdma_resolve_route(ids->id, TIMEOUT_MS));
 	return await_event(end, RDMA_CM_EVENT_ROUTE_RESOLVED);
 }
 
@@ -136,5 +136,5 @@ static void close_ids(struct end *end)
 }
 
 const struct adapter cm_adapter = {
-	TALLY_CM,   open_ids,   connect_ids,    verbs_post, verbs_post_receives,
+	COUNTER_CM, open_ids,   connect_ids,    verbs_post, verbs_post_receives,
 	verbs_poll, verbs_halt, verbs_withdraw, close_ids};

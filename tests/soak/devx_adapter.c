@@ -98,5 +98,5 @@ static void close_qp(struct end *end)
 }
 
 const struct adapter devx_adapter = {
-	TALLY_DEVX, open_qp, connect_qp,     rings_post, rings_post_receives,
-	rings_poll, halt,    verbs_withdraw, close_qp};
+	COUNTER_DEVX, open_qp, connect_qp,     rings_post, rings_post_receives,
+	rings_poll,   halt,    verbs_withdraw, close_qp};

@@ -1,4 +1,4 @@
-/* Sessions of letters: SENDs on RC, or datagrams, that say who wrote them and what they hold. */
+/* Sessions of messages: SENDs on RC, or datagrams, that say who wrote them and what they hold. */
 #include "soak/inbox.h"
 
 #include <inttypes.h>
@@ -10,7 +10,7 @@
 
 #define RECEIVES 16
 #define RECEIVE_BYTES (32 << 10)
-#define LETTERS 64
+#define MESSAGES 64
 #define WINDOW 4
 #define DATAGRAM_BYTES 4096
 
@@ -24,7 +24,7 @@ struct heading {
 struct reader {
 	struct endpoint e; /* first, since it is the QP's context; unused for datagrams */
 	uint64_t seed;
-	_Atomic uint64_t seen; /* a bit for each letter */
+	_Atomic uint64_t seen; /* a bit for each message */
 	_Atomic bool drained;
 	struct reader *next;
 };
@@ -60,17 +60,17 @@ bool every_receive_was_used(void)
 	return used_receives == (1U << RECEIVES) - 1;
 }
 
-static void read_letter(const struct ibv_wc *wc)
+static void read_message(const struct ibv_wc *wc)
 {
 	bool datagram = wc->qp_num == inbox.qp->qp_num;
-	const uint8_t *letter =
+	const uint8_t *message =
 		inbox.buffer + wc->wr_id * RECEIVE_BYTES + (datagram ? GRH_BYTES : 0);
 	struct heading heading;
 
-	memcpy(&heading, letter, sizeof(heading));
+	memcpy(&heading, message, sizeof(heading));
 	assert_int_equal(wc->byte_len, heading.length + (datagram ? GRH_BYTES : 0));
-	assert_in_range(heading.number, 0, LETTERS - 1);
-	expect_pattern(letter + sizeof(heading), heading.length - sizeof(heading),
+	assert_in_range(heading.number, 0, MESSAGES - 1);
+	expect_pattern(message + sizeof(heading), heading.length - sizeof(heading),
 		       heading.seed + heading.number);
 	pthread_mutex_lock(&lock);
 	struct reader *reader = readers;
@@ -87,17 +87,17 @@ static void read_letter(const struct ibv_wc *wc)
 	if (reader)
 		assert_false(atomic_fetch_or(&reader->seen, bit) & bit);
 	pthread_mutex_unlock(&lock);
-	tally(datagram ? TALLY_DATAGRAMS : TALLY_LETTERS, 1);
+	add_count(datagram ? COUNTER_DATAGRAMS : COUNTER_MESSAGES, 1);
 }
 
-static void read_letters(void)
+static void read_messages(void)
 {
 	struct ibv_wc wc;
 
 	for (int count; (count = ibv_poll_cq(inbox.recv_cq, 1, &wc));) {
 		assert_int_equal(count, 1);
 		if (wc.status == IBV_WC_SUCCESS)
-			read_letter(&wc);
+			read_message(&wc);
 		else
 			assert_int_equal(wc.status, IBV_WC_WR_FLUSH_ERR);
 		used_receives |= 1U << wc.wr_id;
@@ -114,7 +114,7 @@ static void take_event(void)
 
 	assert_ok(ibv_get_async_event(inbox.context, &event));
 	assert_int_equal(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
-	read_letters();
+	read_messages();
 	((struct reader *)event.element.qp->qp_context)->drained = true;
 	ibv_ack_async_event(&event);
 }
@@ -126,7 +126,7 @@ void *keep_reading_inbox(void *unused)
 
 	for (;;) {
 		assert_ok(ibv_req_notify_cq(inbox.recv_cq, 0));
-		read_letters();
+		read_messages();
 		assert_true(poll(sources, 2, -1) > 0);
 		if (sources[0].revents)
 			next_notification(inbox.channel);
@@ -155,14 +155,14 @@ static bool connect_to_peer(struct session *s, struct endpoint *e)
 	return meet(s);
 }
 
-static bool receive_letters(struct session *s, struct reader *reader)
+static bool receive_messages(struct session *s, struct reader *reader)
 {
 	unsigned round = 0;
 
 	advance_to(&reader->e, IBV_QPS_INIT);
 	bool whole = connect_to_peer(s, &reader->e) && meet(s);
 
-	next_step(s, "awaiting letters that were acknowledged");
+	next_step(s, "awaiting messages that were acknowledged");
 	while (whole && reader->seen != UINT64_MAX)
 		nap(&round);
 	next_step(s, "awaiting the last WQE");
@@ -177,40 +177,40 @@ static void receive(struct session *s)
 	struct reader reader = {.seed = s->seed};
 	struct card theirs;
 
-	if (s->kind == SESSION_LETTERS)
+	if (s->kind == SESSION_MESSAGES)
 		init_endpoint(&reader.e, SOAK_SETUP(.beside = &inbox));
 	list_reader(&reader, true);
-	if (s->kind == SESSION_LETTERS)
-		s->broken = !receive_letters(s, &reader);
+	if (s->kind == SESSION_MESSAGES)
+		s->broken = !receive_messages(s, &reader);
 	else
 		s->broken = !swap(s, &inbox.local, &theirs, sizeof(theirs)) || !meet(s) || !meet(s);
 	list_reader(&reader, false);
-	if (s->kind == SESSION_LETTERS)
+	if (s->kind == SESSION_MESSAGES)
 		close_endpoint(&reader.e);
 }
 
-static void post_letter(const struct session *s, const struct endpoint *e, uint32_t number)
+static void post_message(const struct session *s, const struct endpoint *e, uint32_t number)
 {
 	uint32_t longest = e->setup.type == IBV_QPT_UD ? DATAGRAM_BYTES : RECEIVE_BYTES;
 	uint32_t body = random_below((longest - sizeof(struct heading)) >> random_below(10));
 	struct heading heading = {s->seed, number, sizeof(heading) + body};
-	uint8_t *letter = e->buffer + number % WINDOW * RECEIVE_BYTES;
+	uint8_t *message = e->buffer + number % WINDOW * RECEIVE_BYTES;
 
-	fill_pattern(mempcpy(letter, &heading, sizeof(heading)), body, s->seed + number);
-	post(e, IBV_WR_SEND, .id = number, .local = letter, .length = heading.length);
+	fill_pattern(mempcpy(message, &heading, sizeof(heading)), body, s->seed + number);
+	post(e, IBV_WR_SEND, .id = number, .local = message, .length = heading.length);
 }
 
-static bool post_letters(struct session *s, const struct endpoint *e)
+static bool post_messages(struct session *s, const struct endpoint *e)
 {
 	bool failed = false;
 
-	for (uint32_t posted = 0, completed = 0; completed < (failed ? posted : LETTERS);
+	for (uint32_t posted = 0, completed = 0; completed < (failed ? posted : MESSAGES);
 	     completed++) {
 		struct ibv_wc wc;
 
-		next_step(s, "sending letters");
-		while (!failed && posted < LETTERS && posted < completed + WINDOW)
-			post_letter(s, e, posted++);
+		next_step(s, "sending messages");
+		while (!failed && posted < MESSAGES && posted < completed + WINDOW)
+			post_message(s, e, posted++);
 		for (unsigned round = 0; ibv_poll_cq(e->send_cq, 1, &wc) != 1; nap(&round))
 			if (e->setup.type == IBV_QPT_RC && should_give_up(s))
 				force_state(e->qp, IBV_QPS_ERR);
@@ -221,12 +221,12 @@ static bool post_letters(struct session *s, const struct endpoint *e)
 			excuse(s, ibv_wc_status_str(wc.status), (int)wc.status,
 			       wc.status == IBV_WC_RETRY_EXC_ERR);
 		failed = wc.status != IBV_WC_SUCCESS;
-		tally(TALLY_FAILED, failed);
+		add_count(COUNTER_FAILED, failed);
 	}
 	return !failed;
 }
 
-void run_letters(struct session *s)
+void run_messages(struct session *s)
 {
 	struct endpoint e;
 
@@ -235,9 +235,9 @@ void run_letters(struct session *s)
 		receive(s);
 		return;
 	}
-	init_endpoint(&e, SOAK_SETUP(.type = s->kind == SESSION_LETTERS ? IBV_QPT_RC : IBV_QPT_UD,
+	init_endpoint(&e, SOAK_SETUP(.type = s->kind == SESSION_MESSAGES ? IBV_QPT_RC : IBV_QPT_UD,
 				     .size = WINDOW * RECEIVE_BYTES, .timeout = timeout_of(s),
 				     .sges = 1));
-	s->broken = !connect_to_peer(s, &e) || !post_letters(s, &e) || !meet(s);
+	s->broken = !connect_to_peer(s, &e) || !post_messages(s, &e) || !meet(s);
 	close_endpoint(&e);
 }

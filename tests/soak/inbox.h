@@ -1,4 +1,5 @@
-/* Each worker has one SRQ and one CQ for all its life, which the letters of all its peers share. */
+/* Each worker has one SRQ and one CQ for all its life, which the messages of all its peers share.
+ */
 #pragma once
 
 #include "soak/session.h"

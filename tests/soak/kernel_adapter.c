@@ -182,6 +182,6 @@ static void close_objects(struct end *end)
 	free(o);
 }
 
-const struct adapter kernel_adapter = {TALLY_KERNEL,  open_objects,  connect_qp,
-				       post_requests, post_receives, poll_cq,
-				       halt,          unmap,         close_objects};
+const struct adapter kernel_adapter = {COUNTER_KERNEL, open_objects,  connect_qp,
+				       post_requests,  post_receives, poll_cq,
+				       halt,           unmap,         close_objects};

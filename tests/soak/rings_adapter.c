@@ -159,6 +159,6 @@ void rings_close(struct end *end)
 	free(end->state);
 }
 
-const struct adapter rings_adapter = {TALLY_RINGS, open_rings,          verbs_connect,
-				      rings_post,  rings_post_receives, rings_poll,
-				      verbs_halt,  verbs_withdraw,      rings_close};
+const struct adapter rings_adapter = {COUNTER_RINGS, open_rings,          verbs_connect,
+				      rings_post,    rings_post_receives, rings_poll,
+				      verbs_halt,    verbs_withdraw,      rings_close};

@@ -93,7 +93,7 @@ static bool transfer(struct link *link, size_t offset, size_t length, bool writi
 	if (!succeeded(link, !result, "a SCIF transfer"))
 		return false;
 	assert_memory_equal(bytes, link->model + offset, length);
-	tally(TALLY_SCIF, 1);
+	add_count(COUNTER_SCIF, 1);
 	return true;
 }
 

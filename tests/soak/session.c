@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* In beats, so that the time in which we did not run does not count. */
-#define PATIENCE_BEATS (PATIENCE_MS / BEAT_MS)
+#define TIMEOUT_BEATS (TIMEOUT_MS / BEAT_MS)
 #define LAPSE_MS 4000 /* longer than any stop */
 #define LONGEST_NAP_US 4000
 
@@ -63,16 +63,16 @@ void describe(const struct session *s)
 
 void watch_sessions(void)
 {
-	struct seat *seat = &board->seats[self];
+	struct station *station = &board->stations[self];
 	bool hung = false;
 
-	if (now_ms() - seat->beat_ms > LAPSE_MS)
-		seat->lapse_ms = now_ms();
-	seat->beat_ms = now_ms();
+	if (now_ms() - station->beat_ms > LAPSE_MS)
+		station->lapse_ms = now_ms();
+	station->beat_ms = now_ms();
 	pthread_mutex_lock(&lock);
 	/* If it waits for the peer, the peer's own watch should speak first. */
 	for (struct session *s = sessions; s; s = s->next)
-		hung |= ++s->idle_beats > (s->in_swap ? 2 : 1) * PATIENCE_BEATS;
+		hung |= ++s->idle_beats > (s->in_swap ? 2 : 1) * TIMEOUT_BEATS;
 	for (const struct session *s = sessions; s && hung; s = s->next)
 		describe(s);
 	if (hung)
@@ -112,7 +112,7 @@ void leave(struct session *s)
 
 bool is_alone(struct session *s)
 {
-	return board->seats[s->peer].life != s->peer_life ||
+	return board->stations[s->peer].life != s->peer_life ||
 	       poll(&(struct pollfd){.fd = s->socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
@@ -123,10 +123,10 @@ bool should_give_up(struct session *s)
 
 static bool has_lapsed(unsigned worker, uint64_t since_ms)
 {
-	const struct seat *seat = &board->seats[worker];
-	uint64_t beat_ms = seat->beat_ms;
+	const struct station *station = &board->stations[worker];
+	uint64_t beat_ms = station->beat_ms;
 
-	return now_ms() > beat_ms + LAPSE_MS || seat->lapse_ms >= since_ms;
+	return now_ms() > beat_ms + LAPSE_MS || station->lapse_ms >= since_ms;
 }
 
 void excuse(struct session *s, const char *what, int code, bool is_timeout)

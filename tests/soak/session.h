@@ -13,14 +13,14 @@ enum session_kind {
 	SESSION_CHAINS,
 	SESSION_CHAINS_BY_CM,
 	SESSION_CHAINS_ON_XRC,
-	SESSION_LETTERS,
+	SESSION_MESSAGES,
 	SESSION_DATAGRAMS,
 	SESSION_SCIF,
 };
 
 struct session {
 	enum session_kind kind;
-	enum tally api;
+	enum add_count api;
 	uint64_t seed, began_ms;
 	bool is_target; /* the end that was called */
 	int socket;
@@ -75,5 +75,5 @@ bool await_briefly(int descriptor);
 void nap(unsigned *round);
 
 void run_chains(struct session *s);
-void run_letters(struct session *s);
+void run_messages(struct session *s);
 void run_scif(struct session *s);

@@ -18,7 +18,7 @@
 #define SHORT_STOP_MS 300
 #define LONG_STOP_MS 3000 /* more than a hasty session's timeout */
 #define AUDIT_EVERY_S 120
-#define AUDIT_PATIENCE_STEPS (90000 / STEP_MS)
+#define AUDIT_TIMEOUT_STEPS (90000 / STEP_MS)
 #define LOG_TAIL_BYTES 5000
 
 struct worker {
@@ -58,7 +58,7 @@ static void start(unsigned n)
 		command, sizeof(command),
 		"exec $ON_%c anyverbs run --net eth0 --memory %s%s -- \"$0\" --worker %u --life %u >log.%u 2>&1",
 		'A' + host_of(n), memory_of(n), is_mlx5(n) ? " --as mlx5" : "", n,
-		board->seats[n].life, n);
+		board->stations[n].life, n);
 	assert_ok(pipe2(ready, O_CLOEXEC));
 	workers[n] = (struct worker){.pid = fork()};
 	if (workers[n].pid < 0)
@@ -112,7 +112,7 @@ static void end(unsigned n)
 {
 	int status;
 
-	board->seats[n].life++;
+	board->stations[n].life++;
 	kill(workers[n].pid, SIGKILL);
 	waitpid(workers[n].pid, &status, 0);
 	check_end(n, status, true);
@@ -159,7 +159,7 @@ static void kill_one(void)
 static uint64_t growth(unsigned n, enum gauge gauge)
 {
 	static uint64_t first[SURVIVORS][GAUGE_COUNT];
-	uint64_t now = board->seats[n].gauges[gauge];
+	uint64_t now = board->stations[n].gauges[gauge];
 
 	if (board->audit == 1)
 		first[n][gauge] = now;
@@ -175,8 +175,8 @@ static void audit(void)
 	for (unsigned n = SURVIVORS; n < WORKERS; n++)
 		end(n);
 	for (unsigned n = 0, steps = 0; n < SURVIVORS;
-	     n += board->seats[n].audited == board->audit) {
-		if (steps++ > AUDIT_PATIENCE_STEPS)
+	     n += board->stations[n].audited == board->audit) {
+		if (steps++ > AUDIT_TIMEOUT_STEPS)
 			give_up(n, "hangs");
 		step();
 	}
@@ -185,7 +185,7 @@ static void audit(void)
 		uint64_t sum = 0;
 
 		for (unsigned n = 0; n < SURVIVORS; n++)
-			sum += board->seats[n].gauges[gauge];
+			sum += board->stations[n].gauges[gauge];
 		printf("  %*" PRIu64, (int)strlen(gauges[gauge].name), sum);
 	}
 	putchar('\n');
@@ -226,14 +226,14 @@ static bool report(void)
 {
 	static const char *const names[] = {
 #define X(name, text) text,
-		EACH_TALLY(X)
+		EACH_COUNTER(X)
 #undef X
 	};
 	bool complete = true;
 
-	for (enum tally what = 0; what < TALLY_COUNT; what++) {
-		printf("%12" PRIu64 "  %s\n", board->tallies[what], names[what]);
-		complete &= board->tallies[what] > 0;
+	for (enum add_count what = 0; what < COUNTER_COUNT; what++) {
+		printf("%12" PRIu64 "  %s\n", board->counters[what], names[what]);
+		complete &= board->counters[what] > 0;
 	}
 	printf("%12" PRIu64 "  timeouts in hasty sessions\n", board->hasty_timeouts);
 	printf("%12" PRIu64 "  timeouts while an end was starved of the CPU\n",

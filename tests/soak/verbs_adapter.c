@@ -101,12 +101,12 @@ void verbs_close(struct end *end)
 	close_endpoint(&end->e);
 }
 
-#define ADAPTER(tally, open)                                                             \
-	{                                                                                \
-		tally, open, verbs_connect, verbs_post, verbs_post_receives, verbs_poll, \
-			verbs_halt, verbs_withdraw, verbs_close                          \
+#define ADAPTER(add_count, open)                                                             \
+	{                                                                                    \
+		add_count, open, verbs_connect, verbs_post, verbs_post_receives, verbs_poll, \
+			verbs_halt, verbs_withdraw, verbs_close                              \
 	}
 
-const struct adapter verbs_adapter = ADAPTER(TALLY_VERBS, open_plain);
-const struct adapter builders_adapter = ADAPTER(TALLY_BUILDERS, open_for_builders);
-const struct adapter xrc_adapter = ADAPTER(TALLY_XRC, open_xrc);
+const struct adapter verbs_adapter = ADAPTER(COUNTER_VERBS, open_plain);
+const struct adapter builders_adapter = ADAPTER(COUNTER_BUILDERS, open_for_builders);
+const struct adapter xrc_adapter = ADAPTER(COUNTER_XRC, open_xrc);

@@ -66,13 +66,14 @@ static void run_session(struct session *s)
 		seed_random(s->seed + s->is_target);
 		if (s->kind == SESSION_SCIF)
 			run_scif(s);
-		else if (s->kind == SESSION_LETTERS || s->kind == SESSION_DATAGRAMS)
-			run_letters(s);
+		else if (s->kind == SESSION_MESSAGES || s->kind == SESSION_DATAGRAMS)
+			run_messages(s);
 		else
 			run_chains(s);
 		if (!s->is_target)
-			tally(host_of(s->peer) == host_of(self) ? TALLY_LOCAL : TALLY_WIRE, 1);
-		tally(TALLY_BROKEN, s->broken);
+			add_count(host_of(s->peer) == host_of(self) ? COUNTER_LOCAL : COUNTER_WIRE,
+				  1);
+		add_count(COUNTER_BROKEN, s->broken);
 	}
 	end_session(s);
 }
@@ -97,9 +98,9 @@ static void call(unsigned worker, enum session_kind kind, uint64_t seed)
 static void call_someone(void)
 {
 	static const enum session_kind kinds[] = {
-		SESSION_CHAINS,  SESSION_CHAINS,       SESSION_CHAINS,        SESSION_CHAINS,
-		SESSION_CHAINS,  SESSION_CHAINS_BY_CM, SESSION_CHAINS_ON_XRC, SESSION_LETTERS,
-		SESSION_LETTERS, SESSION_DATAGRAMS,    SESSION_SCIF};
+		SESSION_CHAINS,   SESSION_CHAINS,       SESSION_CHAINS,        SESSION_CHAINS,
+		SESSION_CHAINS,   SESSION_CHAINS_BY_CM, SESSION_CHAINS_ON_XRC, SESSION_MESSAGES,
+		SESSION_MESSAGES, SESSION_DATAGRAMS,    SESSION_SCIF};
 	enum session_kind kind = kinds[random_below(sizeof(kinds) / sizeof(*kinds))];
 	unsigned worker = random_below(WORKERS);
 
@@ -208,7 +209,7 @@ static void await_rest(void)
 		sleep_ms(BEAT_MS);
 }
 
-static void audit(struct seat *seat)
+static void audit(struct station *station)
 {
 	await_rest();
 	board->idle_survivors++;
@@ -217,12 +218,12 @@ static void audit(struct seat *seat)
 	await_rest();
 	sleep_ms(SETTLE_MS);
 
-	/* Letters to ourselves must find every receive that the dead had claimed. */
+	/* Messages to ourselves must find every receive that the dead had claimed. */
 	forget_used_receives();
 	for (int tries = 0; !every_receive_was_used(); tries++) {
 		if (tries == 3)
 			fail_with("the shared receive queue has lost a receive");
-		call(self, SESSION_LETTERS, random_number());
+		call(self, SESSION_MESSAGES, random_number());
 	}
 	await_rest();
 	empty_quarantine();
@@ -230,14 +231,14 @@ static void audit(struct seat *seat)
 
 	struct mallinfo2 heap = mallinfo2();
 
-	seat->gauges[DESCRIPTORS] = count_entries("/proc/self/fd");
-	seat->gauges[MAPPINGS] = count_mapping_runs();
-	seat->gauges[THREADS] = count_entries("/proc/self/task");
-	seat->gauges[HEAP_KIB] = (heap.uordblks + heap.hblkhd) / 1024;
-	seat->gauges[ARENA_KIB] = memfd_kib("/memfd:anyverbs-arena");
-	seat->gauges[PAGES_KIB] = memfd_kib("/memfd:anyverbs-pages");
-	seat->gauges[PRIVATE_KIB] = private_kib();
-	seat->audited = board->audit;
+	station->gauges[DESCRIPTORS] = count_entries("/proc/self/fd");
+	station->gauges[MAPPINGS] = count_mapping_runs();
+	station->gauges[THREADS] = count_entries("/proc/self/task");
+	station->gauges[HEAP_KIB] = (heap.uordblks + heap.hblkhd) / 1024;
+	station->gauges[ARENA_KIB] = memfd_kib("/memfd:anyverbs-arena");
+	station->gauges[PAGES_KIB] = memfd_kib("/memfd:anyverbs-pages");
+	station->gauges[PRIVATE_KIB] = private_kib();
+	station->audited = board->audit;
 }
 
 static void print_crash(int number)
@@ -259,18 +260,18 @@ static void catch_crashes(void)
 	sigaction(SIGABRT, &action, NULL);
 }
 
-static bool is_due(const struct seat *seat)
+static bool is_due(const struct station *station)
 {
 	uint32_t number = board->audit;
 
-	return number % 2 && seat->audited != number;
+	return number % 2 && station->audited != number;
 }
 
 void work(unsigned worker, uint32_t life)
 {
 	int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	struct sockaddr_un address = address_of(worker);
-	struct seat *seat = &board->seats[worker];
+	struct station *station = &board->stations[worker];
 
 	self = worker;
 	own_life = life;
@@ -286,6 +287,6 @@ void work(unsigned worker, uint32_t life)
 	for (int caller = 0; caller < CALLERS; caller++)
 		start_thread(keep_calling, caller);
 	for (;; sleep_ms(BEAT_MS))
-		if (self < SURVIVORS && is_due(seat))
-			audit(seat);
+		if (self < SURVIVORS && is_due(station))
+			audit(station);
 }

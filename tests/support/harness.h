@@ -119,7 +119,7 @@ void barrier(struct peer *peer);
 	for (struct wait wait_ = {0}; !(condition);) \
 	keep_waiting(&wait_, #condition)
 
-#define PATIENCE_MS 30000
+#define TIMEOUT_MS 30000
 
 struct wait {
 	uint64_t rounds, deadline_ms;

@@ -41,7 +41,7 @@ void keep_waiting(struct wait *wait, const char *what)
 		return;
 	}
 	if (!wait->deadline_ms)
-		wait->deadline_ms = now_ms() + PATIENCE_MS;
+		wait->deadline_ms = now_ms() + TIMEOUT_MS;
 	if (now_ms() > wait->deadline_ms)
 		fail_with("gave up waiting for: %s", what);
 	if (wait->rounds % 64 == 0)

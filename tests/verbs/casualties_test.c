@@ -31,7 +31,7 @@ static enum ibv_wc_status work_until_failure(const struct endpoint *e, uint64_t 
 		WINDOW = 8
 	};
 	struct ibv_wc wc = {0};
-	uint64_t completed = id, deadline = now_ms() + PATIENCE_MS;
+	uint64_t completed = id, deadline = now_ms() + TIMEOUT_MS;
 
 	while (wc.status == IBV_WC_SUCCESS && now_ms() < deadline) {
 		while (id < completed + WINDOW)

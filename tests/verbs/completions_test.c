@@ -86,7 +86,7 @@ TEST_PAIR(channel__is_an_ordinary_descriptor, .each = EACH_MEMORY)
 	assert_ok(epoll_ctl(set, EPOLL_CTL_ADD, dup(e->channel->fd), &ready));
 	assert_ok(ibv_req_notify_cq(e->send_cq, 0));
 	post(e, IBV_WR_RDMA_WRITE);
-	assert_int_equal(epoll_wait(set, &ready, 1, PATIENCE_MS), 1);
+	assert_int_equal(epoll_wait(set, &ready, 1, TIMEOUT_MS), 1);
 	assert_ptr_equal(next_notification(e->channel), e->send_cq);
 	assert_int_equal(epoll_wait(set, &ready, 1, 0), 0);
 	expect_completion(e->send_cq, IBV_WC_SUCCESS);
@@ -101,7 +101,7 @@ static void sleep_for_message(const struct endpoint *e)
 		assert_ok(ibv_req_notify_cq(e->recv_cq, 0));
 		if (ibv_poll_cq(e->recv_cq, 1, &wc))
 			break;
-		assert_true(is_readable(e->channel->fd, PATIENCE_MS));
+		assert_true(is_readable(e->channel->fd, TIMEOUT_MS));
 		next_notification(e->channel);
 	}
 	assert_int_equal(wc.status, IBV_WC_SUCCESS);

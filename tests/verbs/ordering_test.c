@@ -166,7 +166,7 @@ TEST_PAIR(write__stores_its_final_word_last_and_once, .each = EACH_MEMORY)
 	}
 }
 
-/* The target never calls us, so a payload that rides in the lane needs its engine. */
+/* The target never calls us, so a payload that rides in the completion ring needs its engine. */
 static void spin_on_a_receive(struct peer *peer, enum ibv_qp_type type, size_t header)
 {
 	struct endpoint *e = connect_to(peer, .type = type);

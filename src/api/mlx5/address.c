@@ -1,7 +1,7 @@
 /* Address vectors in the hardware's format. */
 #include "api/mlx5/address.h"
 
-#include "fabric/ports.h"
+#include "topology/ports.h"
 
 enum {
 	FIRST_ROCE_PORT = 0xc000,

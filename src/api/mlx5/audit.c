@@ -5,8 +5,8 @@
 
 #include "api/mlx5/devx/devx.h"
 #include "api/mlx5/send.h"
-#include "fabric/arena.h"
-#include "insight/mlx5/describe.h"
+#include "diag/mlx5/describe.h"
+#include "ipc/arena.h"
 
 enum {
 	REGISTERS = (AV_UAR_BYTES - AV_UAR_SEND) / AV_UAR_REGISTER_BYTES

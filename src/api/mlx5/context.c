@@ -8,7 +8,7 @@
 #include "api/mlx5/bells.h"
 #include "api/mlx5/devx/devx.h"
 #include "api/mlx5/post.h"
-#include "device/watch/watch.h"
+#include "device/hooks.h"
 #include "os/settings.h"
 
 pthread_mutex_t av_mlx5_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;

@@ -8,7 +8,7 @@
 
 #include "api/verbs/arguments.h"
 #include "api/verbs/provider.h"
-#include "insight/mlx5/layout.h"
+#include "wire/mlx5_wqe.h"
 
 enum {
 	AV_UAR_BYTES = 4096,

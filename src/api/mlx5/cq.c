@@ -7,9 +7,9 @@
 #include "api/mlx5/bells.h"
 #include "api/mlx5/cqe.h"
 #include "api/mlx5/devx/devx.h"
-#include "device/watch/watch.h"
-#include "fabric/turns.h"
+#include "device/hooks.h"
 #include "os/clock.h"
+#include "os/yield.h"
 
 enum {
 	INDEX_MASK = 0xffffff,
@@ -185,7 +185,7 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 
 	if (read_consumed(cq, index) == index) {
 		if (wanted && !(av_load(&device->record->armed) & AV_ARM_MASK))
-			av_give_way();
+			av_yield_if_crowded();
 		return 0;
 	}
 	av_lock(&device->lock);

@@ -1,7 +1,7 @@
 /* What the mlx5dv calls say about the device and its clock. */
 #include "api/mlx5/context.h"
-#include "fabric/ports.h"
 #include "os/clock.h"
+#include "topology/ports.h"
 
 /* The caller's structure may end after the last field that its comp_mask names. */
 int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs_out)

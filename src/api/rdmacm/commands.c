@@ -7,8 +7,8 @@
 #include "api/rdmacm/device.h"
 #include "api/rdmacm/stuck.h"
 #include "api/rdmacm/translate.h"
-#include "insight/fault.h"
-#include "insight/report.h"
+#include "diag/fault.h"
+#include "diag/report.h"
 
 #define MAX_BACKLOG 1024
 

@@ -3,7 +3,7 @@
 
 #include "api/rdmacm/channel.h"
 #include "api/rdmacm/translate.h"
-#include "insight/report.h"
+#include "diag/report.h"
 
 struct event {
 	struct rdma_ucm_event_resp response;

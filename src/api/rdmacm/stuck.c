@@ -12,11 +12,11 @@
 
 #include "api/rdmacm/device.h"
 #include "cm/cm.h"
-#include "insight/report.h"
+#include "diag/report.h"
 #include "os/clock.h"
 #include "os/engine.h"
 
-#define PATIENCE (2 * AV_SECOND)
+#define TIMEOUT (2 * AV_SECOND)
 /* No version of librdmacm has a larger id. */
 #define ID_BYTES 1024
 
@@ -98,7 +98,7 @@ void av_ucm_watch_wait(const char *call, uint64_t uid, uint32_t events)
 
 	if (!events)
 		return;
-	*wait = (struct wait){call, uid, av_now() + PATIENCE, events, thread};
+	*wait = (struct wait){call, uid, av_now() + TIMEOUT, events, thread};
 	if (!timer.expired)
 		timer.expired = on_timer;
 	av_timer_arm(&timer, wait->deadline);

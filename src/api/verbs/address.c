@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "api/verbs/internal.h"
-#include "fabric/ports.h"
+#include "topology/ports.h"
 
 enum {
 	NO_VLAN = 0xffff,

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "insight/report.h"
+#include "diag/report.h"
 
 /* names is the list as written in the source: "a, b, c". */
 AV_COLD void av_report_null(const char *call, const char *names, unsigned position);

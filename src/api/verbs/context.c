@@ -5,11 +5,11 @@
 
 #include "api/verbs/batch.h"
 #include "api/verbs/internal.h"
-#include "fabric/ports.h"
-#include "insight/fault.h"
+#include "diag/fault.h"
 #include "link/links.h"
 #include "os/settings.h"
 #include "preload/sysfs.h"
+#include "topology/ports.h"
 
 static struct ibv_device the_device = {
 	.node_type = IBV_NODE_CA,

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "api/verbs/internal.h"
-#include "fabric/identity.h"
-#include "fabric/ports.h"
 #include "os/clock.h"
+#include "topology/identity.h"
+#include "topology/ports.h"
 
 #undef ibv_query_port
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "api/verbs/internal.h"
-#include "insight/fault.h"
+#include "diag/fault.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova

@@ -12,16 +12,16 @@
 
 #define AV_DATAGRAM_REMOTES 16
 
-struct av_connection {
-	bool quick; /* the last request found nothing that the short cut would have to check */
-	bool quick_fetches; /* nor for READs and atomics */
-	bool unplaced;      /* payloads up to last_carried may still be in the lane */
+struct av_local_qp {
+	bool fast; /* the last request found nothing that the fast path would have to check */
+	bool fast_fetches;  /* nor for READs and atomics */
+	bool unplaced;      /* payloads up to last_carried may still be in the completion ring */
 	bool cut_off;       /* the oldest request is an atomic whose effect is unknown */
 	bool engine_silent; /* the target's engine was given up on, and has not answered since */
 	uint16_t source_lid;
 	uint32_t last_carried;
 	uint32_t doubted_key;
-	struct av_entry_head plain_entry; /* while quick: for a SEND with no options */
+	struct av_entry_head plain_entry; /* while fast: for a SEND with no options */
 	struct av_remote target;
 	struct av_remote
 		*queue; /* whose receives and memory the request uses: target, or an XRC SRQ */
@@ -58,7 +58,7 @@ struct av_connection {
 	} fetches; /* READs and atomics that hardware would have had in flight together */
 };
 
-static inline struct av_connection *av_connection(const struct av_qp *qp)
+static inline struct av_local_qp *av_local_qp(const struct av_qp *qp)
 {
 	return qp->link_state;
 }
@@ -68,12 +68,12 @@ enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 			      struct av_cause *cause);
 void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause);
 /* Gives back what the oldest request holds, and forgets its progress. */
-void av_local_abandon(struct av_connection *connection);
+void av_local_abandon(struct av_local_qp *connection);
 void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
 		     const struct av_cause *cause);
 
-/* quick.c */
-bool av_local_attempt(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
+/* fast_path.c */
+bool av_local_fast_path(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 
 /*
  * wait.c: after a failed step, whether to wait, to give up, or (AV_STEP_DONE) to try again at once.
@@ -88,21 +88,22 @@ bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const str
 bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
 		     uint64_t *old_value, struct av_cause *cause);
 /* Checks the use, and tells whether all of its range is mapped here. */
-bool av_local_survey(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
-		     struct av_cause *cause);
-void av_local_drop_errand(struct av_connection *connection);
+bool av_local_check_mapped(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
+			   struct av_cause *cause);
+void av_local_drop_errand(struct av_local_qp *connection);
 
 /* message.c: requests that take a receive. */
 bool av_local_claim(struct av_qp *qp, struct av_cause *cause);
-void av_local_hold_claim(struct av_connection *connection, uint32_t slot);
+void av_local_hold_claim(struct av_local_qp *connection, uint32_t slot);
 void av_local_announce_limit(const struct av_remote *remote);
 bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 		   struct av_cause *cause);
 /* Completes the claimed receive. payload is NULL if the bytes are in place. */
 bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *head,
 			       const struct av_buffers *payload, struct av_cause *cause);
-/* Keeps bytes that go straight to memory from overtaking payloads that are still in the lane. */
-bool av_local_await_placement(struct av_connection *connection, struct av_cause *cause);
+/* Keeps bytes that go straight to memory from overtaking payloads that are still in the completion
+ * ring. */
+bool av_local_await_placement(struct av_local_qp *connection, struct av_cause *cause);
 
 /* datagram.c */
 enum av_step av_local_send_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
@@ -127,7 +128,7 @@ AV_INLINE struct av_entry_head av_entry_for(const struct av_qp *qp, const struct
 		[IBV_WR_SEND_WITH_IMM] = AV_ENTRY_WITH_IMM,
 		[IBV_WR_SEND_WITH_INV] = AV_ENTRY_WITH_INV,
 	};
-	const struct av_connection *connection = av_connection(qp);
+	const struct av_local_qp *connection = av_local_qp(qp);
 
 	return (struct av_entry_head){
 		.number = queue->number,

@@ -1,11 +1,11 @@
 /*
- * UD on the local link. A datagram always rides in the lane, and the consumer claims its receive:
- * a queue with many senders then needs no claim to be recovered.
+ * UD on the local link. A datagram always rides in the completion ring, and the consumer claims its
+ * receive: a queue with many senders then needs no claim to be recovered.
  */
-#include "fabric/ports.h"
-#include "fabric/wire/envelope.h"
 #include "link/local/connection.h"
 #include "link/local/groups.h"
+#include "topology/ports.h"
+#include "wire/envelope.h"
 
 enum {
 	HEADER_BYTES = 12 + 8, /* the base and the datagram transport headers */
@@ -46,14 +46,15 @@ static void build_grh(const struct av_route *route, const struct ibv_send_wr *wr
 	};
 }
 
-/* Whether a receive is left for one more datagram, once those in the lane have had theirs. */
-static bool has_credit(struct av_connection *connection, struct av_remote *remote,
+/* Whether a receive is left for one more datagram, once those in the completion ring have had
+ * theirs. */
+static bool has_credit(struct av_local_qp *connection, struct av_remote *remote,
 		       struct av_cause *cause)
 {
 	if (likely(remote->credit))
 		return true;
 	const struct av_rq_record *rq = remote->rq.record;
-	uint32_t backlog = av_outlet_backlog(remote->outlet), head = av_acquire(&rq->head);
+	uint32_t backlog = av_producer_backlog(remote->producer), head = av_acquire(&rq->head);
 	int32_t left = (int32_t)(av_acquire(&rq->tail) - head - backlog);
 
 	if (left > 0) {
@@ -88,16 +89,16 @@ static bool publish(struct av_qp *qp, struct av_remote *remote, const struct ibv
 		head.sl = av_gid_is_ipv4(&route->sgid) ? SL_IPV4 : SL_IPV6;
 	if (!av_remote_enter(remote, slot, 0))
 		return false;
-	bool done = av_outlet_publish(remote->outlet, &head, route->attr.is_global ? &grh : NULL,
-				      &payload, cause);
+	bool done = av_producer_publish(remote->producer, &head,
+					route->attr.is_global ? &grh : NULL, &payload, cause);
 
 	av_hazard_leave(slot);
 	if (done) {
 		remote->credit--;
 		remote->starved = false;
-		av_outlet_wake(remote->outlet, remote->peer, &head);
+		av_producer_wake(remote->producer, remote->peer, &head);
 	} else if (cause->code == AV_NO_CAUSE) {
-		av_connection(qp)->wait.need = AV_NEED_COLLECTION;
+		av_local_qp(qp)->wait.need = AV_NEED_COLLECTION;
 		av_remote_busy(remote, cause);
 	}
 	return done;
@@ -106,7 +107,7 @@ static bool publish(struct av_qp *qp, struct av_remote *remote, const struct ibv
 static bool offer(struct av_qp *qp, struct av_remote *remote, uint32_t number,
 		  const struct ibv_send_wr *wr, uint32_t length, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	uint32_t qkey = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
 
 	cause->code = AV_NO_CAUSE;
@@ -121,7 +122,7 @@ static bool offer(struct av_qp *qp, struct av_remote *remote, uint32_t number,
 static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_send_wr *wr,
 			    uint32_t length, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *remote =
 		&connection->others[(number + number / AV_NUMBERS_PER_BLOCK) % AV_DATAGRAM_REMOTES];
 	enum av_step step = AV_STEP_DONE;
@@ -138,7 +139,7 @@ static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_
 static enum av_step send_to_group(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 				  struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	const union ibv_gid *group = &av_ah(wr->wr.ud.ah)->route.attr.grh.dgid;
 
 	for (uint32_t number; (number = av_group_next(group, &connection->moved));
@@ -177,6 +178,6 @@ enum av_step av_local_send_datagram(struct av_qp *qp, const struct ibv_send_wr *
 	if (step == AV_STEP_WAIT)
 		qp->attr.sq_psn = psn;
 	else
-		av_connection(qp)->moved = 0;
+		av_local_qp(qp)->moved = 0;
 	return step;
 }

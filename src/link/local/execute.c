@@ -1,6 +1,6 @@
 /* Runs a request of a connected QP: every check that the two adapters would make, then the work. */
-#include "fabric/ports.h"
 #include "link/local/connection.h"
+#include "topology/ports.h"
 
 /* READs that follow each other this closely would be on a wire together. */
 #define FETCH_GAP (20 * AV_MICROSECOND)
@@ -18,7 +18,7 @@ void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
 	});
 }
 
-static void return_claim(const struct av_connection *connection)
+static void return_claim(const struct av_local_qp *connection)
 {
 	struct av_peer *owner = av_peer_get(connection->claim.owner);
 
@@ -30,7 +30,7 @@ static void return_claim(const struct av_connection *connection)
 	av_peer_put(owner);
 }
 
-static void drop_progress(struct av_connection *connection)
+static void drop_progress(struct av_local_qp *connection)
 {
 	if (unlikely(connection->claim.held) && connection->claim.srq_number)
 		return_claim(connection);
@@ -39,7 +39,7 @@ static void drop_progress(struct av_connection *connection)
 	connection->moved = 0;
 }
 
-void av_local_abandon(struct av_connection *connection)
+void av_local_abandon(struct av_local_qp *connection)
 {
 	drop_progress(connection);
 	connection->wait.since = 0;
@@ -69,7 +69,7 @@ static bool check_pairing(const struct av_qp *qp, const struct av_remote *target
 
 static bool find_target(struct av_qp *qp, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *target = &connection->target;
 
 	if (!qp->route.dest_port)
@@ -95,7 +95,7 @@ static bool find_target(struct av_qp *qp, struct av_cause *cause)
 	return true;
 }
 
-static bool find_xrc_srq(struct av_connection *connection, uint32_t number, struct av_cause *cause)
+static bool find_xrc_srq(struct av_local_qp *connection, uint32_t number, struct av_cause *cause)
 {
 	struct av_remote *srq = connection->queue;
 
@@ -117,7 +117,7 @@ static bool find_xrc_srq(struct av_connection *connection, uint32_t number, stru
 static bool check_sequence(const struct av_qp *qp, const struct ibv_send_wr *wr, bool *duplicate,
 			   struct av_cause *cause)
 {
-	const struct av_remote *target = &av_connection(qp)->target;
+	const struct av_remote *target = &av_local_qp(qp)->target;
 	uint32_t expected = av_load(&target->record->expected_psn);
 	uint32_t ahead = (qp->attr.sq_psn - expected) & AV_PSN_MASK;
 
@@ -133,7 +133,7 @@ static bool check_sequence(const struct av_qp *qp, const struct ibv_send_wr *wr,
 
 static bool check_mtu(const struct av_qp *qp, uint32_t length, struct av_cause *cause)
 {
-	const struct av_remote *target = &av_connection(qp)->target;
+	const struct av_remote *target = &av_local_qp(qp)->target;
 	enum ibv_mtu ours = qp->attr.path_mtu, theirs = target->record->mtu % 8;
 
 	if (likely(ours == theirs) || length <= av_mtu_bytes(AV_MIN(ours, theirs)))
@@ -154,7 +154,7 @@ static bool may_exceed_depth(const struct av_qp *qp, const struct av_remote *tar
 
 static bool check_depth(struct av_qp *qp, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	const struct av_remote *target = &connection->target;
 
 	if (likely(!may_exceed_depth(qp, target)) || connection->moved || connection->errand.parcel)
@@ -169,7 +169,7 @@ static bool check_depth(struct av_qp *qp, struct av_cause *cause)
 
 static void count_fetch(struct av_qp *qp)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 
 	if (likely(!may_exceed_depth(qp, &connection->target)))
 		return;
@@ -191,7 +191,7 @@ static struct av_request request_of(const struct ibv_send_wr *wr, uint32_t lengt
 static bool access_memory(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 			  struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_request request = request_of(wr, length);
 	struct av_key_use use =
 		av_request_use(&request, connection->queue->record->pd, connection->target.number);
@@ -219,7 +219,7 @@ static bool access_memory(struct av_qp *qp, const struct ibv_send_wr *wr, uint32
 
 static void advance_psn(struct av_qp *qp, uint32_t length, bool served)
 {
-	struct av_remote *target = &av_connection(qp)->target;
+	struct av_remote *target = &av_local_qp(qp)->target;
 	struct av_hazard *slot = av_hazard_slot();
 
 	qp->attr.sq_psn = (qp->attr.sq_psn + av_packets(length, qp->attr.path_mtu)) & AV_PSN_MASK;
@@ -229,9 +229,9 @@ static void advance_psn(struct av_qp *qp, uint32_t length, bool served)
 	}
 }
 
-static bool allows_short_cut(const struct av_qp *qp)
+static bool allows_fast_path(const struct av_qp *qp)
 {
-	const struct av_connection *connection = av_connection(qp);
+	const struct av_local_qp *connection = av_local_qp(qp);
 	const struct av_remote *target = &connection->target;
 
 	return connection->queue == target && target->known &&
@@ -241,7 +241,7 @@ static bool allows_short_cut(const struct av_qp *qp)
 static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 		struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	bool fetching = av_opcode_in(wr->opcode, AV_FETCHES), duplicate;
 
 	if (unlikely(connection->cut_off))
@@ -270,12 +270,12 @@ static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 	if (fetching)
 		count_fetch(qp);
 	connection->target.starved = false;
-	connection->quick = !duplicate && allows_short_cut(qp);
+	connection->fast = !duplicate && allows_fast_path(qp);
 	connection->plain_entry = av_entry_for(qp, &connection->target,
 					       &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, 0, 0);
-	connection->quick_fetches = connection->quick &&
-				    connection->target.record->max_dest_rd_atomic &&
-				    !may_exceed_depth(qp, &connection->target);
+	connection->fast_fetches = connection->fast &&
+				   connection->target.record->max_dest_rd_atomic &&
+				   !may_exceed_depth(qp, &connection->target);
 	return true;
 }
 
@@ -298,7 +298,7 @@ static struct av_note refusal_note(const struct av_remote *target, const struct 
 /* Does to the target what its adapter would. False, as a step, if that cannot be done yet. */
 static bool fail_responder(struct av_qp *qp, const struct ibv_send_wr *wr, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *target = &connection->target, *queue = connection->queue;
 	struct av_note note = refusal_note(target, cause);
 	struct av_hazard *slot = av_hazard_slot();
@@ -332,7 +332,7 @@ static bool fail_responder(struct av_qp *qp, const struct ibv_send_wr *wr, struc
 
 void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause)
 {
-	struct av_remote *target = &av_connection(qp)->target;
+	struct av_remote *target = &av_local_qp(qp)->target;
 	struct av_hazard *slot = av_hazard_slot();
 	struct av_cause silence;
 
@@ -349,7 +349,7 @@ void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause)
 static enum av_step recover(struct av_qp *qp, const struct ibv_send_wr *wr, unsigned *changes,
 			    struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 
 	if (av_outcome(cause).effect == AV_EFFECT_NAK && fail_responder(qp, wr, cause)) {
 		if (av_outcome(cause).status != IBV_WC_RETRY_EXC_ERR)
@@ -368,13 +368,13 @@ static enum av_step recover(struct av_qp *qp, const struct ibv_send_wr *wr, unsi
 enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 			      struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	enum av_step step = AV_STEP_DONE;
 	unsigned changes = 0;
 
 	if (qp->ibv.qp_type == IBV_QPT_UD)
 		return av_local_send_datagram(qp, wr, length, cause);
-	connection->quick = false;
+	connection->fast = false;
 	do {
 		cause->code = AV_NO_CAUSE;
 		connection->wait.need = AV_NEED_NOTHING;

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "fabric/ports.h"
 #include "link/local/connection.h"
+#include "link/local/consumer.h"
 #include "link/local/groups.h"
-#include "link/local/inlet.h"
+#include "topology/ports.h"
 
 /* A QP or an SRQ of ours, with a reference. */
 struct queue {
@@ -31,12 +31,12 @@ static bool get_queue(uint32_t number, struct queue *queue)
 	return qp || srq;
 }
 
-static void open_lane(struct av_peer *from, const struct queue *queue, uint32_t cq_number)
+static void open_ring(struct av_peer *from, const struct queue *queue, uint32_t cq_number)
 {
-	struct av_note answer = {.kind = AV_NOTE_LANE, .cq = cq_number};
+	struct av_note answer = {.kind = AV_NOTE_RING, .cq = cq_number};
 
 	if (queue->cq && queue->cq->ibv.handle == cq_number)
-		answer.lane = av_inlet_open(queue->cq, from->id);
+		answer.ring = av_consumer_open(queue->cq, from->id);
 	av_note_send(from, &answer);
 }
 
@@ -47,7 +47,7 @@ static void collect_for(const struct queue *queue)
 	if (queue->cq)
 		av_cq_collect_unattended(queue->cq);
 	else
-		av_inlets_collect_all();
+		av_consumers_collect_all();
 }
 
 /* The program may have noticed the failure, and moved the QP to ERR, before the note came. */
@@ -70,7 +70,7 @@ static void serve(struct av_peer *from, const struct av_note *note, const struct
 	bool srq = queue->rq && !queue->qp;
 
 	if (note->kind == AV_NOTE_OPEN)
-		open_lane(from, queue, note->cq);
+		open_ring(from, queue, note->cq);
 	else if (note->kind == AV_NOTE_COLLECT)
 		collect_for(queue);
 	else if (note->kind == AV_NOTE_LIMIT && srq)
@@ -91,8 +91,8 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 	if (length < offsetof(struct av_note, cause) || length > sizeof(note))
 		return;
 	memcpy(&note, data, length);
-	if (note.kind == AV_NOTE_LANE) {
-		av_outlet_on_lane(from, &note);
+	if (note.kind == AV_NOTE_RING) {
+		av_outlet_on_ring(from, &note);
 		return;
 	}
 	bool found = get_queue(note.number, &queue);
@@ -105,7 +105,7 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 /* Its finished messages first; the receives that it still holds then go back. */
 static void on_gone(struct av_peer *peer)
 {
-	av_inlets_close(peer->id);
+	av_consumers_close(peer->id);
 	pthread_mutex_lock(&av_device_lock);
 	av_list_each(node, &av_objects[AV_SRQ])
 		av_srq_recover(&av_container(node, struct av_srq, object.node)->rq, peer->id,
@@ -115,15 +115,15 @@ static void on_gone(struct av_peer *peer)
 
 static void forget_parent(void)
 {
-	av_inlets_after_fork();
-	av_outlets_after_fork();
+	av_consumers_after_fork();
+	av_producers_after_fork();
 	av_groups_after_fork();
 }
 
 static int start(void)
 {
 	static const struct av_service_ops ops = {
-		.message = on_message, .gone = on_gone, .forget = av_outlets_free};
+		.message = on_message, .gone = on_gone, .forget = av_producers_free};
 	static const struct av_fork_handlers handlers = {.child = forget_parent};
 
 	av_on_fork(AV_FORK_LOCAL_LINK, &handlers);
@@ -144,7 +144,7 @@ static unsigned other_count(enum ibv_qp_type type)
 static int connect_qp(struct av_qp *qp)
 {
 	unsigned others = other_count(qp->ibv.qp_type);
-	struct av_connection *connection =
+	struct av_local_qp *connection =
 		calloc(1, sizeof(*connection) + others * sizeof(struct av_remote));
 
 	if (!connection)
@@ -161,9 +161,9 @@ static int connect_qp(struct av_qp *qp)
 
 static void modified(struct av_qp *qp, enum ibv_qp_state from, int mask AV_UNUSED)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 
-	connection->quick = false;
+	connection->fast = false;
 	connection->source_lid = av_port(qp->attr.port_num)->lid;
 	if (from == IBV_QPS_SQE)
 		av_local_abandon(connection);
@@ -171,13 +171,13 @@ static void modified(struct av_qp *qp, enum ibv_qp_state from, int mask AV_UNUSE
 
 static void halt(struct av_qp *qp)
 {
-	av_connection(qp)->quick = false;
-	av_local_abandon(av_connection(qp));
+	av_local_qp(qp)->fast = false;
+	av_local_abandon(av_local_qp(qp));
 }
 
 static void release(void *link_state)
 {
-	struct av_connection *connection = link_state;
+	struct av_local_qp *connection = link_state;
 
 	av_remote_forget(&connection->target);
 	for (unsigned i = 0; i < connection->other_count; i++)
@@ -194,11 +194,11 @@ const struct av_link av_local_link = {
 	.halt = halt,
 	.release = release,
 	.execute = av_local_execute,
-	.attempt = av_local_attempt,
+	.fast_path = av_local_fast_path,
 	.fail_responder = av_local_fail_responder,
-	.pending = av_inlets_pending,
-	.collect = av_inlets_collect,
-	.forget_cq = av_inlets_forget,
-	.collect_all = av_inlets_collect_all,
+	.pending = av_consumers_pending,
+	.collect = av_consumers_collect,
+	.forget_cq = av_consumers_forget,
+	.collect_all = av_consumers_collect_all,
 	.group_changed = av_group_changed,
 };

@@ -2,11 +2,11 @@
 #include "link/local/connection.h"
 #include "memory/sections.h"
 
-void av_local_hold_claim(struct av_connection *connection, uint32_t slot)
+void av_local_hold_claim(struct av_local_qp *connection, uint32_t slot)
 {
 	const struct av_remote *queue = connection->queue;
 
-	connection->quick = false;
+	connection->fast = false;
 	connection->incarnation = queue->incarnation;
 	connection->claim.held = true;
 	connection->claim.slot = slot;
@@ -22,7 +22,7 @@ void av_local_announce_limit(const struct av_remote *remote)
 
 bool av_local_claim(struct av_qp *qp, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *queue = connection->queue;
 	struct av_hazard *slot = av_hazard_slot();
 	bool limit_reached = false;
@@ -63,7 +63,7 @@ static void invalidate(struct av_remote *queue, uint32_t key)
 bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *head,
 			       const struct av_buffers *payload, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *queue = connection->queue;
 	struct av_hazard *slot = av_hazard_slot();
 
@@ -74,7 +74,7 @@ bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *hea
 		connection->invalidated = true;
 	}
 	cause->code = AV_NO_CAUSE;
-	bool done = av_outlet_publish(queue->outlet, head, NULL, payload, cause);
+	bool done = av_producer_publish(queue->producer, head, NULL, payload, cause);
 
 	if (done)
 		av_rq_consume(&queue->rq, head->slot);
@@ -88,13 +88,13 @@ bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *hea
 	connection->claim.held = false;
 	if (payload) {
 		connection->unplaced = true;
-		connection->last_carried = av_load(&queue->outlet->produced);
+		connection->last_carried = av_load(&queue->producer->produced);
 	}
-	av_outlet_wake(queue->outlet, queue->peer, head);
+	av_producer_wake(queue->producer, queue->peer, head);
 	return true;
 }
 
-bool av_local_await_placement(struct av_connection *connection, struct av_cause *cause)
+bool av_local_await_placement(struct av_local_qp *connection, struct av_cause *cause)
 {
 	struct av_remote *queue = connection->queue;
 
@@ -103,9 +103,9 @@ bool av_local_await_placement(struct av_connection *connection, struct av_cause 
 	if (!av_remote_open(queue, &connection->wait.need, cause))
 		return false;
 	uint32_t ahead =
-		connection->last_carried - av_acquire(&av_load(&queue->outlet->lane)->consumed);
+		connection->last_carried - av_acquire(&av_load(&queue->producer->ring)->consumed);
 
-	connection->unplaced = ahead && ahead <= av_outlet_backlog(queue->outlet);
+	connection->unplaced = ahead && ahead <= av_producer_backlog(queue->producer);
 	if (connection->unplaced)
 		connection->wait.need = AV_NEED_COLLECTION;
 	return !connection->unplaced || av_remote_busy(queue, cause);
@@ -138,7 +138,7 @@ static bool survey(struct av_remote *queue, const struct av_receive *receive, ui
 		struct av_key_use use = part_of_receive(queue, receive, i, length - offset);
 		bool mapped = true;
 
-		if (use.length && !av_local_survey(queue, &use, &mapped, cause))
+		if (use.length && !av_local_check_mapped(queue, &use, &mapped, cause))
 			return false;
 		*all_mapped &= mapped;
 		offset += (uint32_t)use.length;
@@ -149,7 +149,7 @@ static bool survey(struct av_remote *queue, const struct av_receive *receive, ui
 static bool scatter(struct av_qp *qp, const struct ibv_send_wr *wr,
 		    const struct av_receive *receive, uint32_t length, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *queue = connection->queue;
 
 	for (uint32_t i = 0, offset = 0; i < av_receive_sge_count(&queue->rq, receive) &&
@@ -168,7 +168,7 @@ static bool scatter(struct av_qp *qp, const struct ibv_send_wr *wr,
 bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 		   struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *queue = connection->queue;
 
 	if (!av_local_claim(qp, cause) ||
@@ -181,7 +181,7 @@ bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t leng
 
 	const struct av_receive *receive = av_receive_at(&queue->rq, connection->claim.slot);
 	struct av_entry_head head = av_entry_for(qp, queue, wr, length, connection->claim.slot);
-	bool direct = length > AV_LANE_MAX_CARRIED || connection->moved;
+	bool direct = length > AV_RING_MAX_CARRIED || connection->moved;
 
 	if (!direct && !survey(queue, receive, length, &direct, cause))
 		return false;

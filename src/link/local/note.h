@@ -1,23 +1,25 @@
 /* The messages between the two ends of the local link. None is on the fast path. */
 #pragma once
 
-#include "fabric/peer.h"
-#include "insight/cause.h"
+#include "cause/cause.h"
+#include "ipc/peer.h"
 
 struct av_note {
 	enum {
 		/* To the process of a queue. */
-		AV_NOTE_OPEN,    /* make me a lane to its CQ */
-		AV_NOTE_COLLECT, /* look for new receives, and empty its CQ's lanes; 0: all CQs */
+		AV_NOTE_OPEN,    /* make me a completion ring to its CQ */
+		AV_NOTE_COLLECT, /* look for new receives, and empty its CQ's completion rings; 0:
+				    all CQs */
 		AV_NOTE_ESTABLISHED, /* its first message has come */
 		AV_NOTE_LIMIT,       /* the SRQ has fallen below its limit */
 		AV_NOTE_RETURN,      /* I will not use the receive in this slot of the SRQ */
 		AV_NOTE_REFUSED,     /* it has refused a request of mine */
 		/* To a producer. */
-		AV_NOTE_LANE, /* the lane to this CQ; offset 0 if there is none, or none any more */
+		AV_NOTE_RING, /* the completion ring to this CQ; offset 0 if there is none, or none
+				 any more */
 	} kind;
 	uint32_t number, incarnation, slot;
-	uint32_t cq, lane;
+	uint32_t cq, ring;
 	uint32_t has_receive;
 	uint64_t wr_id;
 	struct av_cause cause;

@@ -1,16 +1,16 @@
-/* From a queue number to its process, its record and its lane. */
+/* From a queue number to its process, its record and its completion ring. */
 #include "link/local/remote.h"
 
-static void drop_outlet(struct av_remote *remote)
+static void drop_producer(struct av_remote *remote)
 {
-	if (remote->outlet)
-		av_outlet_put(remote->outlet);
-	remote->outlet = NULL;
+	if (remote->producer)
+		av_producer_put(remote->producer);
+	remote->producer = NULL;
 }
 
 void av_remote_forget(struct av_remote *remote)
 {
-	drop_outlet(remote);
+	drop_producer(remote);
 	if (remote->peer)
 		av_peer_put(remote->peer);
 	*remote = (struct av_remote){0};
@@ -94,11 +94,11 @@ bool av_remote_open(struct av_remote *remote, enum av_need *need, struct av_caus
 
 	const struct av_record *record = remote->record;
 
-	drop_outlet(remote); /* first, or we would count as its second user */
-	remote->outlet = av_outlet_get(remote->peer, record->cq, remote->number);
+	drop_producer(remote); /* first, or we would count as its second user */
+	remote->producer = av_producer_get(remote->peer, record->cq, remote->number);
 	remote->srq_number =
 		av_load(&record->kind) == AV_RECORD_SRQ ? remote->number : record->srq_number;
-	if (remote->outlet && av_acquire(&remote->outlet->lane) &&
+	if (remote->producer && av_acquire(&remote->producer->ring) &&
 	    av_rq_view_open(remote->peer->arena, record->rq, &remote->rq))
 		return true;
 	*need = AV_NEED_INTRODUCTION;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/rules.h"
-#include "link/local/outlet.h"
+#include "link/local/producer.h"
 
 /* A part of a key's range that one way reaches, and what may be done there. */
 struct av_granted {
@@ -19,8 +19,8 @@ struct av_remote {
 	struct av_record *record;
 	uint32_t number, epoch, incarnation, gate;
 	struct av_granted memory, receive_memory, unmapped_receive_memory; /* the last in use */
-	struct av_rq_view rq; /* its record is NULL until the outlet is open */
-	struct av_outlet *outlet;
+	struct av_rq_view rq; /* its record is NULL until the producer is open */
+	struct av_producer *producer;
 	uint32_t srq_number;
 	uint32_t credit; /* datagrams for which it has receives */
 	bool known;
@@ -30,7 +30,7 @@ struct av_remote {
 /* What keeps a request from going on, beside its cause. */
 enum av_need {
 	AV_NEED_NOTHING,
-	AV_NEED_INTRODUCTION, /* the handshake, or a lane */
+	AV_NEED_INTRODUCTION, /* the handshake, or a completion ring */
 	AV_NEED_COLLECTION,
 	AV_NEED_ANSWER, /* to a parcel */
 };
@@ -39,7 +39,7 @@ enum av_need {
 void av_remote_greet(struct av_remote *remote, uint32_t number);
 bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *need,
 		    struct av_cause *cause);
-/* Makes rq and outlet usable. False without a cause means: find it again. */
+/* Makes rq and producer usable. False without a cause means: find it again. */
 bool av_remote_open(struct av_remote *remote, enum av_need *need, struct av_cause *cause);
 void av_remote_forget(struct av_remote *remote);
 

@@ -9,11 +9,11 @@
 #include "memory/reach.h"
 
 #define BOUNCE_BYTES 4096
-#define PATIENCE_AFTER_SILENCE (200 * AV_MICROSECOND)
+#define TIMEOUT_AFTER_SILENCE (200 * AV_MICROSECOND)
 
 struct transfer {
 	struct av_qp *qp;
-	struct av_connection *connection;
+	struct av_local_qp *connection;
 	struct av_remote *remote;
 	const struct av_key_use *use;
 	struct av_grant grant;
@@ -48,8 +48,8 @@ static void remember(struct av_remote *remote, const struct av_key_use *use,
 	};
 }
 
-bool av_local_survey(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
-		     struct av_cause *cause)
+bool av_local_check_mapped(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
+			   struct av_cause *cause)
 {
 	struct av_grant grant;
 	struct av_span span;
@@ -84,7 +84,7 @@ static bool begin(struct transfer *transfer, struct av_qp *qp, const struct ibv_
 		  const struct av_key_use *use, struct av_cause *cause)
 {
 	transfer->qp = qp;
-	transfer->connection = av_connection(qp);
+	transfer->connection = av_local_qp(qp);
 	transfer->remote = transfer->connection->queue;
 	transfer->use = use;
 	transfer->reading = use->access == IBV_ACCESS_REMOTE_READ;
@@ -115,7 +115,7 @@ static void answered(uint32_t qp_number)
 	}
 }
 
-void av_local_drop_errand(struct av_connection *connection)
+void av_local_drop_errand(struct av_local_qp *connection)
 {
 	if (!connection->errand.parcel)
 		return;
@@ -127,7 +127,7 @@ void av_local_drop_errand(struct av_connection *connection)
 /* The parcel's bytes, or NULL. */
 static void *take_parcel(struct transfer *transfer, struct av_cause *cause)
 {
-	struct av_connection *connection = transfer->connection;
+	struct av_local_qp *connection = transfer->connection;
 
 	connection->errand.parcel = av_parcel_get(transfer->remote->peer);
 	if (!connection->errand.parcel) {
@@ -158,7 +158,7 @@ static void send_parcel(struct transfer *transfer, struct av_errand errand)
 /* On success the parcel is still held, for its bytes. */
 static bool await_parcel(struct transfer *transfer, struct av_cause *cause)
 {
-	struct av_connection *connection = transfer->connection;
+	struct av_local_qp *connection = transfer->connection;
 	enum av_parcel_state state =
 		av_parcel_poll(connection->errand.parcel, answered, transfer->qp->ibv.qp_num);
 
@@ -173,7 +173,7 @@ static bool await_parcel(struct transfer *transfer, struct av_cause *cause)
 	return state == AV_PARCEL_FAULT && av_key_unmapped(transfer->use, cause);
 }
 
-static void note_progress(struct av_connection *connection, uint32_t length)
+static void note_progress(struct av_local_qp *connection, uint32_t length)
 {
 	connection->moved += length;
 	connection->wait.since = 0;
@@ -181,7 +181,7 @@ static void note_progress(struct av_connection *connection, uint32_t length)
 
 static bool do_without_engine(struct transfer *transfer, struct av_cause *cause)
 {
-	struct av_connection *connection = transfer->connection;
+	struct av_local_qp *connection = transfer->connection;
 
 	if (!connection->errand.parcel || av_now() < connection->errand.give_up_at ||
 	    !av_parcel_withdraw(connection->errand.parcel))
@@ -196,7 +196,7 @@ static bool do_without_engine(struct transfer *transfer, struct av_cause *cause)
 
 static bool finish_errand(struct transfer *transfer, struct av_cause *cause)
 {
-	struct av_connection *connection = transfer->connection;
+	struct av_local_qp *connection = transfer->connection;
 
 	if (!await_parcel(transfer, cause))
 		return do_without_engine(transfer, cause);
@@ -261,7 +261,7 @@ static bool start_errand(struct transfer *transfer, struct av_cause *cause)
 	send_parcel(transfer, errand);
 	if (transfer->span.way == AV_WAY_ATTACH)
 		transfer->connection->errand.give_up_at =
-			av_now() + (transfer->connection->engine_silent ? PATIENCE_AFTER_SILENCE
+			av_now() + (transfer->connection->engine_silent ? TIMEOUT_AFTER_SILENCE
 									: AV_PATIENCE_FOR_WORD);
 	return true;
 }
@@ -337,7 +337,7 @@ static bool move_piece(struct transfer *transfer, struct av_cause *cause)
 bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
 		       uint32_t offset, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct transfer transfer;
 	bool going = begin(&transfer, qp, wr, use, cause);
 
@@ -371,7 +371,7 @@ static bool apply_here(struct transfer *transfer, const struct av_atomic *atomic
 bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
 		     uint64_t *old_value, struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
+	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_atomic atomic = av_wr_atomic(wr);
 	struct transfer transfer;
 

@@ -31,7 +31,7 @@ static uint64_t timeout_of(const struct av_qp *qp)
 				: AV_MAX(once * (qp->attr.retry_cnt + 1U), SHORTEST_TIMEOUT);
 }
 
-static uint64_t rnr_patience(const struct av_qp *qp, const struct av_connection *connection)
+static uint64_t rnr_timeout(const struct av_qp *qp, const struct av_local_qp *connection)
 {
 	uint64_t floor = connection->wait.need == AV_NEED_COLLECTION ? LAZY_RNR : SHORTEST_RNR;
 
@@ -43,8 +43,8 @@ static uint64_t rnr_patience(const struct av_qp *qp, const struct av_connection 
 		      qp->attr.rnr_retry * av_rnr_delay(connection->target.record->min_rnr_timer));
 }
 
-static uint64_t patience(const struct av_qp *qp, const struct av_remote *remote,
-			 const struct av_cause *cause)
+static uint64_t time_limit(const struct av_qp *qp, const struct av_remote *remote,
+			   const struct av_cause *cause)
 {
 	bool reliable = av_qp_is_reliable(qp);
 
@@ -52,7 +52,7 @@ static uint64_t patience(const struct av_qp *qp, const struct av_remote *remote,
 		return 0;
 	switch (cause->code) {
 	case AV_CAUSE_NO_RECEIVE:
-		return rnr_patience(qp, av_connection(qp));
+		return rnr_timeout(qp, av_local_qp(qp));
 	case AV_CAUSE_PEER_STOPPED:
 		return reliable ? AV_MAX(timeout_of(qp), SHORTEST_FOR_ENGINE) : SHORTEST_FOR_ENGINE;
 	case AV_CAUSE_PEER_EXITED:
@@ -72,7 +72,7 @@ static enum av_cause_code kind_of_wait(const struct av_cause *cause)
 		       : AV_CAUSE_PEER_STATE;
 }
 
-static bool spins(const struct av_connection *connection, uint64_t waited)
+static bool spins(const struct av_local_qp *connection, uint64_t waited)
 {
 	if (connection->wait.code == AV_CAUSE_PEER_STATE ||
 	    connection->wait.need == AV_NEED_ANSWER || av_on_engine_thread())
@@ -83,7 +83,7 @@ static bool spins(const struct av_connection *connection, uint64_t waited)
 /* Polling the line that a streaming receiver is refilling would slow it down further. */
 static void leave_alone(const struct av_remote *remote, uint64_t now)
 {
-	bool streaming = remote->outlet && av_load(&remote->outlet->streaming);
+	bool streaming = remote->producer && av_load(&remote->producer->streaming);
 
 	do
 		av_cpu_relax();
@@ -92,7 +92,7 @@ static void leave_alone(const struct av_remote *remote, uint64_t now)
 
 static void nudge(struct av_qp *qp, const struct av_remote *remote, const struct av_cause *cause)
 {
-	if (av_connection(qp)->wait.need == AV_NEED_COLLECTION)
+	if (av_local_qp(qp)->wait.need == AV_NEED_COLLECTION)
 		av_note_send(remote->peer,
 			     &(struct av_note){.kind = AV_NOTE_COLLECT, .number = remote->number});
 	else if (cause->code == AV_CAUSE_NO_RECEIVE && av_qp_is_reliable(qp))
@@ -102,8 +102,8 @@ static void nudge(struct av_qp *qp, const struct av_remote *remote, const struct
 static enum av_step wait_for(struct av_qp *qp, struct av_remote *remote,
 			     const struct ibv_send_wr *wr, const struct av_cause *cause)
 {
-	struct av_connection *connection = av_connection(qp);
-	uint64_t now = av_now(), limit = patience(qp, remote, cause);
+	struct av_local_qp *connection = av_local_qp(qp);
+	uint64_t now = av_now(), limit = time_limit(qp, remote, cause);
 
 	if (!connection->wait.since || connection->wait.code != kind_of_wait(cause)) {
 		connection->wait.code = kind_of_wait(cause);

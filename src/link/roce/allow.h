@@ -1,7 +1,7 @@
 /* --allow: the addresses whose packets this process accepts. */
 #pragma once
 
-#include "fabric/gid.h"
+#include "wire/gid.h"
 
 #define AV_MAX_PREFIXES 256
 

@@ -3,14 +3,14 @@
 
 #include <errno.h>
 
-#include "device/watch/watch.h"
-#include "fabric/ports.h"
+#include "device/hooks.h"
 #include "link/roce/diagnosis.h"
 #include "link/roce/mad.h"
-#include "link/roce/port/complaints.h"
-#include "link/roce/port/seat.h"
-#include "link/roce/port/sender.h"
+#include "link/roce/udp/complaints.h"
+#include "link/roce/udp/daemon_client.h"
+#include "link/roce/udp/sender.h"
 #include "os/clock.h"
+#include "topology/ports.h"
 
 #define MAD_QKEY 0x80010000U
 #define OWN_QKEY 0x80000000U
@@ -136,7 +136,7 @@ int av_mad_listen(uint64_t service_id, const union ibv_gid *address, bool listen
 
 	if (address)
 		service.address = *address;
-	return av_seat_want_service(&service, listening);
+	return av_daemon_client_want_service(&service, listening);
 }
 
 bool av_mad_refused(const union ibv_gid *remote)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/link.h"
-#include "fabric/wire/envelope.h"
+#include "wire/envelope.h"
 
 /* Fits av_link.execute. */
 enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,

@@ -6,10 +6,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "fabric/ports.h"
 #include "link/roce/allow.h"
-#include "link/roce/port/udp.h"
+#include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
+#include "topology/ports.h"
 
 /* Of a WRITE's first packet, which is the longest that most programs send. */
 #define TRANSPORT_OVERHEAD (AV_BTH_BYTES + 16 + AV_ICRC_BYTES)

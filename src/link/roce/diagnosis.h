@@ -1,8 +1,8 @@
 /* Why nothing answers from another host, as far as this host can tell. */
 #pragma once
 
-#include "link/roce/port/complaints.h"
 #include "link/roce/session.h"
+#include "link/roce/udp/complaints.h"
 
 /* Fits av_flow.diagnose, for the flow of a session. */
 void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause);

@@ -1,13 +1,13 @@
 /* Nothing is acted on before its sender, its form and its ICRC have been checked. */
 #include "link/roce/dispatch.h"
 
-#include "fabric/ports.h"
-#include "insight/capture.h"
+#include "diag/capture.h"
 #include "link/roce/allow.h"
 #include "link/roce/datagrams.h"
 #include "link/roce/mad.h"
-#include "link/roce/port/seat.h"
+#include "link/roce/udp/daemon_client.h"
 #include "os/settings.h"
+#include "topology/ports.h"
 
 /* Only the RoCEv2 link transmits. */
 static struct av_session *session_of(const struct av_qp *qp)
@@ -102,7 +102,7 @@ static bool is_welcome(const struct av_envelope *envelope, const struct av_packe
 static bool is_for_us(const struct av_dispatch *dispatch, uint32_t number)
 {
 	return dispatch->relayed || number == AV_MULTICAST_QP ||
-	       av_seat_has_block(number / AV_NUMBERS_PER_BLOCK);
+	       av_daemon_client_has_block(number / AV_NUMBERS_PER_BLOCK);
 }
 
 void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelope,
@@ -114,7 +114,7 @@ void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelo
 	if (!av_packet_parse(&packet, bytes, length))
 		return;
 	if (unlikely(!is_for_us(dispatch, packet.dest_qp))) {
-		av_seat_pass_on(envelope, bytes, length);
+		av_daemon_client_pass_on(envelope, bytes, length);
 		return;
 	}
 	if (!av_port_is_up(1) || !is_welcome(envelope, &packet))

@@ -16,7 +16,7 @@ struct av_held_acks {
 struct av_dispatch {
 	uint64_t now;
 	struct av_held_acks *held; /* NULL if no ACK may be held */
-	bool relayed;              /* by the keeper, to the engine thread */
+	bool relayed;              /* by the port daemon, to the engine thread */
 	bool one_sided;            /* there were requests that the program sees without polling */
 	struct av_qp *qp;          /* it stays locked for as long as the packets are its own */
 };

@@ -8,10 +8,10 @@
 #include "link/roce/datagrams.h"
 #include "link/roce/diagnosis.h"
 #include "link/roce/dispatch.h"
-#include "link/roce/port/groups.h"
-#include "link/roce/port/seat.h"
-#include "link/roce/port/sender.h"
 #include "link/roce/receiver.h"
+#include "link/roce/udp/daemon_client.h"
+#include "link/roce/udp/groups.h"
+#include "link/roce/udp/sender.h"
 
 #define LONGEST_BATCH (500 * AV_MICROSECOND)
 
@@ -29,7 +29,7 @@ static void take_relayed(struct av_envelope *envelope, const uint8_t *bytes, siz
 static void forget_parent(void)
 {
 	av_receiver_forget();
-	av_seat_forget();
+	av_daemon_client_forget();
 	av_senders_forget();
 	av_groups_forget();
 }
@@ -37,10 +37,10 @@ static void forget_parent(void)
 static int start(void)
 {
 	static const struct av_fork_handlers handlers = {.child = forget_parent};
-	static const struct av_seat_user user = {av_receiver_use, take_relayed};
+	static const struct av_daemon_client_ops user = {av_receiver_use, take_relayed};
 
 	av_on_fork(AV_FORK_ROCE, &handlers);
-	return av_allow_start() ?: av_seat_take(&user);
+	return av_allow_start() ?: av_daemon_client_start(&user);
 }
 
 static bool reaches(const struct av_route *route)
@@ -126,6 +126,6 @@ const struct av_link av_roce_link = {
 	.poll = av_receiver_poll,
 	.arming = av_receiver_arming,
 	.describe_path = av_describe_path,
-	.block_changed = av_seat_want_block,
+	.block_changed = av_daemon_client_want_block,
 	.group_changed = group_changed,
 };

@@ -13,8 +13,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#define AV_MAD_BYTES 256
-#define AV_MAD_QP 1
+#include "wire/mad.h"
 
 struct av_mad_path {
 	union ibv_gid local, remote;

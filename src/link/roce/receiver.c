@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "link/roce/dispatch.h"
-#include "link/roce/port/udp.h"
+#include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
 
 #define SLOTS 4
@@ -35,7 +35,7 @@
 #define LINGER (60 * AV_MICROSECOND)
 #define STREAM_BYTES 16384
 #define TURN (500 * AV_MICROSECOND)
-#define EXIT_PATIENCE (100 * AV_MILLISECOND)
+#define EXIT_TIMEOUT (100 * AV_MILLISECOND)
 
 static struct receiver {
 	AV_OWN_LINE struct av_lock lock;
@@ -281,7 +281,7 @@ uint32_t av_receiver_capacity(uint32_t mtu)
 /* A program may exit as soon as it has seen a message, and the sender still needs its ACK. */
 __attribute__((destructor)) static void acknowledge_before_exit(void)
 {
-	uint64_t deadline = av_now() + EXIT_PATIENCE;
+	uint64_t deadline = av_now() + EXIT_TIMEOUT;
 
 	if (!av_load(&receiver.packet_at) || !av_lock_by(&receiver.lock, deadline))
 		return;

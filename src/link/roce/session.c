@@ -6,8 +6,8 @@
 
 #include <stdlib.h>
 
-#include "device/watch/watch.h"
-#include "link/roce/port/sender.h"
+#include "device/hooks.h"
+#include "link/roce/udp/sender.h"
 
 #define SOON (20 * AV_MICROSECOND)
 

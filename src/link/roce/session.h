@@ -1,7 +1,7 @@
 /* A connected QP on the network: its transport, joined to a clock and an outbox. */
 #pragma once
 
-#include "link/roce/transport/flow.h"
+#include "link/roce/rc/flow.h"
 
 /* It is qp->link_state. Every call needs the QP's lock. */
 struct av_session {

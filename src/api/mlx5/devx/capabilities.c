@@ -1,6 +1,6 @@
 /* The commands that describe the device and its ports. */
 #include "api/mlx5/devx/command.h"
-#include "fabric/ports.h"
+#include "topology/ports.h"
 
 enum capability_page {
 	GENERAL = 0,

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "api/mlx5/devx/command.h"
-#include "fabric/arena.h"
+#include "ipc/arena.h"
 
 enum {
 	ANY_QP = 0xffffff

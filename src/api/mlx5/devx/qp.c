@@ -2,7 +2,7 @@
 #include "api/mlx5/qp.h"
 
 #include "api/mlx5/devx/command.h"
-#include "fabric/ports.h"
+#include "topology/ports.h"
 
 static const enum ibv_qp_type types[] = {
 	[MLX5_QPC_ST_RC] = IBV_QPT_RC,

@@ -1,0 +1,232 @@
+/* Carries out the faults of --fault in the device. */
+#include "diag/watch/inject.h"
+
+#include "device/object.h"
+#include "diag/counters.h"
+#include "diag/fault.h"
+#include "diag/names.h"
+#include "diag/watch/incident.h"
+#include "diag/watch/qp_counters.h"
+#include "os/clock.h"
+#include "topology/ports.h"
+
+/* For each fault, in the order of av_faults. */
+static struct schedule {
+	struct av_timer strike, recovery;
+	const struct av_fault *fault;
+} schedules[AV_MAX_FAULTS];
+
+static struct av_timer failed_receive_timer, late_timer;
+static bool has_late;
+
+static void announce(enum av_cause_code code, uint64_t value, const char *what)
+{
+	av_report(&(struct av_report){.severity = AV_NOTE,
+				      .cause = &(struct av_cause){code, {value}},
+				      .what = what,
+				      .brief = true});
+}
+
+static void set_ports(const struct av_fault *fault, bool up)
+{
+	for (unsigned port = 1; port <= av_port_count(); port++) {
+		if (fault->value && fault->value != port)
+			continue;
+		av_count(port, AV_LINK_DOWNED, !up && av_port_is_up(port));
+		av_port_set_up(port, up);
+	}
+}
+
+static void recover(struct av_timer *timer)
+{
+	set_ports(av_container(timer, struct schedule, recovery)->fault, true);
+}
+
+static void strike_device(const struct av_fault *fault)
+{
+	if (fault->kind == AV_FAULT_FATAL) {
+		if (!av_device_failed())
+			announce(AV_CAUSE_DEVICE_FATAL, 0, "--fault raised IBV_EVENT_DEVICE_FATAL");
+		av_device_fail();
+		return;
+	}
+	announce(AV_CAUSE_PORT_DOWN, fault->value ? fault->value : 1,
+		 "--fault raised IBV_EVENT_PORT_ERR");
+	set_ports(fault, false);
+	if (fault->duration)
+		av_timer_arm(&schedules[fault - av_faults()->faults].recovery,
+			     av_now() + fault->duration);
+}
+
+/* With a fault, the live QPs that it selects; without, those on which a receive has failed. */
+static void break_qps(const struct av_fault *fault)
+{
+	pthread_mutex_lock(&av_device_lock);
+	av_list_each(node, &av_objects[AV_QP]) {
+		struct av_qp *qp = av_container(node, struct av_qp, object.node);
+		struct av_qp_watch *watch = av_qp_watch(qp);
+
+		if (!watch || qp->opened ||
+		    (fault ? fault->qp && fault->qp != watch->ordinal
+			   : !av_load(&watch->receive_failed)))
+			continue;
+		av_lock(&qp->lock);
+		if (qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR) {
+			if (fault) {
+				announce(AV_CAUSE_INJECTED_BREAK, 0,
+					 "--fault moved a QP to ERR and raised IBV_EVENT_QP_FATAL");
+				av_raise_event(&qp->object, IBV_EVENT_QP_FATAL);
+			}
+			av_qp_enter_error(qp);
+		}
+		av_store(&watch->receive_failed, false);
+		av_unlock(&qp->lock);
+	}
+	pthread_mutex_unlock(&av_device_lock);
+}
+
+static void strike_on_time(struct av_timer *timer)
+{
+	const struct av_fault *fault = av_container(timer, struct schedule, strike)->fault;
+
+	if (fault->kind == AV_FAULT_BREAK)
+		break_qps(fault);
+	else
+		strike_device(fault);
+}
+
+static void settle_failed_receives(struct av_timer *timer AV_UNUSED)
+{
+	break_qps(NULL);
+}
+
+/*
+ * The event of an entry that was held back came too early: its program found nothing, armed the CQ
+ * again and sleeps. So the entry raises another as it is released.
+ */
+static void release_late(struct av_timer *timer)
+{
+	static uint64_t last_look;
+	uint64_t now = av_now();
+
+	pthread_mutex_lock(&av_device_lock);
+	av_list_each(node, &av_objects[AV_CQ]) {
+		struct av_cq *cq = av_container(node, struct av_cq, object.node);
+		bool released = false;
+
+		av_lock(&cq->lock);
+		for (uint32_t age = 0; age < av_load(&cq->count); age++) {
+			uint64_t due = cq->ring[(cq->head + age) & cq->mask].timestamp;
+
+			if (due > now) {
+				av_timer_arm(timer, due);
+				break;
+			}
+			released |= due > last_look;
+		}
+		if (released && cq->armed)
+			av_channel_notify(cq);
+		av_unlock(&cq->lock);
+	}
+	pthread_mutex_unlock(&av_device_lock);
+	last_look = now;
+}
+
+void av_inject_start(void)
+{
+	const struct av_fault_spec *spec = av_faults();
+
+	failed_receive_timer.expired = settle_failed_receives;
+	late_timer.expired = release_late;
+	for (unsigned i = 0; i < spec->count; i++) {
+		const struct av_fault *fault = schedules[i].fault = &spec->faults[i];
+
+		schedules[i].strike.expired = strike_on_time;
+		schedules[i].recovery.expired = recover;
+		has_late |= fault->kind == AV_FAULT_LATE;
+		if (fault->timed)
+			av_timer_arm(&schedules[i].strike, av_now() + fault->after);
+	}
+}
+
+void av_inject_forget(void)
+{
+	failed_receive_timer = late_timer = (struct av_timer){0};
+	for (unsigned i = 0; i < AV_MAX_FAULTS; i++)
+		schedules[i] = (struct schedule){0};
+}
+
+void av_inject_request(struct av_qp *qp, struct av_wqe *wqe)
+{
+	const struct av_qp_watch *watch = av_qp_watch(qp);
+	const struct av_fault_target target = {av_operation_of(wqe->wr.opcode),
+					       watch ? watch->ordinal : 0, wqe->length, NULL};
+	const struct av_fault *fault;
+	uint64_t value;
+
+	if (qp->state == IBV_QPS_ERR)
+		return;
+	if (av_fault_strikes(AV_FAULT_DELAY, &target, &value))
+		wqe->not_before = av_now() + value;
+	if (av_fault_strikes(AV_FAULT_FAIL, &target, &value) && !wqe->deferred_error.code)
+		av_refuse(&wqe->deferred_error, INJECTED_STATUS, value);
+	if (av_fault_strikes(AV_FAULT_BREAK, &target, &value) && !wqe->deferred_error.code)
+		av_refuse(&wqe->deferred_error, INJECTED_BREAK, 0);
+	if ((fault = av_fault_strikes(AV_FAULT_PORT_DOWN, &target, &value)))
+		strike_device(fault);
+	if ((fault = av_fault_strikes(AV_FAULT_FATAL, &target, &value))) {
+		strike_device(fault);
+		av_refuse(&wqe->deferred_error, FLUSHED, 0);
+	}
+}
+
+/* The QP's lock cannot be taken here, so the engine moves it to ERR; until then its receives flush.
+ */
+static void fail_receive(struct av_qp *qp, struct av_cqe *cqe, const struct av_fault_target *target)
+{
+	struct av_qp_watch *watch = av_qp_watch(qp);
+	uint64_t status;
+
+	if (av_load(&watch->receive_failed)) {
+		cqe->wc.status = IBV_WC_WR_FLUSH_ERR;
+	} else if (av_fault_strikes(AV_FAULT_FAIL, target, &status)) {
+		AV_TEXT(what, 128);
+
+		cqe->wc.status = (enum ibv_wc_status)status;
+		av_store(&watch->receive_failed, true);
+		watch->errors++;
+		av_text_add_request(&what, "a receive", cqe->wc.wr_id, qp->ibv.qp_num);
+		av_text_add(&what, " failed with %s", av_name(AV_NAMES_STATUS, status));
+		announce(AV_CAUSE_INJECTED_STATUS, status, what.data);
+		av_timer_arm(&failed_receive_timer, av_now());
+	}
+}
+
+void av_inject_completion(struct av_cq *cq, struct av_cqe *cqe)
+{
+	bool receive = cqe->wc.opcode & IBV_WC_RECV;
+	struct av_qp *qp =
+		cqe->wc.status || (!receive && !has_late) ? NULL : av_qp_get(cqe->wc.qp_num);
+	uint64_t delay;
+
+	if (!qp)
+		return;
+	if (av_qp_watch(qp)) {
+		const struct av_fault_target target = {
+			receive ? AV_FAULT_RECV : av_operation_of(cqe->wr_opcode),
+			av_qp_watch(qp)->ordinal, cqe->wc.byte_len, NULL};
+
+		if (receive)
+			fail_receive(qp, cqe, &target);
+		if (!cq->sink && av_fault_strikes(AV_FAULT_LATE, &target, &delay)) {
+			cqe->timestamp = av_now() + delay;
+			av_timer_arm(&late_timer, cqe->timestamp);
+		}
+	}
+	av_qp_put(qp);
+}
+
+bool av_inject_holds_back(const struct av_cqe *cqe)
+{
+	return has_late && cqe->timestamp > av_now();
+}

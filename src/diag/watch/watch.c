@@ -1,0 +1,166 @@
+/* Passes each of the device's hooks on to the diagnostics that are switched on. */
+#include <stdlib.h>
+
+#include "diag/capture.h"
+#include "diag/counters.h"
+#include "diag/fault.h"
+#include "diag/site.h"
+#include "diag/watch/check/check.h"
+#include "diag/watch/incident.h"
+#include "diag/watch/inject.h"
+#include "diag/watch/qp_counters.h"
+#include "diag/watch/status_query.h"
+#include "diag/watch/synthetic_capture.h"
+#include "os/clock.h"
+#include "os/settings.h"
+
+#define EXIT_TIMEOUT (100 * AV_MILLISECOND)
+
+_Atomic bool av_watching;
+
+static bool checking, injecting;
+static _Atomic bool started;
+static uint64_t qps_made; /* under av_device_lock */
+
+static void in_child(void)
+{
+	av_store(&started, false);
+	av_qp_counters_forget();
+	av_flushes_forget();
+	av_overruns_forget();
+	av_inject_forget();
+	av_status_query_forget();
+	av_check_forget();
+}
+
+int av_watch_start(void)
+{
+	static const struct av_fork_handlers handlers = {av_check_lock, av_check_unlock, in_child};
+	int error = av_fault_start();
+
+	if (!error)
+		error = av_capture_start();
+	if (error || av_load(&started))
+		return error;
+	checking = av_settings()->check;
+	injecting = av_faults()->count;
+	av_on_fork(AV_FORK_WATCH, &handlers);
+	av_counters_start();
+	av_status_query_serve();
+	if (checking)
+		av_check_start();
+	av_inject_start();
+	av_store(&av_watching, checking || injecting || av_capturing());
+	av_store(&started, true);
+	return 0;
+}
+
+/* Another thread may hold the lock for good, or this one, if it exits from a signal handler. */
+__attribute__((destructor)) static void at_exit(void)
+{
+	if (!av_load(&started))
+		return;
+	av_overruns_await();
+	av_flushes_report();
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline = av_timespec((uint64_t)deadline.tv_sec * AV_SECOND + (uint64_t)deadline.tv_nsec +
+			       EXIT_TIMEOUT);
+	if (pthread_mutex_timedlock(&av_device_lock, &deadline))
+		return;
+	av_qp_counters_settle_all();
+	if (checking)
+		av_check_exiting();
+	pthread_mutex_unlock(&av_device_lock);
+}
+
+void av_watch_created(struct av_object *object)
+{
+	object->site = av_site_keep(object->site);
+	if (object->kind == AV_QP) {
+		struct av_qp_watch *watch = object->watch = calloc(1, sizeof(*watch));
+
+		if (watch)
+			watch->ordinal = ++qps_made;
+	}
+	if (checking)
+		av_check_created(object);
+}
+
+void av_watch_destroying(struct av_object *object, bool leaked)
+{
+	if (checking)
+		av_check_destroying(object, leaked);
+	if (object->kind == AV_CQ)
+		av_overrun_destroying(av_container(object, struct av_cq, object));
+	if (object->kind != AV_QP)
+		return;
+	av_qp_counters_settle(av_container(object, struct av_qp, object));
+	av_flushes_report();
+}
+
+int av_watch_call(const char *call)
+{
+	return injecting ? av_fault_call(call) : 0;
+}
+
+void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from AV_UNUSED)
+{
+	if (checking)
+		av_check_modified(qp);
+}
+
+void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe)
+{
+	if (injecting)
+		av_inject_request(qp, wqe);
+	if (checking)
+		av_check_posting(qp, wqe);
+}
+
+void av_watch_completed(struct av_qp *qp, const struct av_wqe *wqe, const struct av_cause *cause)
+{
+	if (checking)
+		av_check_finished(qp, cause);
+	if (av_capturing())
+		av_capture_synthetic(qp, wqe, cause);
+}
+
+void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,
+			     const void *site)
+{
+	if (checking)
+		av_check_receive_posted(owner, wr, site);
+}
+
+void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe)
+{
+	if (injecting)
+		av_inject_completion(cq, cqe);
+	if (checking && cqe->wc.opcode & IBV_WC_RECV)
+		av_check_received(cqe);
+}
+
+void av_watch_polled(struct av_cq *cq, const struct av_cqe *cqe)
+{
+	if (checking)
+		av_check_polled(cq, cqe);
+}
+
+bool av_watch_may_poll(struct av_cq *cq AV_UNUSED, const struct av_cqe *cqe)
+{
+	return !injecting || !av_inject_holds_back(cqe);
+}
+
+void av_watch_sleeping(struct av_channel *channel)
+{
+	if (checking)
+		av_check_sleeping(channel, true);
+}
+
+void av_watch_woke(struct av_channel *channel)
+{
+	if (checking)
+		av_check_sleeping(channel, false);
+}

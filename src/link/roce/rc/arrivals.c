@@ -1,0 +1,283 @@
+/* The responder's executing half: puts request packets in order, and hands them to the device. */
+#include "device/hooks.h"
+#include "link/roce/rc/parts.h"
+
+#define MESSAGE_KINDS (AV_IS_SEND | AV_IS_WRITE)
+#define WORD 8
+
+void av_abandon_message(struct av_flow *flow)
+{
+	struct av_responder *responder = &flow->responder;
+
+	if (responder->claimed)
+		av_responder_abandon(flow->qp, &responder->claim);
+	responder->claimed = false;
+	responder->receiving = 0;
+}
+
+static void expect(struct av_flow *flow, uint32_t psn)
+{
+	flow->responder.expected = flow->qp->attr.rq_psn = psn & AV_PSN_MASK;
+	av_store(&flow->qp->record->expected_psn, psn & AV_PSN_MASK);
+}
+
+static bool check_order(const struct av_flow *flow, const struct av_packet *packet, unsigned traits,
+			struct av_cause *cause)
+{
+	unsigned continues = traits & AV_IS_FIRST ? 0 : traits & MESSAGE_KINDS;
+
+	if (continues != flow->responder.receiving)
+		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode,
+				 packet->psn);
+	if (packet->length > flow->mtu || (!(traits & AV_IS_LAST) && packet->length != flow->mtu))
+		return av_refuse(cause, WIRE_PACKET_SIZE, flow->qp->ibv.qp_num, packet->length,
+				 flow->qp->attr.path_mtu);
+	return true;
+}
+
+static bool claim_receive(struct av_flow *flow, const struct av_packet *packet,
+			  struct av_cause *cause)
+{
+	struct av_responder *responder = &flow->responder;
+
+	responder->claimed =
+		av_responder_claim(flow->qp, packet->srq_number, &responder->claim, cause);
+	return responder->claimed;
+}
+
+static void complete_receive(struct av_flow *flow, const struct av_packet *packet, unsigned traits)
+{
+	struct av_responder *responder = &flow->responder;
+	struct av_arrival arrival = {.opcode = traits & AV_IS_SEND ? IBV_WC_RECV
+								   : IBV_WC_RECV_RDMA_WITH_IMM,
+				     .length = responder->offset,
+				     .immediate = packet->immediate,
+				     .wc_flags = (traits & AV_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+						 (traits & AV_HAS_IETH ? IBV_WC_WITH_INV : 0),
+				     .solicited = packet->solicited};
+
+	responder->claimed = false;
+	av_responder_complete(flow->qp, &responder->claim, &arrival);
+}
+
+static bool take_send(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
+		      struct av_cause *cause)
+{
+	struct av_responder *responder = &flow->responder;
+
+	if (traits & AV_IS_FIRST && !claim_receive(flow, packet, cause))
+		return false;
+	if (packet->length > AV_MAX_MESSAGE - responder->offset)
+		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num,
+				 responder->offset + packet->length, AV_MAX_MESSAGE);
+	return av_responder_scatter(&responder->claim, responder->offset, packet->payload,
+				    packet->length, cause) &&
+	       (!(traits & AV_HAS_IETH) ||
+		av_responder_invalidate(flow->qp, packet->immediate, cause));
+}
+
+static bool admit(struct av_flow *flow, const struct av_packet *packet, uint32_t access,
+		  uint32_t length, struct av_request *request, struct av_cause *cause)
+{
+	*request = (struct av_request){access, packet->rkey, packet->address, length,
+				       packet->srq_number};
+	if (length > AV_MAX_MESSAGE)
+		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num, length, AV_MAX_MESSAGE);
+	return av_responder_admit(flow->qp, request, cause);
+}
+
+/* The final word must be stored whole, so its start waits if the last packet has only its end. */
+static bool write_payload(struct av_flow *flow, const struct av_packet *packet,
+			  struct av_cause *cause)
+{
+	struct av_responder *responder = &flow->responder;
+	uint32_t left = responder->write.length - responder->offset - packet->length;
+	uint32_t held = responder->held_length, length = packet->length;
+	const uint8_t *from = packet->payload;
+	uint8_t joined[2 * WORD];
+
+	responder->held_length = 0;
+	if (held) {
+		memcpy(mempcpy(joined, responder->held, held), from, length);
+		from = joined;
+		length += held;
+	} else if (left && left < WORD) {
+		responder->held_length = WORD;
+		length -= WORD;
+		memcpy(responder->held, from + length, WORD);
+	}
+	return !length || av_responder_write(flow->qp, &responder->write, responder->offset - held,
+					     from, length, cause);
+}
+
+static bool take_write(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
+		       struct av_cause *cause)
+{
+	struct av_responder *responder = &flow->responder;
+	uint32_t end = responder->offset + packet->length;
+
+	if (traits & AV_HAS_IMMEDIATE && !claim_receive(flow, packet, cause))
+		return false;
+	if (traits & AV_IS_FIRST && !admit(flow, packet, IBV_ACCESS_REMOTE_WRITE,
+					   packet->dma_length, &responder->write, cause))
+		return false;
+	if (traits & AV_IS_LAST ? end != responder->write.length : end >= responder->write.length)
+		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num, end,
+				 responder->write.length);
+	return write_payload(flow, packet, cause);
+}
+
+static bool take_data(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
+		      struct av_cause *cause)
+{
+	struct av_responder *responder = &flow->responder;
+
+	if (traits & AV_IS_FIRST)
+		responder->offset = responder->held_length = 0;
+	if (!(traits & AV_IS_SEND ? take_send : take_write)(flow, packet, traits, cause))
+		return false;
+	responder->offset += packet->length;
+	responder->receiving = traits & AV_IS_LAST ? 0 : traits & MESSAGE_KINDS;
+	responder->msn += !responder->receiving;
+	expect(flow, packet->psn + 1);
+	/* An ACK also takes the place of a NAK that this packet has made untrue. */
+	if (flow->transport != AV_UC && (packet->ack_request || responder->due))
+		responder->due = AV_SYNDROME_ACK;
+	if (traits & AV_IS_LAST && responder->claimed)
+		complete_receive(flow, packet, traits);
+	return true;
+}
+
+static bool describe_atomic(const struct av_packet *packet, unsigned traits,
+			    struct av_atomic *atomic)
+{
+	bool adding = (packet->opcode & ~AV_TRANSPORT_BITS) == AV_OP_FETCH_ADD;
+
+	*atomic = (struct av_atomic){.kind = adding ? AV_FETCH_ADD : AV_COMPARE_SWAP,
+				     .size = WORD,
+				     .value = packet->value,
+				     .value_mask = adding ? 0 : UINT64_MAX,
+				     .compare = packet->compare,
+				     .compare_mask = UINT64_MAX};
+	if (!(traits & AV_HAS_MASKS))
+		return true;
+	atomic->kind = packet->masks.kind;
+	atomic->size = packet->masks.size;
+	atomic->big_endian = packet->masks.big_endian;
+	atomic->value_mask = packet->masks.value;
+	atomic->compare_mask = packet->masks.compare;
+	return packet->masks.kind <= AV_SWAP && (atomic->size == 4 || atomic->size == WORD);
+}
+
+static bool take_read_or_atomic(struct av_flow *flow, struct av_outbox *outbox,
+				const struct av_packet *packet, unsigned traits,
+				struct av_cause *cause)
+{
+	struct av_responder_resource resource = {.psn = packet->psn, .packets = 1};
+	struct av_atomic atomic;
+
+	if (!av_can_respond(flow, cause))
+		return false;
+	if (traits & AV_IS_READ) {
+		if (!admit(flow, packet, IBV_ACCESS_REMOTE_READ, packet->dma_length,
+			   &resource.request, cause))
+			return false;
+		resource.packets = av_packet_count(packet->dma_length, flow->mtu);
+	} else if (!describe_atomic(packet, traits, &atomic)) {
+		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode,
+				 packet->psn);
+	} else if (!admit(flow, packet, IBV_ACCESS_REMOTE_ATOMIC, atomic.size, &resource.request,
+			  cause) ||
+		   !av_responder_atomic(flow->qp, &resource.request, &atomic, &resource.original,
+					cause)) {
+		return false;
+	}
+	resource.msn = ++flow->responder.msn;
+	flow->responder.due = 0; /* a response acknowledges all before it */
+	expect(flow, packet->psn + resource.packets);
+	av_respond(flow, outbox, &resource);
+	return true;
+}
+
+/* One NAK, and one more whenever the PSNs turn back, which shows that a new try has failed too. */
+static void refuse_early_packet(struct av_responder *responder, uint32_t psn)
+{
+	if (!responder->refusing ||
+	    (responder->after_gap && av_psn_distance(psn, responder->last_refused) <= 0))
+		responder->due = AV_SYNDROME_SEQUENCE;
+	responder->after_gap |= !responder->refusing;
+	responder->refusing = true;
+	responder->last_refused = psn;
+}
+
+static void take_reliable(struct av_flow *flow, struct av_outbox *outbox,
+			  const struct av_packet *packet, unsigned traits)
+{
+	struct av_responder *responder = &flow->responder;
+	int32_t distance = av_psn_distance(packet->psn, responder->expected);
+	struct av_cause cause;
+
+	if (distance > 0) {
+		refuse_early_packet(responder, packet->psn);
+		return;
+	}
+	if (distance < 0) {
+		if (!(traits & MESSAGE_KINDS))
+			av_respond_again(flow, outbox, packet, traits);
+		else if (!responder->due)
+			responder->due = AV_SYNDROME_ACK;
+		return;
+	}
+	responder->refusing = responder->after_gap = false;
+	if (check_order(flow, packet, traits, &cause) &&
+	    (traits & MESSAGE_KINDS ? take_data(flow, packet, traits, &cause)
+				    : take_read_or_atomic(flow, outbox, packet, traits, &cause)))
+		return;
+	if (av_outcome(&cause).effect == AV_EFFECT_RNR) {
+		responder->due = AV_SYNDROME_RNR | flow->qp->attr.min_rnr_timer;
+		responder->refusing = true;
+	} else if (av_outcome(&cause).effect != AV_EFFECT_SILENCE) {
+		av_refuse_request(flow, outbox, packet->psn, &cause);
+	}
+}
+
+/* UC drops a message with a hole in it, and starts again at the next first packet. */
+static void take_unreliable(struct av_flow *flow, struct av_outbox *outbox,
+			    const struct av_packet *packet, unsigned traits)
+{
+	struct av_responder *responder = &flow->responder;
+	struct av_cause cause;
+
+	if (!responder->receiving && !(traits & AV_IS_FIRST))
+		return;
+	if (responder->receiving && (packet->psn != responder->expected || traits & AV_IS_FIRST)) {
+		av_refuse(&cause, WIRE_GAP, flow->qp->ibv.qp_num, responder->expected, packet->psn);
+		av_watch_incident(
+			&(struct av_incident){AV_RESPONDER_DROPPED, flow->qp, .cause = &cause});
+		av_abandon_message(flow);
+		if (!(traits & AV_IS_FIRST))
+			return;
+	}
+	if (check_order(flow, packet, traits, &cause) && take_data(flow, packet, traits, &cause))
+		return;
+	/* A bad receive is our own program's error, and fails the QP on every transport. */
+	if (responder->claimed && av_outcome(&cause).event == AV_NO_EVENT) {
+		av_refuse_request(flow, outbox, packet->psn, &cause);
+		return;
+	}
+	av_watch_incident(&(struct av_incident){AV_RESPONDER_DROPPED, flow->qp, .cause = &cause});
+	av_abandon_message(flow);
+}
+
+void av_take_request(struct av_flow *flow, struct av_outbox *outbox, const struct av_packet *packet,
+		     unsigned traits)
+{
+	struct av_cause cause;
+
+	if (!av_responder_ready(flow->qp, &cause))
+		return;
+	if (flow->transport == AV_UC)
+		take_unreliable(flow, outbox, packet, traits);
+	else
+		take_reliable(flow, outbox, packet, traits);
+}

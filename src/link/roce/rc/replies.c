@@ -1,0 +1,153 @@
+/* The responder's answering half. Replies leave in PSN order, so an ACK waits behind responses. */
+#include "link/roce/rc/parts.h"
+
+/* Memory that changes while it is lent spoils a response, and a duplicate READ may mean that. */
+#define CAREFUL_READS 64
+
+static struct av_responder_resource *resource_at(struct av_responder *responder, uint32_t count)
+{
+	return &responder->resources[count % AV_MAX_RD_ATOMIC];
+}
+
+static void add_acknowledgement(struct av_flow *flow, struct av_outbox *outbox, uint8_t syndrome,
+				uint32_t psn)
+{
+	av_outbox_add(outbox, &(struct av_packet){.opcode = flow->transport | AV_OP_ACK,
+						  .dest_qp = flow->qp->attr.dest_qp_num,
+						  .psn = psn,
+						  .syndrome = syndrome,
+						  .msn = flow->responder.msn});
+}
+
+void av_refuse_request(struct av_flow *flow, struct av_outbox *outbox, uint32_t psn,
+		       const struct av_cause *cause)
+{
+	struct av_responder *responder = &flow->responder;
+	enum ibv_wc_status status = av_outcome(cause).status;
+	bool claimed = responder->claimed;
+
+	av_outbox_settle(outbox);
+	responder->claimed = false;
+	av_responder_fail(flow->qp, claimed ? &responder->claim : NULL, cause);
+	if (flow->transport == AV_UC)
+		return;
+	if (status == IBV_WC_RETRY_EXC_ERR)
+		add_acknowledgement(flow, outbox, AV_SYNDROME_ACK, psn - 1);
+	else
+		add_acknowledgement(flow, outbox, av_nak_syndrome(status), psn);
+}
+
+static bool add_response(struct av_flow *flow, struct av_outbox *outbox,
+			 const struct av_responder_resource *resource, struct av_source *source,
+			 struct av_cause *cause)
+{
+	struct av_packet packet = {.opcode = flow->transport | AV_OP_ATOMIC_ACK,
+				   .dest_qp = flow->qp->attr.dest_qp_num,
+				   .psn = resource->psn + resource->next,
+				   .syndrome = AV_SYNDROME_ACK,
+				   .msn = resource->msn,
+				   .value = resource->original};
+
+	if (resource->request.access == IBV_ACCESS_REMOTE_READ) {
+		packet.opcode =
+			av_response_opcode(flow->transport, resource->next == resource->first,
+					   resource->next + 1 == resource->packets);
+		packet.length = av_share(flow, resource->request.length, resource->next);
+	}
+	/* The first two end one GSO run, and the next begins here: better not to cut it. */
+	if (resource->next == resource->first + 2)
+		av_outbox_make_room(outbox,
+				    AV_MIN(resource->packets - resource->next, AV_FULL_RUN));
+	return av_outbox_add_from(outbox, &packet, source, resource->next * flow->mtu, cause);
+}
+
+static void send_responses(struct av_flow *flow, struct av_outbox *outbox)
+{
+	struct av_responder *responder = &flow->responder;
+	unsigned sent = 0;
+	struct av_cause cause;
+
+	responder->responding = true;
+	for (uint32_t i = 0; i < AV_MAX_RD_ATOMIC; i++) {
+		struct av_responder_resource *resource =
+			resource_at(responder, responder->resource_count + i);
+
+		if (resource->next == resource->packets)
+			continue;
+		struct av_source source = {flow->qp, .read = &resource->request,
+					   .lend = !responder->careful};
+
+		for (; resource->next < resource->packets; resource->next++) {
+			if (sent++ == AV_BURST)
+				return;
+			if (add_response(flow, outbox, resource, &source, &cause))
+				continue;
+			/* The key may rightly be gone by the time that a stale duplicate comes. */
+			if (!resource->repeated) {
+				av_refuse_request(flow, outbox, resource->psn + resource->next,
+						  &cause);
+				return;
+			}
+			resource->next = resource->packets - 1;
+		}
+	}
+	responder->responding = false;
+}
+
+bool av_can_respond(const struct av_flow *flow, struct av_cause *cause)
+{
+	const struct av_responder *responder = &flow->responder;
+	unsigned depth = AV_MIN(flow->qp->attr.max_dest_rd_atomic, AV_MAX_RD_ATOMIC), busy = 0;
+
+	for (unsigned i = 0; responder->responding && i < AV_MAX_RD_ATOMIC; i++)
+		busy += !responder->resources[i].repeated &&
+			responder->resources[i].next < responder->resources[i].packets;
+	return !busy || busy < depth ||
+	       av_refuse(cause, READ_DEPTH, flow->qp->ibv.qp_num, depth, busy + 1);
+}
+
+void av_respond(struct av_flow *flow, struct av_outbox *outbox,
+		const struct av_responder_resource *resource)
+{
+	struct av_responder *responder = &flow->responder;
+
+	*resource_at(responder, responder->resource_count++) = *resource;
+	responder->careful -= responder->careful != 0;
+	send_responses(flow, outbox);
+}
+
+/* A READ reads again, from the packet that is asked for; an atomic only repeats its result. */
+void av_respond_again(struct av_flow *flow, struct av_outbox *outbox,
+		      const struct av_packet *packet, unsigned traits)
+{
+	struct av_responder *responder = &flow->responder;
+	uint32_t access = traits & AV_IS_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+
+	for (uint32_t age = 1; age <= AV_MAX_RD_ATOMIC; age++) {
+		struct av_responder_resource *resource =
+			resource_at(responder, responder->resource_count - age);
+		uint32_t index = (packet->psn - resource->psn) & AV_PSN_MASK;
+
+		if (index >= resource->packets || resource->request.access != access ||
+		    resource->request.rkey != packet->rkey)
+			continue;
+		resource->repeated |= resource->next == resource->packets;
+		resource->first = resource->next = index;
+		responder->careful = CAREFUL_READS;
+		send_responses(flow, outbox);
+		return;
+	}
+}
+
+void av_send_replies(struct av_flow *flow, struct av_outbox *outbox)
+{
+	struct av_responder *responder = &flow->responder;
+
+	if (responder->responding)
+		send_responses(flow, outbox);
+	if (!responder->due || responder->responding)
+		return;
+	add_acknowledgement(flow, outbox, responder->due,
+			    responder->expected - (responder->due == AV_SYNDROME_ACK));
+	responder->due = 0;
+}

@@ -1,0 +1,237 @@
+/* The requester's sending half: gives each work request its PSNs, and makes its packets. */
+#include "device/request.h"
+#include "link/roce/rc/parts.h"
+
+/*
+ * Nothing paces the responses to a READ, so a long one is asked for in pieces of this many packets.
+ * The pieces never move, because a responder repeats only what lies within a READ that it has seen.
+ */
+#define READ_PIECE 32
+#define ACKS_PER_WINDOW 3
+#define PLENTY 64
+
+enum outcome {
+	SENT,
+	BLOCKED,
+	FAILED
+};
+
+static bool awaits_response(const struct ibv_send_wr *wr)
+{
+	return av_opcode_in(wr->opcode, AV_FETCHES);
+}
+
+static enum outcome admit(struct av_flow *flow, struct av_wqe *wqe, struct av_cause *cause)
+{
+	struct av_requester *requester = &flow->requester;
+
+	if (wqe->wr.send_flags & IBV_SEND_FENCE && av_oldest_awaited(requester))
+		return BLOCKED;
+	if (!awaits_response(&wqe->wr) && !av_wr_check(flow->qp, &wqe->wr, false, cause))
+		return FAILED;
+	wqe->link_data[0] = requester->frontier;
+	wqe->link_data[1] = requester->frontier + av_packet_count(wqe->length, flow->mtu);
+	if (av_may_slice(flow, wqe))
+		wqe->link_data[1] |= AV_SLICED;
+	requester->admitted++;
+	return SENT;
+}
+
+static void describe_masked_atomic(const struct av_flow *flow, const struct ibv_send_wr *wr,
+				   struct av_packet *packet)
+{
+	struct av_atomic atomic = av_wr_atomic(wr);
+
+	packet->opcode =
+		flow->transport == AV_RC ? AV_OPCODE_RC_MASKED_ATOMIC : AV_OPCODE_XRC_MASKED_ATOMIC;
+	packet->srq_number = wr->qp_type.xrc.remote_srqn;
+	packet->address = wr->wr.atomic.remote_addr;
+	packet->rkey = wr->wr.atomic.rkey;
+	packet->value = atomic.value;
+	packet->compare = atomic.compare;
+	packet->masks.kind = atomic.kind;
+	packet->masks.size = atomic.size;
+	packet->masks.big_endian = atomic.big_endian;
+	packet->masks.value = atomic.value_mask;
+	packet->masks.compare = atomic.compare_mask;
+}
+
+/* While much is still to come, requests wait for company: a batch costs the responder less. */
+static bool can_wait(const struct av_flow *flow)
+{
+	const struct av_requester *requester = &flow->requester;
+	uint64_t in_flight = requester->frontier - requester->oldest;
+	uint32_t awaited = requester->awaited_tail - requester->awaited_head;
+
+	return in_flight > PLENTY && (3 * in_flight > 2 * requester->window.size ||
+				      3 * awaited > 2U * flow->qp->attr.max_rd_atomic);
+}
+
+/* A READ or an atomic: one packet, which takes a PSN for each of its responses. */
+static enum outcome send_request(struct av_flow *flow, struct av_outbox *outbox,
+				 const struct av_wqe *wqe, struct av_packet *packet)
+{
+	struct av_requester *requester = &flow->requester;
+	struct av_rc_range span = av_wqe_span(wqe);
+	uint32_t index = (uint32_t)(requester->next - span.start), offset = index * flow->mtu;
+	uint64_t end = AV_MIN(span.end, requester->next + READ_PIECE - index % READ_PIECE);
+	uint32_t length =
+		AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
+
+	if (!requester->probing && requester->next != requester->oldest &&
+	    end - requester->oldest > requester->window.size)
+		return BLOCKED;
+	if (requester->next == requester->frontier) {
+		if (!outbox->count && av_oldest_awaited(requester) && can_wait(flow))
+			return BLOCKED;
+		if (requester->awaited_tail - requester->awaited_head >=
+		    av_power_of_two(flow->qp->attr.max_rd_atomic))
+			return BLOCKED;
+		requester->awaited[requester->awaited_tail++ % AV_MAX_RD_ATOMIC] =
+			(struct av_rc_range){requester->next, end};
+	}
+	if (wqe->wr.opcode == AV_WR_MASKED_ATOMIC)
+		describe_masked_atomic(flow, &wqe->wr, packet);
+	else
+		av_packet_for_request(packet, flow->transport, &wqe->wr, length, true, true);
+	packet->address += offset;
+	packet->ack_request = true;
+	av_outbox_add(outbox, packet);
+	requester->next = end;
+	return SENT;
+}
+
+/* Whether a request is queued that can follow at once, and whose ACK will cover the current one. */
+static bool is_followed(struct av_flow *flow)
+{
+	const struct av_wqe *next = av_sq_peek(flow->qp, flow->requester.cursor + 1);
+
+	return next && !awaits_response(&next->wr) && !(next->wr.send_flags & IBV_SEND_FENCE) &&
+	       flow->qp->attr.retry_cnt; /* if it fails instead, a probe must fetch the ACK */
+}
+
+static bool wants_ack(struct av_flow *flow, bool last)
+{
+	struct av_requester *requester = &flow->requester;
+	uint32_t window = requester->window.size;
+	bool wanted = requester->probing ||
+		      ++requester->unasked >= AV_MIN(window / ACKS_PER_WINDOW, AV_BURST / 2) ||
+		      requester->next + 1 - requester->oldest == window ||
+		      (last && !is_followed(flow));
+
+	if (wanted)
+		requester->unasked = 0;
+	return wanted;
+}
+
+/* One packet of a SEND or a WRITE. */
+static enum outcome send_data(struct av_flow *flow, struct av_outbox *outbox,
+			      const struct av_wqe *wqe, struct av_packet *packet,
+			      struct av_cause *cause)
+{
+	struct av_requester *requester = &flow->requester;
+	struct av_rc_range span = av_wqe_span(wqe);
+	uint32_t index = (uint32_t)(requester->next - span.start);
+	bool last = requester->next + 1 == span.end, reliable = flow->transport != AV_UC;
+	/* A buffer that keeps changing would spoil every loan, so a second try is a copy. */
+	struct av_source source = {flow->qp, &wqe->wr,
+				   .lend = reliable && requester->next == requester->frontier};
+
+	packet->length = av_share(flow, wqe->length, index);
+	if (wqe->link_data[1] & AV_SLICED) {
+		av_packet_for_request(packet, flow->transport, &wqe->wr, packet->length, true,
+				      true);
+		packet->address += (uint64_t)index * flow->mtu;
+	} else if (!av_packet_for_request(packet, flow->transport, &wqe->wr, wqe->length, !index,
+					  last)) {
+		av_refuse(cause, OPCODE_TRANSPORT, wqe->wr.opcode, flow->qp->ibv.qp_type);
+		return FAILED;
+	}
+	packet->ack_request = reliable && wants_ack(flow, last);
+	if (!av_outbox_add_from(outbox, packet, &source, index * flow->mtu, cause))
+		return FAILED;
+	requester->next++;
+	return SENT;
+}
+
+static void note_first_sending(struct av_flow *flow, const struct av_packet *packet, uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+
+	if (flow->transport == AV_UC)
+		requester->oldest = requester->next;
+	else if (requester->oldest == requester->frontier)
+		av_start_timers(flow, now);
+	if (packet->ack_request && !requester->timed_since) {
+		requester->timed = requester->frontier;
+		requester->timed_since = now;
+	}
+	requester->frontier = requester->next;
+	flow->qp->attr.sq_psn = requester->frontier & AV_PSN_MASK;
+}
+
+static enum outcome send_packet(struct av_flow *flow, struct av_outbox *outbox, struct av_wqe *wqe,
+				uint64_t now, struct av_cause *cause)
+{
+	struct av_requester *requester = &flow->requester;
+	struct av_packet packet = {.dest_qp = flow->qp->attr.dest_qp_num,
+				   .psn = requester->next & AV_PSN_MASK};
+	enum outcome outcome = SENT;
+
+	if (requester->cursor == requester->admitted)
+		outcome = admit(flow, wqe, cause);
+	if (outcome == SENT)
+		outcome = awaits_response(&wqe->wr) ? send_request(flow, outbox, wqe, &packet)
+						    : send_data(flow, outbox, wqe, &packet, cause);
+	if (outcome != SENT)
+		return outcome;
+	if (requester->next > requester->frontier)
+		note_first_sending(flow, &packet, now);
+	if (requester->next == av_wqe_span(wqe).end)
+		requester->cursor++;
+	return SENT;
+}
+
+/* The device completes some requests itself, and flushes a UC QP's after one has failed. */
+static struct av_wqe *request_at_cursor(struct av_flow *flow)
+{
+	struct av_requester *requester = &flow->requester;
+	uint32_t completed = flow->qp->sq.completed;
+
+	if ((int32_t)(requester->admitted - completed) < 0)
+		requester->admitted = completed;
+	if ((int32_t)(requester->cursor - completed) < 0)
+		requester->cursor = completed;
+	return av_sq_peek(flow->qp, requester->cursor);
+}
+
+void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+	enum outcome outcome = SENT;
+	struct av_cause cause;
+	struct av_wqe *wqe;
+
+	requester->more = false;
+	if (requester->paused_until)
+		return;
+	for (unsigned sent = 0; outcome == SENT && !flow->halted; sent++) {
+		wqe = request_at_cursor(flow);
+		if (!wqe || (requester->next - requester->oldest >= requester->window.size &&
+			     !requester->probing))
+			return;
+		if (sent == AV_BURST) {
+			requester->more = true;
+			return;
+		}
+		outcome = send_packet(flow, outbox, wqe, now, &cause);
+		requester->probing = false;
+		if (flow->transport == AV_UC && outcome == SENT)
+			av_retire_requests(flow);
+	}
+	/* A request fails in its turn, so one that is not the oldest is simply tried again. */
+	if (outcome != FAILED || flow->halted || requester->cursor != flow->qp->sq.completed)
+		return;
+	av_outbox_settle(outbox);
+	av_sq_complete(flow->qp, &cause);
+}

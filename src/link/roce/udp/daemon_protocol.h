@@ -1,0 +1,74 @@
+/*
+ * Between a process and the port daemon of its interface. The port daemon listens on an abstract
+ * socket, whose name elects it and belongs to the network namespace, as the UDP port does.
+ */
+#pragma once
+
+#include <net/if.h>
+#include <unistd.h>
+
+#include "ipc/fabric.h"
+#include "wire/envelope.h"
+
+#define AV_DAEMON_PROGRAM "anyverbs-keeper"
+#define AV_DAEMON_VERSION 1
+
+/* A service that a process listens for; an address of zeros stands for all. */
+struct av_mad_service {
+	uint64_t id;
+	union ibv_gid address;
+};
+
+static inline bool av_same_service(const struct av_mad_service *a, const struct av_mad_service *b)
+{
+	return a->id == b->id && av_gid_equal(&a->address, &b->address);
+}
+
+struct av_daemon_request {
+	uint32_t version;
+	uint32_t serial;
+	enum {
+		AV_DAEMON_HELLO, /* its reply carries a UDP socket and a mail socket */
+		AV_DAEMON_BLOCK,
+		AV_DAEMON_SERVICE,
+	} kind;
+	uint32_t adding; /* or else removing */
+	union {
+		struct av_daemon_hello {
+			av_member_id member;
+			uint64_t fabric_device, fabric_inode;
+			char interface[IF_NAMESIZE];
+		} hello;
+		uint32_t block;
+		struct av_mad_service service;
+	};
+};
+
+/* Beside what the system says: EXDEV for another fabric, and EPROTO for another version. */
+struct av_daemon_reply {
+	uint32_t serial;
+	int32_t error;
+};
+
+/* The mail socket carries packets that the wrong socket has received, in both directions. */
+struct av_relayed {
+	struct av_envelope envelope;
+	uint8_t bytes[AV_MAX_PACKET];
+};
+
+#define AV_RELAYED_HEADER offsetof(struct av_relayed, bytes)
+
+/* The control data for the two descriptors of a reply. */
+union av_daemon_control {
+	struct cmsghdr header;
+	char space[CMSG_SPACE(2 * sizeof(int))];
+};
+
+/* An abstract socket has no permissions, so each end checks the other. */
+static inline bool av_is_own_user(int fd)
+{
+	struct ucred other;
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &(socklen_t){sizeof(other)}) &&
+	       other.uid == geteuid();
+}

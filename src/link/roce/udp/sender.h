@@ -1,0 +1,17 @@
+/* Outboxes that lead to the network. */
+#pragma once
+
+#include "link/roce/rc/outbox.h"
+
+struct av_destination {
+	union ibv_gid gid;
+	uint8_t sgid_index, traffic_class;
+	uint8_t hop_limit; /* only for multicast */
+};
+
+/* Lends an empty outbox, never two to one thread. */
+struct av_outbox *av_sender_open(const struct av_destination *destination);
+/* Flushes it. Returns 0, or the errno for which some packets were lost. */
+int av_sender_close(struct av_outbox *outbox);
+
+void av_senders_forget(void);

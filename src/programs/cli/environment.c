@@ -1,0 +1,136 @@
+/* Turns options into ANYVERBS_* variables, and refuses bad ones before any program starts. */
+#include "programs/cli/environment.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "diag/fault_spec.h"
+#include "ipc/fabric.h"
+#include "link/roce/allow.h"
+#include "os/say.h"
+#include "os/settings.h"
+#include "os/util.h"
+#include "programs/cli/command.h"
+#include "programs/cli/libraries.h"
+#include "topology/ports.h"
+
+enum kind {
+	WORD,
+	PATH,
+	FLAG
+};
+
+static const struct {
+	const char *option, *variable;
+	enum kind kind;
+} table[] = {
+	{"link", "ANYVERBS_LINK", WORD},     {"net", "ANYVERBS_NET", WORD},
+	{"allow", "ANYVERBS_ALLOW", WORD},   {"fabric", "ANYVERBS_FABRIC", PATH},
+	{"memory", "ANYVERBS_MEMORY", WORD}, {"as", "ANYVERBS_AS", WORD},
+	{"node", "ANYVERBS_NODE", WORD},     {"check", "ANYVERBS_CHECK", FLAG},
+	{"fault", "ANYVERBS_FAULT", WORD},   {"pcap", "ANYVERBS_PCAP", PATH},
+	{"report", "ANYVERBS_REPORT", PATH}, {"quiet", "ANYVERBS_QUIET", FLAG},
+};
+
+void av_read_options(int argc, char **argv)
+{
+	struct option options[AV_COUNT(table) + 1] = {0};
+	int found;
+
+	for (size_t i = 0; i < AV_COUNT(table); i++) {
+		int has_value = table[i].kind == FLAG ? no_argument : required_argument;
+
+		options[i] = (struct option){table[i].option, has_value, NULL, (int)i};
+	}
+	while ((found = av_next_option(argc, argv, options)) >= 0) {
+		const char *value = table[found].kind == FLAG ? "1" : optarg;
+
+		/* `--fabric "$unset"` must not quietly mean the fabric that all runs share. */
+		if (!*value)
+			exit(av_usage_error("--%s needs a value", table[found].option));
+		setenv(table[found].variable, value, 1);
+	}
+}
+
+/* The program, or a later step of the job, may change its directory. */
+static bool make_absolute(const char *variable)
+{
+	const char *path = getenv(variable);
+	char *absolute;
+
+	if (!path || !*path || *path == '/')
+		return true;
+	char *directory = getcwd(NULL, 0);
+	bool done = directory && asprintf(&absolute, "%s/%s", directory, path) >= 0;
+	if (done) {
+		setenv(variable, absolute, 1);
+		free(absolute);
+	} else {
+		av_say(AV_ERROR, "cannot resolve the relative path \"%s\": %m", path);
+	}
+	free(directory);
+	return done;
+}
+
+static bool check_output(const char *option, const char *path)
+{
+	if (!path)
+		return true;
+	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	if (fd < 0) {
+		av_say(AV_ERROR, "%s: cannot write \"%s\": %m", option, path);
+		return false;
+	}
+	close(fd);
+	return true;
+}
+
+/* The check makes the directory, so a default one that is absent is left for its first user. */
+static bool check_fabric(const struct av_settings *settings)
+{
+	const char *directory = av_fabric_directory();
+
+	return (!settings->fabric && access(directory, F_OK) != 0) ||
+	       av_fabric_check_directory(directory) == 0;
+}
+
+static bool check_settings(const struct av_settings *settings)
+{
+	struct av_allow_list allowed;
+	struct av_fault_spec faults;
+
+	if (settings->invalid)
+		return false;
+	if (settings->allow && !settings->net) {
+		av_say(AV_ERROR, "--allow means nothing without --net");
+		return false;
+	}
+	if (settings->allow && av_allow_parse(settings->allow, &allowed) != 0)
+		return false;
+	if (settings->fault && !av_fault_read(settings->fault, &faults))
+		return false;
+	if (!check_fabric(settings) || (settings->net && av_ports_init() != 0))
+		return false;
+	return check_output("--pcap", settings->pcap) && check_output("--report", settings->report);
+}
+
+bool av_prepare_environment(void)
+{
+	for (size_t i = 0; i < AV_COUNT(table); i++)
+		if (table[i].kind == PATH && !make_absolute(table[i].variable))
+			return false;
+	return check_settings(av_settings()) && av_preload_libraries();
+}
+
+void av_each_variable(void (*visit)(const char *name, const char *value))
+{
+	for (size_t i = 0; i < AV_COUNT(table); i++) {
+		const char *value = getenv(table[i].variable);
+
+		if (value && *value)
+			visit(table[i].variable, value);
+	}
+	visit("LD_PRELOAD", getenv("LD_PRELOAD"));
+}
