@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "device/object.h"
-#include "device/responder.h"
+#include "device/placement.h"
 #include "topology/ports.h"
 #include "wire/gid.h"
 

@@ -1,332 +1,70 @@
-/* The responder, for requests that arrive as packets, and the completion of what has arrived. */
-#include "device/rules.h"
-#include "device/window.h"
-#include "os/clock.h"
+/* What a responder allows, decided from what it publishes. */
+#include "device/responder.h"
 
-static struct av_srq *xrc_srq_get(const struct av_qp *qp, uint32_t number, struct av_cause *cause)
+bool av_rule_ready(const struct av_record *record, struct av_cause *cause)
 {
-	struct av_object *object = av_record_get(number, AV_SRQ);
-	struct av_srq *srq = object ? av_container(object, struct av_srq, object) : NULL;
+	uint8_t state = av_acquire(&record->state);
 
-	if (av_rule_xrc(qp->record, srq ? srq->record : NULL, number, cause))
-		return srq;
-	if (srq)
-		av_record_put(number);
-	return NULL;
-}
-
-bool av_responder_ready(struct av_qp *qp, struct av_cause *cause)
-{
-	if (!av_port_is_up(qp->attr.port_num))
-		return av_refuse(cause, PORT_DOWN, qp->attr.port_num);
-	if (!av_rule_ready(qp->record, cause))
-		return false;
-	if (av_rule_establishes(qp->record))
-		av_raise_event(&qp->object, IBV_EVENT_COMM_EST);
+	if (state < IBV_QPS_RTR || state >= IBV_QPS_ERR)
+		return av_refuse(cause, PEER_STATE, record->number, state);
 	return true;
 }
 
-/* The range of a one-sided request, as a list of one buffer. */
-struct target {
-	struct ibv_sge sge;
-	struct av_buffers buffers;
-};
-
-static bool aim(struct av_qp *qp, const struct av_request *request, struct target *target,
-		struct av_cause *cause)
+bool av_rule_establishes(struct av_record *record)
 {
-	uint32_t pd = qp->pd_number;
+	return av_load(&record->state) == IBV_QPS_RTR && record->type != IBV_QPT_UD &&
+	       !av_load(&record->announced) && !atomic_exchange(&record->announced, 1);
+}
 
-	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV) {
-		/* The SRQ only lends its PD, so it need not be kept. */
-		const struct av_record *srq = av_record_find(av_arena, request->srq_number);
-
-		if (!av_rule_xrc(qp->record, srq, request->srq_number, cause))
-			return false;
-		pd = srq->pd;
+bool av_rule_request(const struct av_record *record, const struct av_request *request,
+		     struct av_cause *cause)
+{
+	if (request->access & ~record->access) {
+		av_refuse(cause, QP_ACCESS, record->number, record->access, request->access,
+			  request->rkey);
+		if (record->by_devx)
+			cause->code = record->ignored_access & request->access
+					      ? AV_CAUSE_DEVX_ACCESS_IGNORED
+					      : AV_CAUSE_DEVX_QP_ACCESS;
+		return false;
 	}
-	target->sge = (struct ibv_sge){request->address, request->length, request->rkey};
-	target->buffers = (struct av_buffers){
-		.sges = &target->sge,
-		.count = 1,
-		.role = AV_KEY_REMOTE,
-		.pd = pd,
-		.qp_number = qp->ibv.qp_num,
-		.access = request->access,
-	};
+	if (request->access != IBV_ACCESS_REMOTE_WRITE && !record->max_dest_rd_atomic)
+		return av_refuse(cause, READ_DEPTH, record->number, 0, 1);
+	if (request->access == IBV_ACCESS_REMOTE_ATOMIC &&
+	    request->address % AV_MAX(request->length, 4U))
+		return av_refuse(cause, ATOMIC_ALIGNMENT, request->address, request->length);
 	return true;
 }
 
-bool av_responder_admit(struct av_qp *qp, const struct av_request *request, struct av_cause *cause)
+bool av_rule_datagram(const struct av_record *record, uint32_t qkey, struct av_cause *cause)
 {
-	struct target target;
-
-	return av_rule_request(qp->record, request, cause) && aim(qp, request, &target, cause) &&
-	       av_buffers_check(&target.buffers, cause);
-}
-
-bool av_responder_write(struct av_qp *qp, const struct av_request *request, uint32_t offset,
-			const void *from, uint32_t length, struct av_cause *cause)
-{
-	struct target target;
-
-	return aim(qp, request, &target, cause) &&
-	       av_buffers_copy_in(&target.buffers, offset, from, length, cause);
-}
-
-bool av_responder_read(struct av_qp *qp, const struct av_request *request, uint32_t offset,
-		       void *to, uint32_t length, struct av_cause *cause)
-{
-	struct target target;
-
-	return aim(qp, request, &target, cause) &&
-	       av_buffers_copy_out(&target.buffers, offset, to, length, cause);
-}
-
-bool av_responder_locate(struct av_qp *qp, const struct av_request *request, uint32_t offset,
-			 uint32_t length, struct iovec *piece, struct av_cause *cause)
-{
-	struct target target;
-
-	return aim(qp, request, &target, cause) &&
-	       av_buffers_locate(&target.buffers, offset, length, piece, cause);
-}
-
-bool av_responder_atomic(struct av_qp *qp, const struct av_request *request,
-			 const struct av_atomic *atomic, uint64_t *old_value,
-			 struct av_cause *cause)
-{
-	struct av_hazard *slot = av_hazard_slot();
-	struct target target;
-
-	if (!aim(qp, request, &target, cause))
+	if (record->type != IBV_QPT_UD)
+		return av_refuse(cause, PEER_TYPE, record->number, IBV_QPT_UD, record->type);
+	if (!av_rule_ready(record, cause))
 		return false;
-	target.sge.length = atomic->size;
-	av_hazard_enter_own(slot);
-	bool done = av_buffers_atomic(&target.buffers, atomic, old_value, cause);
-
-	av_hazard_leave(slot);
-	return done;
+	return qkey == record->qkey ||
+	       av_refuse(cause, QKEY_MISMATCH, record->number, qkey, record->qkey);
 }
 
-static bool claim_from(struct av_rq *rq, uint32_t *slot)
+bool av_rule_xrc(const struct av_record *record, const struct av_record *srq, uint32_t srq_number,
+		 struct av_cause *cause)
 {
-	bool limit_reached = false;
-	bool claimed = av_rq_claim(&rq->view, slot, &limit_reached);
-
-	if (limit_reached)
-		av_raise_event(rq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
-	return claimed;
+	if (!srq || av_acquire(&srq->kind) != AV_RECORD_SRQ || !srq->xrcd ||
+	    srq->xrcd != record->xrcd)
+		return av_refuse(cause, XRC_SRQ, record->number, srq_number);
+	return true;
 }
 
-static bool no_receive(const struct av_qp *qp, const struct av_rq *rq, struct av_cause *cause)
-{
-	return av_refuse(cause, NO_RECEIVE, qp->ibv.qp_num, 0, qp->attr.min_rnr_timer,
-			 rq != &qp->own_rq);
-}
-
-bool av_responder_claim(struct av_qp *qp, uint32_t srq_number, struct av_claim *claim,
-			struct av_cause *cause)
-{
-	struct av_srq *srq = NULL;
-
-	if (!qp->receives && !(srq = xrc_srq_get(qp, srq_number, cause)))
-		return false;
-	*claim = (struct av_claim){.rq = srq ? &srq->rq : qp->receives,
-				   .srq_number = srq ? srq_number : 0};
-	bool claimed = claim_from(claim->rq, &claim->slot);
-
-	if (!claimed && claim->rq->refill) {
-		claim->rq->refill(claim->rq->owner);
-		claimed = claim_from(claim->rq, &claim->slot);
-	}
-	if (srq)
-		av_record_put(srq_number);
-	return claimed || no_receive(qp, claim->rq, cause);
-}
-
-/* No QP keeps an XRC SRQ alive, so it may have gone since the claim. */
-static bool hold(const struct av_claim *claim)
-{
-	struct av_object *object =
-		claim->srq_number ? av_record_get(claim->srq_number, AV_SRQ) : NULL;
-
-	if (object && &av_container(object, struct av_srq, object)->rq != claim->rq) {
-		av_record_put(claim->srq_number);
-		return false;
-	}
-	return object || !claim->srq_number;
-}
-
-static void let_go(const struct av_claim *claim)
-{
-	if (claim->srq_number)
-		av_record_put(claim->srq_number);
-}
-
-static struct av_cq *cq_of(struct av_qp *qp, const struct av_claim *claim)
-{
-	return claim->srq_number ? av_container(claim->rq, struct av_srq, rq)->cq
-				 : av_cq(qp->ibv.recv_cq);
-}
-
-bool av_responder_scatter(const struct av_claim *claim, uint32_t offset, const void *from,
-			  uint32_t length, struct av_cause *cause)
-{
-	if (!hold(claim))
-		return av_refuse(cause, XRC_SRQ, 0, claim->srq_number);
-	struct av_buffers buffers = av_receive_buffers(claim->rq, claim->slot, NULL);
-	bool done = av_rule_fits(&claim->rq->view, claim->slot, offset + length, false, cause) &&
-		    av_buffers_copy_in(&buffers, offset, from, length, cause);
-
-	let_go(claim);
-	return done;
-}
-
-bool av_responder_invalidate(struct av_qp *qp, uint32_t key, struct av_cause *cause)
-{
-	return av_window_invalidate(qp, AV_KEY_REMOTE, key, cause);
-}
-
-void av_responder_complete(struct av_qp *qp, const struct av_claim *claim,
-			   const struct av_arrival *arrival)
-{
-	if (!hold(claim))
-		return;
-	struct av_cq *cq = cq_of(qp, claim);
-	struct av_origin origin = av_connected_origin(qp);
-
-	av_rq_consume(&claim->rq->view, claim->slot);
-	av_lock(&cq->lock);
-	av_responder_deliver(cq, qp, claim->rq, claim->slot, arrival, &origin);
-	av_unlock(&cq->lock);
-	let_go(claim);
-}
-
-void av_responder_abandon(struct av_qp *qp AV_UNUSED, const struct av_claim *claim)
-{
-	if (!hold(claim))
-		return;
-	if (claim->rq->view.tickets)
-		av_srq_recover(claim->rq, av_self->id, claim->slot);
-	let_go(claim);
-}
-
-static void report_failure(struct av_qp *qp, const struct av_cause *cause, const uint64_t *wr_id)
-{
-	av_watch_incident(&(struct av_incident){
-		.kind = AV_RESPONDER_FAILED,
-		.qp = qp,
-		.cause = cause,
-		.has_receive = wr_id,
-		.wr_id = wr_id ? *wr_id : 0,
-	});
-}
-
-void av_responder_refused(struct av_qp *qp, const struct av_cause *cause, const uint64_t *wr_id)
-{
-	int event = av_outcome(cause).event;
-
-	report_failure(qp, cause, wr_id);
-	if (event != AV_NO_EVENT)
-		av_raise_event(&qp->object, (enum ibv_event_type)event);
-	av_qp_enter_error(qp);
-}
-
-void av_responder_fail(struct av_qp *qp, const struct av_claim *claim, const struct av_cause *cause)
-{
-	bool has_receive = claim && hold(claim);
-	uint64_t wr_id = 0;
-
-	if (has_receive) {
-		struct av_cq *cq = cq_of(qp, claim);
-
-		wr_id = av_receive_at(&claim->rq->view, claim->slot)->wr_id;
-		av_rq_consume(&claim->rq->view, claim->slot);
-		av_lock(&cq->lock);
-		av_receive_fail(cq, claim->rq, claim->slot, qp->ibv.qp_num, cause);
-		av_unlock(&cq->lock);
-		let_go(claim);
-	}
-	av_responder_refused(qp, cause, has_receive ? &wr_id : NULL);
-}
-
-void av_responder_fail_receive(struct av_qp *qp, uint32_t slot, const struct av_cause *cause,
-			       bool report)
-{
-	if (report)
-		report_failure(qp, cause, &av_receive_at(&qp->receives->view, slot)->wr_id);
-	av_receive_fail(av_cq(qp->ibv.recv_cq), qp->receives, slot, qp->ibv.qp_num, cause);
-	qp->receive_failed = true;
-	av_record_fail(qp->record);
-	av_timer_arm(&qp->timer, av_now());
-}
-
-static void report_drop(struct av_qp *qp, const struct av_cause *cause)
-{
-	av_watch_incident(
-		&(struct av_incident){.kind = AV_RESPONDER_DROPPED, .qp = qp, .cause = cause});
-}
-
-static bool place(struct av_qp *qp, uint32_t slot, const struct av_datagram *datagram,
+bool av_rule_fits(const struct av_rq_view *view, uint32_t slot, uint32_t length, bool datagram,
 		  struct av_cause *cause)
 {
-	struct av_buffers buffers =
-		av_receive_buffers(qp->receives, slot, &av_cq(qp->ibv.recv_cq)->placing);
-	uint32_t length = datagram->arrival.length;
+	const struct av_receive *receive = av_receive_at(view, slot);
+	uint64_t capacity = 0;
 
-	return av_rule_fits(&qp->receives->view, slot, AV_GRH_BYTES + length, true, cause) &&
-	       (!datagram->grh ||
-		av_buffers_copy_in(&buffers, 0, datagram->grh, AV_GRH_BYTES, cause)) &&
-	       av_buffers_copy_in(&buffers, AV_GRH_BYTES, datagram->payload, length, cause);
-}
-
-void av_responder_place_datagram(struct av_qp *qp, const struct av_datagram *datagram,
-				 uint64_t timestamp)
-{
-	struct av_origin origin = {qp->ibv.qp_num, datagram->source_qp, datagram->source_lid,
-				   datagram->sl, timestamp};
-	struct av_arrival arrival = datagram->arrival;
-	struct av_cause cause;
-	uint32_t slot;
-
-	if (qp->receive_failed)
-		return;
-	if (!claim_from(qp->receives, &slot)) {
-		no_receive(qp, qp->receives, &cause);
-		report_drop(qp, &cause);
-		return;
-	}
-	av_rq_consume(&qp->receives->view, slot);
-	if (!place(qp, slot, datagram, &cause)) {
-		av_responder_fail_receive(qp, slot, &cause, true);
-		return;
-	}
-	arrival.length += AV_GRH_BYTES;
-	arrival.wc_flags |= datagram->grh ? IBV_WC_GRH : 0;
-	av_responder_deliver(av_cq(qp->ibv.recv_cq), qp, qp->receives, slot, &arrival, &origin);
-}
-
-void av_responder_datagram(uint32_t qp_number, const struct av_datagram *datagram)
-{
-	struct av_qp *qp = av_qp_get(qp_number);
-	struct av_cause cause;
-
-	if (!qp)
-		return;
-	av_lock(&qp->lock);
-	if (av_rule_datagram(qp->record, datagram->qkey, &cause) &&
-	    av_responder_ready(qp, &cause)) {
-		struct av_cq *cq = av_cq(qp->ibv.recv_cq);
-
-		if (qp->receives->refill)
-			qp->receives->refill(qp->receives->owner);
-		av_lock(&cq->lock);
-		av_responder_place_datagram(qp, datagram, 0);
-		av_unlock(&cq->lock);
-	} else {
-		report_drop(qp, &cause);
-	}
-	av_unlock(&qp->lock);
-	av_qp_put(qp);
+	for (uint32_t i = 0; i < av_receive_sge_count(view, receive); i++)
+		capacity += receive->sges[i].length;
+	if (length <= capacity)
+		return true;
+	return datagram ? av_refuse(cause, UD_RECV_TOO_SMALL, length, capacity)
+			: av_refuse(cause, RECV_TOO_SMALL, length, capacity);
 }

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "device/responder.h"
+#include "device/placement.h"
 #include "link/local/completion_ring.h"
 #include "link/local/note.h"
 #include "os/clock.h"

@@ -1,7 +1,7 @@
 /* Packets on their way out, gathered so that one system call can send many. */
 #pragma once
 
-#include "device/responder.h"
+#include "device/placement.h"
 #include "wire/envelope.h"
 
 /* What a GSO run holds of the largest packets. */
