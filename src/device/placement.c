@@ -1,30 +1,9 @@
-/* The responder, for requests that arrive as packets, and the completion of what has arrived. */
-#include "device/responder.h"
+/* Placing what arrives for our own QPs, and completing their receives. */
+#include "device/placement.h"
+
+#include "device/transport.h"
 #include "device/window.h"
 #include "os/clock.h"
-
-static struct av_srq *xrc_srq_get(const struct av_qp *qp, uint32_t number, struct av_cause *cause)
-{
-	struct av_object *object = av_record_get(number, AV_SRQ);
-	struct av_srq *srq = object ? av_container(object, struct av_srq, object) : NULL;
-
-	if (av_rule_xrc(qp->record, srq ? srq->record : NULL, number, cause))
-		return srq;
-	if (srq)
-		av_record_put(number);
-	return NULL;
-}
-
-bool av_responder_ready(struct av_qp *qp, struct av_cause *cause)
-{
-	if (!av_port_is_up(qp->attr.port_num))
-		return av_refuse(cause, PORT_DOWN, qp->attr.port_num);
-	if (!av_rule_ready(qp->record, cause))
-		return false;
-	if (av_rule_establishes(qp->record))
-		av_raise_event(&qp->object, IBV_EVENT_COMM_EST);
-	return true;
-}
 
 /* The range of a one-sided request, as a list of one buffer. */
 struct target {
@@ -37,12 +16,13 @@ static bool aim(struct av_qp *qp, const struct av_request *request, struct targe
 {
 	uint32_t pd = qp->pd_number;
 
-	if (qp->ibv.qp_type == IBV_QPT_XRC_RECV) {
-		/* The SRQ only lends its PD, so it need not be kept. */
+	if (av_transport_type(qp->ibv.qp_type)->in_xrc_domain) {
+		/* No QP keeps an XRC SRQ alive, so it may have gone since the admission. */
 		const struct av_record *srq = av_record_find(av_arena, request->srq_number);
 
-		if (!av_rule_xrc(qp->record, srq, request->srq_number, cause))
-			return false;
+		if (!srq || av_acquire(&srq->kind) != AV_RECORD_SRQ ||
+		    srq->xrcd != qp->record->xrcd)
+			return av_refuse(cause, XRC_SRQ, qp->ibv.qp_num, request->srq_number);
 		pd = srq->pd;
 	}
 	target->sge = (struct ibv_sge){request->address, request->length, request->rkey};
@@ -55,14 +35,6 @@ static bool aim(struct av_qp *qp, const struct av_request *request, struct targe
 		.access = request->access,
 	};
 	return true;
-}
-
-bool av_responder_admit(struct av_qp *qp, const struct av_request *request, struct av_cause *cause)
-{
-	struct target target;
-
-	return av_rule_request(qp->record, request, cause) && aim(qp, request, &target, cause) &&
-	       av_buffers_check(&target.buffers, cause);
 }
 
 bool av_responder_write(struct av_qp *qp, const struct av_request *request, uint32_t offset,
@@ -125,24 +97,74 @@ static bool no_receive(const struct av_qp *qp, const struct av_rq *rq, struct av
 			 rq != &qp->own_rq);
 }
 
-bool av_responder_claim(struct av_qp *qp, uint32_t srq_number, struct av_claim *claim,
-			struct av_cause *cause)
+struct own_target {
+	struct av_target target;
+	struct av_qp *qp;
+	struct av_claim *claim;
+	struct av_srq *srq; /* the XRC SRQ, with a reference */
+};
+
+static bool establish(struct av_target *target)
 {
-	struct av_srq *srq = NULL;
+	if (av_record_establish(target->qp))
+		av_raise_event(&av_container(target, struct own_target, target)->qp->object,
+			       IBV_EVENT_COMM_EST);
+	return true;
+}
 
-	if (!qp->receives && !(srq = xrc_srq_get(qp, srq_number, cause)))
-		return false;
-	*claim = (struct av_claim){.rq = srq ? &srq->rq : qp->receives,
-				   .srq_number = srq ? srq_number : 0};
-	bool claimed = claim_from(claim->rq, &claim->slot);
+static bool find_srq(struct av_target *target, uint32_t number, struct av_cause *cause AV_UNUSED)
+{
+	struct own_target *own = av_container(target, struct own_target, target);
+	struct av_object *object = av_record_get(number, AV_SRQ);
 
-	if (!claimed && claim->rq->refill) {
-		claim->rq->refill(claim->rq->owner);
-		claimed = claim_from(claim->rq, &claim->slot);
+	own->srq = object ? av_container(object, struct av_srq, object) : NULL;
+	/* The number may have passed to another SRQ since the message claimed its receive. */
+	if (own->srq && (!own->claim->rq || own->claim->rq == &own->srq->rq))
+		target->queue = own->srq->record;
+	else
+		target->queue = NULL;
+	return true;
+}
+
+static bool claim_receive(struct av_target *target, struct av_cause *cause)
+{
+	struct own_target *own = av_container(target, struct own_target, target);
+	struct av_rq *rq = own->srq ? &own->srq->rq : own->qp->receives;
+	struct av_claim *claim = own->claim;
+	bool claimed = claim->rq || (rq && claim_from(rq, &claim->slot));
+
+	if (!claimed && rq && rq->refill) {
+		rq->refill(rq->owner);
+		claimed = claim_from(rq, &claim->slot);
 	}
-	if (srq)
-		av_record_put(srq_number);
-	return claimed || no_receive(qp, claim->rq, cause);
+	if (!claimed)
+		return rq ? no_receive(own->qp, rq, cause)
+			  : av_refuse(cause, XRC_SRQ, own->qp->ibv.qp_num, 0);
+	claim->rq = rq;
+	claim->srq_number = own->srq ? own->srq->ibv.handle : 0;
+	target->rq = &rq->view;
+	target->slot = claim->slot;
+	return true;
+}
+
+static bool check_port(const struct av_qp *qp, struct av_cause *cause)
+{
+	return av_port_is_up(qp->attr.port_num) || av_refuse(cause, PORT_DOWN, qp->attr.port_num);
+}
+
+bool av_responder_admit_packet(struct av_qp *qp, const struct av_message *message,
+			       struct av_claim *claim, struct av_cause *cause)
+{
+	static const struct av_target_ops ops = {establish, find_srq, claim_receive};
+	struct own_target own = {
+		{.ops = &ops, .arena = av_arena, .qp = qp->record}, qp, claim, NULL};
+	struct av_admission admission;
+	bool admitted = check_port(qp, cause) &&
+			av_responder_admit(&own.target, message, &admission, cause);
+
+	if (own.srq)
+		av_record_put(message->request.srq_number);
+	return admitted;
 }
 
 /* No QP keeps an XRC SRQ alive, so it may have gone since the claim. */
@@ -176,8 +198,7 @@ bool av_responder_scatter(const struct av_claim *claim, uint32_t offset, const v
 	if (!hold(claim))
 		return av_refuse(cause, XRC_SRQ, 0, claim->srq_number);
 	struct av_buffers buffers = av_receive_buffers(claim->rq, claim->slot, NULL);
-	bool done = av_rule_fits(&claim->rq->view, claim->slot, offset + length, false, cause) &&
-		    av_buffers_copy_in(&buffers, offset, from, length, cause);
+	bool done = av_buffers_copy_in(&buffers, offset, from, length, cause);
 
 	let_go(claim);
 	return done;
@@ -274,9 +295,11 @@ static bool place(struct av_qp *qp, uint32_t slot, const struct av_datagram *dat
 	struct av_buffers buffers =
 		av_receive_buffers(qp->receives, slot, &av_cq(qp->ibv.recv_cq)->placing);
 	uint32_t length = datagram->arrival.length;
+	uint64_t capacity = av_receive_capacity(&qp->receives->view, slot);
 
-	return av_rule_fits(&qp->receives->view, slot, AV_GRH_BYTES + length, true, cause) &&
-	       (!datagram->grh ||
+	if (AV_GRH_BYTES + length > capacity)
+		return av_refuse(cause, UD_RECV_TOO_SMALL, AV_GRH_BYTES + length, capacity);
+	return (!datagram->grh ||
 		av_buffers_copy_in(&buffers, 0, datagram->grh, AV_GRH_BYTES, cause)) &&
 	       av_buffers_copy_in(&buffers, AV_GRH_BYTES, datagram->payload, length, cause);
 }
@@ -315,8 +338,10 @@ void av_responder_datagram(uint32_t qp_number, const struct av_datagram *datagra
 	if (!qp)
 		return;
 	av_lock(&qp->lock);
-	if (av_rule_datagram(qp->record, datagram->qkey, &cause) &&
-	    av_responder_ready(qp, &cause)) {
+	struct av_target target = {.qp = qp->record};
+	struct av_message message = {.type = IBV_QPT_UD, .qkey = datagram->qkey};
+
+	if (av_responder_admit(&target, &message, NULL, &cause) && check_port(qp, &cause)) {
 		struct av_cq *cq = av_cq(qp->ibv.recv_cq);
 
 		if (qp->receives->refill)

@@ -1,24 +1,15 @@
 /*
- * The responder, for requests that arrive as packets. Calls need the QP's lock, and make their own
- * hazard sections. A false return comes with a cause, whose av_outcome says how to answer.
+ * Placing what arrives for our own QPs, and completing their receives. Calls need the QP's lock,
+ * and make their own hazard sections. A false return comes with a cause.
  */
 #pragma once
 
 #include <sys/uio.h>
 
 #include "device/hooks.h"
-#include "device/receive.h"
+#include "device/responder.h"
 
-/* A one-sided request, as its first packet describes it. */
-struct av_request {
-	uint32_t access; /* IBV_ACCESS_REMOTE_WRITE, _READ or _ATOMIC */
-	uint32_t rkey;
-	uint64_t address;
-	uint32_t length;
-	uint32_t srq_number; /* XRC */
-};
-
-/* A receive that a message has taken. */
+/* A receive that a message has taken. rq is NULL while there is none. */
 struct av_claim {
 	struct av_rq *rq;
 	uint32_t slot;
@@ -51,11 +42,11 @@ struct av_datagram {
 	struct av_arrival arrival; /* length is the payload's */
 };
 
-/* Whether the QP takes packets now. The first one in RTR raises COMM_EST. */
-bool av_responder_ready(struct av_qp *qp, struct av_cause *cause);
+/* av_responder_admit for a packet. Each claim ends in exactly one of complete, abandon and fail. */
+bool av_responder_admit_packet(struct av_qp *qp, const struct av_message *message,
+			       struct av_claim *claim, struct av_cause *cause);
 
-/* The QP's rules and the whole range. The three after it check the key again for their part. */
-bool av_responder_admit(struct av_qp *qp, const struct av_request *request, struct av_cause *cause);
+/* For an admitted request. Each checks the key again for its part, as it may have been revoked. */
 bool av_responder_write(struct av_qp *qp, const struct av_request *request, uint32_t offset,
 			const void *from, uint32_t length, struct av_cause *cause);
 bool av_responder_read(struct av_qp *qp, const struct av_request *request, uint32_t offset,
@@ -67,9 +58,6 @@ bool av_responder_atomic(struct av_qp *qp, const struct av_request *request,
 bool av_responder_locate(struct av_qp *qp, const struct av_request *request, uint32_t offset,
 			 uint32_t length, struct iovec *piece, struct av_cause *cause);
 
-/* Each claim ends in exactly one of complete, abandon and fail. */
-bool av_responder_claim(struct av_qp *qp, uint32_t srq_number, struct av_claim *claim,
-			struct av_cause *cause);
 bool av_responder_scatter(const struct av_claim *claim, uint32_t offset, const void *from,
 			  uint32_t length, struct av_cause *cause);
 bool av_responder_invalidate(struct av_qp *qp, uint32_t key, struct av_cause *cause);

@@ -40,6 +40,16 @@ AV_INLINE uint32_t av_receive_sge_count(const struct av_rq_view *view,
 	return AV_MIN(count, view->max_sge);
 }
 
+static inline uint64_t av_receive_capacity(const struct av_rq_view *view, uint32_t slot)
+{
+	const struct av_receive *receive = av_receive_at(view, slot);
+	uint64_t capacity = 0;
+
+	for (uint32_t i = 0; i < av_receive_sge_count(view, receive); i++)
+		capacity += receive->sges[i].length;
+	return capacity;
+}
+
 /* *limit_reached is set if this claim has disarmed the queue's limit. */
 bool av_rq_claim_shared(const struct av_rq_view *view, uint32_t *slot, bool *limit_reached);
 

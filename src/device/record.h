@@ -62,6 +62,17 @@ static inline bool av_directory_dead(const struct av_directory *directory)
 	return av_load(&directory->life.word) & FUTEX_OWNER_DIED;
 }
 
+static inline bool av_state_receives(enum ibv_qp_state state)
+{
+	return state >= IBV_QPS_RTR && state < IBV_QPS_ERR;
+}
+
+/* True for the first message to reach the QP in RTR, which raises COMM_EST. */
+static inline bool av_record_establish(struct av_record *record)
+{
+	return !av_load(&record->announced) && !atomic_exchange(&record->announced, 1);
+}
+
 /* Moves a running QP's record to ERR. Its owner notices at its next call, or by a message. */
 static inline void av_record_fail(struct av_record *record)
 {

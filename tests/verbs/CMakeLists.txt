@@ -12,9 +12,11 @@ av_add_test(behaviour_resources COMMAND behaviour_test ${counting} TIMEOUT 300)
 set(one_variant "!*/attach" "!*/copy" "!*/roce" ${not_counting})
 av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} RUN --as mlx5
   TIMEOUT 600)
-# On a wire a stopped process does not answer, a responder keeps up with its READs, an
-# acknowledgement of a PSN that was never sent is ignored, datagrams can be lost, and hosts share
-# no XRC domain.
+# RoCEv2 itself rules these out between two hosts:
+# - target__stopped: a response must come from the other host, whose responder is that process.
+# - psn__behind: a duplicate's ACK names a PSN that was never sent, and a requester must ignore it.
+# - open_xrcd: an XRC domain belongs to one adapter, and no packet shares it.
+# - ud__burst: UD has no flow control, so a burst may overflow the receiver's socket.
 av_add_test(behaviour_on_wire ADMIN ENVIRONMENT TEST_ON_WIRE=1 TIMEOUT 600
-  COMMAND behaviour_test --pairs ${one_variant} "!target__stopped*" "!read_depth__more*"
-  "!psn__behind*" "!open_xrcd__*" "!ud__burst*" "!poll__*")
+  COMMAND behaviour_test --pairs ${one_variant} "!target__stopped*"
+  "!psn__behind*" "!open_xrcd__*" "!ud__burst*")

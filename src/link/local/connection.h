@@ -82,14 +82,15 @@ bool av_local_fast_path(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t
 enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
 			   unsigned *changes, struct av_cause *cause);
 
-/* transfer.c. The use's range holds the bytes of the message from offset on. */
-bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
-		       uint32_t offset, struct av_cause *cause);
-bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
-		     uint64_t *old_value, struct av_cause *cause);
-/* Checks the use, and tells whether all of its range is mapped here. */
-bool av_local_check_mapped(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
-			   struct av_cause *cause);
+/* transfer.c. The admitted range holds the bytes of the message from offset on. */
+bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr,
+		       const struct av_admission *admission, uint32_t offset,
+		       struct av_cause *cause);
+bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr,
+		     const struct av_admission *admission, uint64_t *old_value,
+		     struct av_cause *cause);
+/* Whether all of the range is mapped here. */
+bool av_local_is_mapped(struct av_remote *remote, const struct av_admission *admission);
 void av_local_drop_errand(struct av_local_qp *connection);
 
 /* message.c: requests that take a receive. */
@@ -97,7 +98,7 @@ bool av_local_claim(struct av_qp *qp, struct av_cause *cause);
 void av_local_hold_claim(struct av_local_qp *connection, uint32_t slot);
 void av_local_announce_limit(const struct av_remote *remote);
 bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
-		   struct av_cause *cause);
+		   const struct av_target *target, struct av_cause *cause);
 /* Completes the claimed receive. payload is NULL if the bytes are in place. */
 bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *head,
 			       const struct av_buffers *payload, struct av_cause *cause);

@@ -109,12 +109,14 @@ static bool offer(struct av_qp *qp, struct av_remote *remote, uint32_t number,
 {
 	struct av_local_qp *connection = av_local_qp(qp);
 	uint32_t qkey = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
+	struct av_message message = {.type = qp->ibv.qp_type, .qkey = qkey};
 
 	cause->code = AV_NO_CAUSE;
 	connection->wait.need = AV_NEED_NOTHING;
 	return av_remote_find(remote, number, &connection->wait.need, cause) &&
 	       av_remote_check_path(remote, qp, &av_ah(wr->wr.ud.ah)->route, cause) &&
-	       av_rule_datagram(remote->record, qkey, cause) &&
+	       av_responder_admit(&(struct av_target){.qp = remote->record}, &message, NULL,
+				  cause) &&
 	       av_remote_open(remote, &connection->wait.need, cause) &&
 	       has_credit(connection, remote, cause) && publish(qp, remote, wr, length, cause);
 }

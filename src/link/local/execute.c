@@ -1,10 +1,9 @@
-/* Runs a request of a connected QP: every check that the two adapters would make, then the work. */
+/* Runs a request of a connected QP: finds the target, asks its responder, and does the work. */
+#include "device/transport.h"
 #include "link/local/connection.h"
-#include "topology/ports.h"
 
 /* READs that follow each other this closely would be on a wire together. */
 #define FETCH_GAP (20 * AV_MICROSECOND)
-#define HALF_OF_PSNS (1U << 23)
 
 void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
 		     const struct av_cause *cause)
@@ -46,27 +45,6 @@ void av_local_abandon(struct av_local_qp *connection)
 	connection->cut_off = false;
 }
 
-static bool check_pairing(const struct av_qp *qp, const struct av_remote *target,
-			  struct av_cause *cause)
-{
-	const struct av_record *record = target->record;
-	enum ibv_qp_type type = qp->ibv.qp_type;
-
-	if (record->type != (type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type))
-		return av_refuse(cause, PEER_TYPE, target->number, type, record->type);
-	if (!av_qp_is_reliable(qp))
-		return true;
-	/* The acknowledgements go where the target was told to send them. */
-	if (record->dest_qp != qp->ibv.qp_num)
-		return av_refuse(cause, PEER_ELSEWHERE, target->number, qp->ibv.qp_num,
-				 record->dest_qp);
-	if (record->dest_port != qp->attr.port_num &&
-	    !(record->dest_port && av_port(qp->attr.port_num)->ethernet))
-		return av_refuse(cause, PEER_RETURN_PATH, target->number, qp->attr.port_num,
-				 record->dest_port);
-	return true;
-}
-
 static bool find_target(struct av_qp *qp, struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
@@ -74,29 +52,49 @@ static bool find_target(struct av_qp *qp, struct av_cause *cause)
 
 	if (!qp->route.dest_port)
 		return av_route_refuse(&qp->route, cause);
-	if (!av_remote_find(target, qp->attr.dest_qp_num, &connection->wait.need, cause) ||
-	    !av_remote_check_path(target, qp, &qp->route, cause) ||
-	    !av_rule_ready(target->record, cause) || !check_pairing(qp, target, cause))
+	return av_remote_find(target, qp->attr.dest_qp_num, &connection->wait.need, cause) &&
+	       av_remote_check_path(target, qp, &qp->route, cause);
+}
+
+struct local_target {
+	struct av_target target;
+	struct av_qp *requester;
+};
+
+static struct av_qp *requester_of(struct av_target *target)
+{
+	return av_container(target, struct local_target, target)->requester;
+}
+
+static bool establish(struct av_target *target)
+{
+	struct av_remote *remote = &av_local_qp(requester_of(target))->target;
+	struct av_hazard *slot = av_hazard_slot();
+
+	if (!av_remote_enter(remote, slot, 0))
 		return false;
-	if (unlikely(av_load(&target->record->state) == IBV_QPS_RTR)) {
-		struct av_hazard *slot = av_hazard_slot();
+	bool first = av_record_establish(remote->record);
 
-		if (!av_remote_enter(target, slot, 0))
-			return false;
-		bool first = av_rule_establishes(target->record);
-
-		av_hazard_leave(slot);
-		if (first)
-			av_note_send(target->peer,
-				     &(struct av_note){.kind = AV_NOTE_ESTABLISHED,
-						       .number = target->number,
-						       .incarnation = target->incarnation});
-	}
+	av_hazard_leave(slot);
+	if (first)
+		av_note_send(remote->peer, &(struct av_note){.kind = AV_NOTE_ESTABLISHED,
+							     .number = remote->number,
+							     .incarnation = remote->incarnation});
 	return true;
 }
 
-static bool find_xrc_srq(struct av_local_qp *connection, uint32_t number, struct av_cause *cause)
+/* Progress belongs to one incarnation of one queue, and is void for any other. */
+static void follow_queue(struct av_local_qp *connection)
 {
+	if (connection->incarnation != connection->queue->incarnation) {
+		drop_progress(connection);
+		connection->incarnation = connection->queue->incarnation;
+	}
+}
+
+static bool find_srq(struct av_target *target, uint32_t number, struct av_cause *cause)
+{
+	struct av_local_qp *connection = av_local_qp(requester_of(target));
 	struct av_remote *srq = connection->queue;
 
 	if (srq->number != number && connection->unplaced && srq->known) {
@@ -106,65 +104,44 @@ static bool find_xrc_srq(struct av_local_qp *connection, uint32_t number, struct
 		connection->unplaced = false;
 	}
 	cause->code = AV_NO_CAUSE;
-	bool found = av_remote_find(srq, number, &connection->wait.need, cause);
+	target->queue = NULL;
+	if (!av_remote_find(srq, number, &connection->wait.need, cause))
+		return cause->code != AV_NO_CAUSE && cause->code != AV_CAUSE_PEER_STOPPED;
+	follow_queue(connection);
+	target->queue = srq->record;
+	target->arena = srq->peer->arena;
+	return true;
+}
 
-	if (!found && (cause->code == AV_NO_CAUSE || cause->code == AV_CAUSE_PEER_STOPPED))
+static bool claim(struct av_target *target, struct av_cause *cause)
+{
+	struct av_local_qp *connection = av_local_qp(requester_of(target));
+
+	if (!av_local_claim(requester_of(target), cause))
 		return false;
-	return av_rule_xrc(connection->target.record, found ? srq->record : NULL, number, cause);
-}
-
-/* *duplicate is set if the target takes the request for one that it has served before. */
-static bool check_sequence(const struct av_qp *qp, const struct ibv_send_wr *wr, bool *duplicate,
-			   struct av_cause *cause)
-{
-	const struct av_remote *target = &av_local_qp(qp)->target;
-	uint32_t expected = av_load(&target->record->expected_psn);
-	uint32_t ahead = (qp->attr.sq_psn - expected) & AV_PSN_MASK;
-
-	*duplicate = false;
-	if (likely(!ahead) || !av_qp_is_reliable(qp))
-		return true;
-	if (ahead < HALF_OF_PSNS)
-		return av_refuse(cause, PSN_AHEAD, target->number, qp->attr.sq_psn, expected);
-	*duplicate = true;
-	av_refuse(cause, PSN_BEHIND, target->number, qp->attr.sq_psn, expected);
-	return !av_opcode_in(wr->opcode, AV_ATOMICS);
-}
-
-static bool check_mtu(const struct av_qp *qp, uint32_t length, struct av_cause *cause)
-{
-	const struct av_remote *target = &av_local_qp(qp)->target;
-	enum ibv_mtu ours = qp->attr.path_mtu, theirs = target->record->mtu % 8;
-
-	if (likely(ours == theirs) || length <= av_mtu_bytes(AV_MIN(ours, theirs)))
-		return true;
-	return av_refuse(cause, MTU_MISMATCH, target->number, ours, theirs, length);
-}
-
-/* Adapters keep both depths as powers of two, and a requester's is at least 1. */
-static uint32_t fetch_depth(const struct av_remote *target)
-{
-	return av_power_of_two(target->record->max_dest_rd_atomic);
+	target->rq = &connection->queue->rq;
+	target->slot = connection->claim.slot;
+	return true;
 }
 
 static bool may_exceed_depth(const struct av_qp *qp, const struct av_remote *target)
 {
-	return av_power_of_two(qp->attr.max_rd_atomic) > fetch_depth(target);
+	return av_read_depth(qp->attr.max_rd_atomic) >
+	       av_read_depth(target->record->max_dest_rd_atomic);
 }
 
-static bool check_depth(struct av_qp *qp, struct av_cause *cause)
+/* READs complete one by one here, so count those that a wire would have carried together. */
+static unsigned fetches_in_flight(struct av_qp *qp)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
-	const struct av_remote *target = &connection->target;
 
-	if (likely(!may_exceed_depth(qp, target)) || connection->moved || connection->errand.parcel)
-		return true;
+	if (likely(!may_exceed_depth(qp, &connection->target)) || connection->moved ||
+	    connection->errand.parcel)
+		return 0;
 	if (connection->fetches.retired != av_load(&qp->sq.retired) ||
 	    av_now() - connection->fetches.last > FETCH_GAP)
 		connection->fetches.count = 0;
-	return connection->fetches.count < fetch_depth(target) ||
-	       av_refuse(cause, READ_DEPTH, target->number, target->record->max_dest_rd_atomic,
-			 connection->fetches.count + 1);
+	return connection->fetches.count;
 }
 
 static void count_fetch(struct av_qp *qp)
@@ -180,36 +157,48 @@ static void count_fetch(struct av_qp *qp)
 
 static struct av_request request_of(const struct ibv_send_wr *wr, uint32_t length)
 {
+	uint32_t srq = wr->qp_type.xrc.remote_srqn;
+
+	if (av_opcode_in(wr->opcode, AV_SENDS))
+		return (struct av_request){0, wr->invalidate_rkey, 0, length, srq};
 	if (av_opcode_in(wr->opcode, AV_ATOMICS))
 		return (struct av_request){IBV_ACCESS_REMOTE_ATOMIC, wr->wr.atomic.rkey,
-					   wr->wr.atomic.remote_addr, length, 0};
+					   wr->wr.atomic.remote_addr, length, srq};
 	return (struct av_request){wr->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ
 								  : IBV_ACCESS_REMOTE_WRITE,
-				   wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, length, 0};
+				   wr->wr.rdma.rkey, wr->wr.rdma.remote_addr, length, srq};
+}
+
+static struct av_message message_of(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length)
+{
+	return (struct av_message){
+		.request = request_of(wr, length),
+		.type = qp->ibv.qp_type,
+		.source_qp = qp->ibv.qp_num,
+		.source_port = qp->attr.port_num,
+		.psn = qp->attr.sq_psn,
+		.mtu = qp->attr.path_mtu,
+		.in_flight = av_opcode_in(wr->opcode, AV_FETCHES) ? fetches_in_flight(qp) : 0,
+		.takes_receive = av_opcode_in(wr->opcode,
+					      AV_SENDS | AV_OPCODE_BIT(IBV_WR_RDMA_WRITE_WITH_IMM)),
+		.invalidates = wr->opcode == IBV_WR_SEND_WITH_INV && !av_local_qp(qp)->invalidated,
+	};
 }
 
 static bool access_memory(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
-			  struct av_cause *cause)
+			  const struct av_admission *admission, struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
-	struct av_request request = request_of(wr, length);
-	struct av_key_use use =
-		av_request_use(&request, connection->queue->record->pd, connection->target.number);
-	bool immediate = wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 	uint64_t old_value;
 
-	if (!av_rule_request(connection->target.record, &request, cause) ||
-	    (request.access != IBV_ACCESS_REMOTE_WRITE && !check_depth(qp, cause)))
+	if (!av_local_await_placement(connection, cause))
 		return false;
-	if ((immediate && !av_local_claim(qp, cause)) ||
-	    !av_local_await_placement(connection, cause))
-		return false;
-	if (request.access == IBV_ACCESS_REMOTE_ATOMIC)
-		return av_local_atomic(qp, wr, &use, &old_value, cause) &&
+	if (av_opcode_in(wr->opcode, AV_ATOMICS))
+		return av_local_atomic(qp, wr, admission, &old_value, cause) &&
 		       av_wr_store_result(qp, wr, old_value, cause);
-	if (connection->moved < length && !av_local_transfer(qp, wr, &use, 0, cause))
+	if (connection->moved < length && !av_local_transfer(qp, wr, admission, 0, cause))
 		return false;
-	if (!immediate)
+	if (wr->opcode != IBV_WR_RDMA_WRITE_WITH_IMM)
 		return true;
 	struct av_entry_head head =
 		av_entry_for(qp, connection->queue, wr, length, connection->claim.slot);
@@ -241,36 +230,45 @@ static bool allows_fast_path(const struct av_qp *qp)
 static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 		struct av_cause *cause)
 {
+	static const struct av_target_ops ops = {establish, find_srq, claim};
 	struct av_local_qp *connection = av_local_qp(qp);
-	bool fetching = av_opcode_in(wr->opcode, AV_FETCHES), duplicate;
+	bool fetching = av_opcode_in(wr->opcode, AV_FETCHES);
+	struct av_admission admission;
 
 	if (unlikely(connection->cut_off))
 		return av_refuse(cause, CUT_OFF, connection->target.number);
 	/* What is sent is read first; what is fetched is stored last. */
-	if ((!fetching && !av_wr_check(qp, wr, false, cause)) || !find_target(qp, cause) ||
-	    !check_sequence(qp, wr, &duplicate, cause))
+	if ((!fetching && !av_wr_check(qp, wr, false, cause)) || !find_target(qp, cause))
 		return false;
-	if (unlikely(duplicate) && !fetching) {
-		av_local_report(qp, AV_REQUEST_DROPPED, wr, cause);
-		advance_psn(qp, length, false);
-		return true;
+	if (!connection->others)
+		follow_queue(connection);
+
+	const struct av_remote *remote = &connection->target;
+	struct local_target local = {
+		{.ops = &ops, .arena = remote->peer->arena, .qp = remote->record}, qp};
+	struct av_message message = message_of(qp, wr, length);
+
+	/* The target acknowledges a duplicate, serves a READ again, and has no result for an
+	 * atomic. */
+	while (!av_responder_admit(&local.target, &message, &admission, cause)) {
+		if (cause->code != AV_CAUSE_PSN_BEHIND || av_opcode_in(wr->opcode, AV_ATOMICS))
+			return false;
+		if (!fetching) {
+			av_local_report(qp, AV_REQUEST_DROPPED, wr, cause);
+			advance_psn(qp, length, false);
+			return true;
+		}
+		message.replayed = true;
+		cause->code = AV_NO_CAUSE;
 	}
-	cause->code = AV_NO_CAUSE;
-	if (!check_mtu(qp, length, cause) ||
-	    (connection->others && !find_xrc_srq(connection, wr->qp_type.xrc.remote_srqn, cause)))
+	if (!(message.request.access ? access_memory(qp, wr, length, &admission, cause)
+				     : av_local_send(qp, wr, length, &local.target, cause)))
 		return false;
-	if (connection->incarnation != connection->queue->incarnation) {
-		drop_progress(connection);
-		connection->incarnation = connection->queue->incarnation;
-	}
-	if (!(av_opcode_in(wr->opcode, AV_SENDS) ? av_local_send : access_memory)(qp, wr, length,
-										  cause))
-		return false;
-	advance_psn(qp, length, !duplicate);
+	advance_psn(qp, length, !message.replayed);
 	if (fetching)
 		count_fetch(qp);
 	connection->target.starved = false;
-	connection->fast = !duplicate && allows_fast_path(qp);
+	connection->fast = !message.replayed && allows_fast_path(qp);
 	connection->plain_entry = av_entry_for(qp, &connection->target,
 					       &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, 0, 0);
 	connection->fast_fetches = connection->fast &&
@@ -354,8 +352,8 @@ static enum av_step recover(struct av_qp *qp, const struct ibv_send_wr *wr, unsi
 	if (av_outcome(cause).effect == AV_EFFECT_NAK && fail_responder(qp, wr, cause)) {
 		if (av_outcome(cause).status != IBV_WC_RETRY_EXC_ERR)
 			return AV_STEP_FAILED;
-		connection->refusal =
-			*cause; /* it has sent no NAK, so only the timeout will tell */
+		/* The responder sends no NAK for this, so only the timeout ends the request. */
+		connection->refusal = *cause;
 	}
 	enum av_step step = av_local_wait(qp, connection->queue, wr, changes, cause);
 
@@ -372,7 +370,7 @@ enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	enum av_step step = AV_STEP_DONE;
 	unsigned changes = 0;
 
-	if (qp->ibv.qp_type == IBV_QPT_UD)
+	if (!av_transport_type(qp->ibv.qp_type)->connected)
 		return av_local_send_datagram(qp, wr, length, cause);
 	connection->fast = false;
 	do {

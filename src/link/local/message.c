@@ -111,83 +111,57 @@ bool av_local_await_placement(struct av_local_qp *connection, struct av_cause *c
 	return !connection->unplaced || av_remote_busy(queue, cause);
 }
 
-/* The part of the receive's buffer at index that a message fills, from offset on. */
-static struct av_key_use part_of_receive(const struct av_remote *queue,
-					 const struct av_receive *receive, uint32_t index,
-					 uint32_t left)
+static uint32_t buffer_count(const struct av_target *target)
 {
-	struct ibv_sge sge = receive->sges[index];
-
-	atomic_signal_fence(memory_order_acquire); /* checks go by the copy */
-	return (struct av_key_use){AV_KEY_RECEIVE,
-				   sge.lkey,
-				   queue->rq.pd,
-				   queue->number,
-				   IBV_ACCESS_LOCAL_WRITE,
-				   sge.addr,
-				   AV_MIN(sge.length, left)};
+	return av_receive_sge_count(target->rq, av_receive_at(target->rq, target->slot));
 }
 
-/* Checks the receive's keys, and tells whether every part of it is mapped here. */
-static bool survey(struct av_remote *queue, const struct av_receive *receive, uint32_t length,
-		   bool *all_mapped, struct av_cause *cause)
+/* Checks the receive's keys, and finds out whether every part of it is mapped here. */
+static bool check_mapped(struct av_remote *queue, const struct av_target *target, uint32_t length,
+			 bool *all_mapped, struct av_cause *cause)
 {
-	*all_mapped = true;
-	for (uint32_t i = 0, offset = 0;
-	     i < av_receive_sge_count(&queue->rq, receive) && offset < length; i++) {
-		struct av_key_use use = part_of_receive(queue, receive, i, length - offset);
-		bool mapped = true;
+	struct av_admission part;
 
-		if (use.length && !av_local_check_mapped(queue, &use, &mapped, cause))
+	*all_mapped = true;
+	for (uint32_t i = 0, offset = 0; i < buffer_count(target) && offset < length; i++) {
+		if (!av_responder_admit_buffer(target, i, length - offset, &part, cause))
 			return false;
-		*all_mapped &= mapped;
-		offset += (uint32_t)use.length;
+		*all_mapped &= !part.use.length || av_local_is_mapped(queue, &part);
+		offset += (uint32_t)part.use.length;
 	}
 	return true;
 }
 
-static bool scatter(struct av_qp *qp, const struct ibv_send_wr *wr,
-		    const struct av_receive *receive, uint32_t length, struct av_cause *cause)
+static bool scatter(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_target *target,
+		    uint32_t length, struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
-	struct av_remote *queue = connection->queue;
+	struct av_admission part;
 
-	for (uint32_t i = 0, offset = 0; i < av_receive_sge_count(&queue->rq, receive) &&
-					 offset < length && offset <= connection->moved;
-	     i++) {
-		struct av_key_use use = part_of_receive(queue, receive, i, length - offset);
-
-		if (connection->moved < offset + use.length &&
-		    !av_local_transfer(qp, wr, &use, offset, cause))
+	for (uint32_t i = 0, offset = 0;
+	     i < buffer_count(target) && offset < length && offset <= connection->moved; i++) {
+		if (!av_responder_admit_buffer(target, i, length - offset, &part, cause) ||
+		    (connection->moved < offset + part.use.length &&
+		     !av_local_transfer(qp, wr, &part, offset, cause)))
 			return false;
-		offset += (uint32_t)use.length;
+		offset += (uint32_t)part.use.length;
 	}
 	return connection->moved == length;
 }
 
 bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
-		   struct av_cause *cause)
+		   const struct av_target *target, struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_remote *queue = connection->queue;
-
-	if (!av_local_claim(qp, cause) ||
-	    !av_rule_fits(&queue->rq, connection->claim.slot, length, false, cause))
-		return false;
-	if (wr->opcode == IBV_WR_SEND_WITH_INV && !connection->invalidated &&
-	    !av_key_check_invalidate(queue->peer->arena, AV_KEY_REMOTE, wr->invalidate_rkey,
-				     connection->target.number, cause))
-		return false;
-
-	const struct av_receive *receive = av_receive_at(&queue->rq, connection->claim.slot);
 	struct av_entry_head head = av_entry_for(qp, queue, wr, length, connection->claim.slot);
 	bool direct = length > AV_RING_MAX_CARRIED || connection->moved;
 
-	if (!direct && !survey(queue, receive, length, &direct, cause))
+	if (!direct && !check_mapped(queue, target, length, &direct, cause))
 		return false;
 	if (direct)
 		return av_local_await_placement(connection, cause) &&
-		       scatter(qp, wr, receive, length, cause) &&
+		       scatter(qp, wr, target, length, cause) &&
 		       av_local_complete_receive(qp, &head, NULL, cause);
 
 	struct av_buffers payload = av_wr_buffers(qp, wr, false);

@@ -81,8 +81,10 @@ bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *nee
 	if (kind == AV_RECORD_DESTROYED)
 		return av_refuse(cause, PEER_DESTROYED, number);
 	/* A queue that is not running may change without a revocation, so it is not remembered. */
-	if (kind == AV_RECORD_QP && !av_rule_ready(remote->record, cause))
-		return false;
+	enum ibv_qp_state state = av_acquire(&remote->record->state);
+
+	if (kind == AV_RECORD_QP && !av_state_receives(state))
+		return av_refuse(cause, PEER_STATE, number, state);
 	remote->known = av_acquire(&remote->record->incarnation) == remote->incarnation;
 	return remote->known;
 }
@@ -123,13 +125,11 @@ bool av_remote_check_path(const struct av_remote *remote, const struct av_qp *qp
 
 bool av_remote_enter_record(const struct av_remote *remote, struct av_hazard *slot)
 {
-	struct av_cause cause;
-
 	for (unsigned round = 0; round < 1000; round++) {
 		uint32_t epoch = av_epoch(remote->peer);
 
 		if (av_record_find(remote->peer->arena, remote->number) != remote->record ||
-		    !av_rule_ready(remote->record, &cause) ||
+		    !av_state_receives(av_acquire(&remote->record->state)) ||
 		    av_acquire(&remote->record->incarnation) != remote->incarnation)
 			return false;
 		if (av_hazard_enter(slot, remote->peer, epoch, remote->number, 0))

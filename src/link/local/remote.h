@@ -1,7 +1,7 @@
 /* A QP or an SRQ of any process on this host, as a requester knows it. */
 #pragma once
 
-#include "device/responder.h"
+#include "device/placement.h"
 #include "link/local/producer.h"
 
 /* A part of a key's range that one way reaches, and what may be done there. */

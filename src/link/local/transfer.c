@@ -48,19 +48,14 @@ static void remember(struct av_remote *remote, const struct av_key_use *use,
 	};
 }
 
-bool av_local_check_mapped(struct av_remote *remote, const struct av_key_use *use, bool *mapped,
-			   struct av_cause *cause)
+bool av_local_is_mapped(struct av_remote *remote, const struct av_admission *admission)
 {
-	struct av_grant grant;
+	uint64_t address = admission->use.start + admission->grant.to_address;
 	struct av_span span;
 
-	if (!av_key_check(remote->peer->arena, use, &grant, cause))
-		return false;
-	av_reach(remote->peer, grant.pin, use->start + grant.to_address, &span);
-	remember(remote, use, &grant, &span);
-	*mapped = span.way == AV_WAY_MAPPED &&
-		  span.end - (use->start + grant.to_address) >= use->length;
-	return true;
+	av_reach(remote->peer, admission->grant.pin, address, &span);
+	remember(remote, &admission->use, &admission->grant, &span);
+	return span.way == AV_WAY_MAPPED && span.end - address >= admission->use.length;
 }
 
 /* A ConnectX has one key for both roles, but other adapters do not. */
@@ -80,9 +75,11 @@ static void doubt_key(const struct transfer *transfer, const struct ibv_send_wr 
 			&(struct av_cause){AV_CAUSE_LKEY_AS_RKEY, {key, key | AV_KEY_REMOTE_BIT}});
 }
 
-static bool begin(struct transfer *transfer, struct av_qp *qp, const struct ibv_send_wr *wr,
-		  const struct av_key_use *use, struct av_cause *cause)
+static void begin(struct transfer *transfer, struct av_qp *qp, const struct ibv_send_wr *wr,
+		  const struct av_admission *admission)
 {
+	const struct av_key_use *use = &admission->use;
+
 	transfer->qp = qp;
 	transfer->connection = av_local_qp(qp);
 	transfer->remote = transfer->connection->queue;
@@ -90,10 +87,8 @@ static bool begin(struct transfer *transfer, struct av_qp *qp, const struct ibv_
 	transfer->reading = use->access == IBV_ACCESS_REMOTE_READ;
 	transfer->word_by_engine = use->access == IBV_ACCESS_REMOTE_WRITE;
 	transfer->own = av_wr_buffers(qp, wr, transfer->reading);
-	if (!av_key_check(transfer->remote->peer->arena, use, &transfer->grant, cause))
-		return false;
+	transfer->grant = admission->grant;
 	doubt_key(transfer, wr);
-	return true;
 }
 
 static bool reach(struct transfer *transfer, uint32_t done, struct av_cause *cause)
@@ -334,14 +329,16 @@ static bool move_piece(struct transfer *transfer, struct av_cause *cause)
 	return true;
 }
 
-bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
-		       uint32_t offset, struct av_cause *cause)
+bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr,
+		       const struct av_admission *admission, uint32_t offset,
+		       struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
 	struct transfer transfer;
-	bool going = begin(&transfer, qp, wr, use, cause);
+	bool going = true;
 
-	while (going && connection->moved < offset + use->length) {
+	begin(&transfer, qp, wr, admission);
+	while (going && connection->moved < offset + admission->use.length) {
 		if (connection->errand.parcel)
 			going = finish_errand(&transfer, cause);
 		else if (!reach(&transfer, connection->moved - offset, cause))
@@ -368,16 +365,16 @@ static bool apply_here(struct transfer *transfer, const struct av_atomic *atomic
 	       av_refuse(cause, CUT_OFF, transfer->remote->number);
 }
 
-bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr, const struct av_key_use *use,
-		     uint64_t *old_value, struct av_cause *cause)
+bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr,
+		     const struct av_admission *admission, uint64_t *old_value,
+		     struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
 	struct av_atomic atomic = av_wr_atomic(wr);
 	struct transfer transfer;
 
 	*old_value = 0;
-	if (!begin(&transfer, qp, wr, use, cause))
-		return false;
+	begin(&transfer, qp, wr, admission);
 	if (!connection->errand.parcel) {
 		if (!reach(&transfer, 0, cause))
 			return false;

@@ -1,4 +1,4 @@
-/* The responder's executing half: puts request packets in order, and hands them to the device. */
+/* Request packets: describes each to the responder, and places it or arranges its NAK. */
 #include "device/hooks.h"
 #include "link/roce/rc/parts.h"
 
@@ -9,9 +9,9 @@ void av_abandon_message(struct av_flow *flow)
 {
 	struct av_responder *responder = &flow->responder;
 
-	if (responder->claimed)
+	if (responder->claim.rq)
 		av_responder_abandon(flow->qp, &responder->claim);
-	responder->claimed = false;
+	responder->claim.rq = NULL;
 	responder->receiving = 0;
 }
 
@@ -35,16 +35,6 @@ static bool check_order(const struct av_flow *flow, const struct av_packet *pack
 	return true;
 }
 
-static bool claim_receive(struct av_flow *flow, const struct av_packet *packet,
-			  struct av_cause *cause)
-{
-	struct av_responder *responder = &flow->responder;
-
-	responder->claimed =
-		av_responder_claim(flow->qp, packet->srq_number, &responder->claim, cause);
-	return responder->claimed;
-}
-
 static void complete_receive(struct av_flow *flow, const struct av_packet *packet, unsigned traits)
 {
 	struct av_responder *responder = &flow->responder;
@@ -55,9 +45,10 @@ static void complete_receive(struct av_flow *flow, const struct av_packet *packe
 				     .wc_flags = (traits & AV_HAS_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
 						 (traits & AV_HAS_IETH ? IBV_WC_WITH_INV : 0),
 				     .solicited = packet->solicited};
+	struct av_claim claim = responder->claim;
 
-	responder->claimed = false;
-	av_responder_complete(flow->qp, &responder->claim, &arrival);
+	responder->claim.rq = NULL;
+	av_responder_complete(flow->qp, &claim, &arrival);
 }
 
 static bool take_send(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
@@ -65,25 +56,10 @@ static bool take_send(struct av_flow *flow, const struct av_packet *packet, unsi
 {
 	struct av_responder *responder = &flow->responder;
 
-	if (traits & AV_IS_FIRST && !claim_receive(flow, packet, cause))
-		return false;
-	if (packet->length > AV_MAX_MESSAGE - responder->offset)
-		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num,
-				 responder->offset + packet->length, AV_MAX_MESSAGE);
 	return av_responder_scatter(&responder->claim, responder->offset, packet->payload,
 				    packet->length, cause) &&
 	       (!(traits & AV_HAS_IETH) ||
 		av_responder_invalidate(flow->qp, packet->immediate, cause));
-}
-
-static bool admit(struct av_flow *flow, const struct av_packet *packet, uint32_t access,
-		  uint32_t length, struct av_request *request, struct av_cause *cause)
-{
-	*request = (struct av_request){access, packet->rkey, packet->address, length,
-				       packet->srq_number};
-	if (length > AV_MAX_MESSAGE)
-		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num, length, AV_MAX_MESSAGE);
-	return av_responder_admit(flow->qp, request, cause);
 }
 
 /* The final word must be stored whole, so its start waits if the last packet has only its end. */
@@ -91,7 +67,7 @@ static bool write_payload(struct av_flow *flow, const struct av_packet *packet,
 			  struct av_cause *cause)
 {
 	struct av_responder *responder = &flow->responder;
-	uint32_t left = responder->write.length - responder->offset - packet->length;
+	uint32_t left = responder->request.length - responder->offset - packet->length;
 	uint32_t held = responder->held_length, length = packet->length;
 	const uint8_t *from = packet->payload;
 	uint8_t joined[2 * WORD];
@@ -106,8 +82,8 @@ static bool write_payload(struct av_flow *flow, const struct av_packet *packet,
 		length -= WORD;
 		memcpy(responder->held, from + length, WORD);
 	}
-	return !length || av_responder_write(flow->qp, &responder->write, responder->offset - held,
-					     from, length, cause);
+	return !length || av_responder_write(flow->qp, &responder->request,
+					     responder->offset - held, from, length, cause);
 }
 
 static bool take_write(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
@@ -116,24 +92,22 @@ static bool take_write(struct av_flow *flow, const struct av_packet *packet, uns
 	struct av_responder *responder = &flow->responder;
 	uint32_t end = responder->offset + packet->length;
 
-	if (traits & AV_HAS_IMMEDIATE && !claim_receive(flow, packet, cause))
-		return false;
-	if (traits & AV_IS_FIRST && !admit(flow, packet, IBV_ACCESS_REMOTE_WRITE,
-					   packet->dma_length, &responder->write, cause))
-		return false;
-	if (traits & AV_IS_LAST ? end != responder->write.length : end >= responder->write.length)
+	if (traits & AV_IS_LAST ? end != responder->request.length
+				: end >= responder->request.length)
 		return av_refuse(cause, WIRE_LENGTH, flow->qp->ibv.qp_num, end,
-				 responder->write.length);
+				 responder->request.length);
 	return write_payload(flow, packet, cause);
 }
 
 static bool take_data(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
-		      struct av_cause *cause)
+		      const struct av_request *request, struct av_cause *cause)
 {
 	struct av_responder *responder = &flow->responder;
 
-	if (traits & AV_IS_FIRST)
+	if (traits & AV_IS_FIRST) {
 		responder->offset = responder->held_length = 0;
+		responder->request = *request;
+	}
 	if (!(traits & AV_IS_SEND ? take_send : take_write)(flow, packet, traits, cause))
 		return false;
 	responder->offset += packet->length;
@@ -143,7 +117,7 @@ static bool take_data(struct av_flow *flow, const struct av_packet *packet, unsi
 	/* An ACK also takes the place of a NAK that this packet has made untrue. */
 	if (flow->transport != AV_UC && (packet->ack_request || responder->due))
 		responder->due = AV_SYNDROME_ACK;
-	if (traits & AV_IS_LAST && responder->claimed)
+	if (traits & AV_IS_LAST && responder->claim.rq)
 		complete_receive(flow, packet, traits);
 	return true;
 }
@@ -169,34 +143,81 @@ static bool describe_atomic(const struct av_packet *packet, unsigned traits,
 	return packet->masks.kind <= AV_SWAP && (atomic->size == 4 || atomic->size == WORD);
 }
 
-static bool take_read_or_atomic(struct av_flow *flow, struct av_outbox *outbox,
-				const struct av_packet *packet, unsigned traits,
-				struct av_cause *cause)
+static uint32_t access_of(unsigned traits)
 {
-	struct av_responder_resource resource = {.psn = packet->psn, .packets = 1};
+	if (traits & MESSAGE_KINDS)
+		return traits & AV_IS_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0;
+	return traits & AV_IS_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+}
+
+/* False if the packet makes no sense where it stands in the stream. */
+static bool describe(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
+		     struct av_message *message, struct av_cause *cause)
+{
+	const struct av_responder *responder = &flow->responder;
+	struct av_request *request = &message->request;
+	uint32_t number = flow->qp->ibv.qp_num;
 	struct av_atomic atomic;
 
-	if (!av_can_respond(flow, cause))
+	*message = (struct av_message){
+		.request = {access_of(traits), packet->rkey, packet->address, packet->dma_length,
+			    packet->srq_number},
+		.psn = packet->psn,
+		.in_flight = traits & MESSAGE_KINDS ? 0 : av_resources_in_use(flow),
+		.takes_receive = traits & (AV_IS_SEND | AV_HAS_IMMEDIATE),
+		.invalidates = traits & AV_HAS_IETH,
+		.continues = !(traits & AV_IS_FIRST),
+	};
+	if (!check_order(flow, packet, traits, cause))
 		return false;
+	if (message->continues)
+		*request = responder->request;
+	if (traits & AV_IS_SEND) {
+		request->rkey = packet->immediate;
+		request->length = (message->continues ? responder->offset : 0) + packet->length;
+	} else if (traits & AV_IS_ATOMIC) {
+		if (!describe_atomic(packet, traits, &atomic))
+			return av_refuse(cause, WIRE_ORDER, number, packet->opcode, packet->psn);
+		request->length = atomic.size;
+	}
+	return request->length <= AV_MAX_MESSAGE ||
+	       av_refuse(cause, WIRE_LENGTH, number, request->length, AV_MAX_MESSAGE);
+}
+
+static bool take_read_or_atomic(struct av_flow *flow, struct av_outbox *outbox,
+				const struct av_packet *packet, unsigned traits,
+				const struct av_request *request, struct av_cause *cause)
+{
+	struct av_responder_resource resource = {*request, .psn = packet->psn, .packets = 1};
+	struct av_atomic atomic;
+
 	if (traits & AV_IS_READ) {
-		if (!admit(flow, packet, IBV_ACCESS_REMOTE_READ, packet->dma_length,
-			   &resource.request, cause))
+		resource.packets = av_packet_count(request->length, flow->mtu);
+	} else {
+		describe_atomic(packet, traits, &atomic);
+		if (!av_responder_atomic(flow->qp, request, &atomic, &resource.original, cause))
 			return false;
-		resource.packets = av_packet_count(packet->dma_length, flow->mtu);
-	} else if (!describe_atomic(packet, traits, &atomic)) {
-		return av_refuse(cause, WIRE_ORDER, flow->qp->ibv.qp_num, packet->opcode,
-				 packet->psn);
-	} else if (!admit(flow, packet, IBV_ACCESS_REMOTE_ATOMIC, atomic.size, &resource.request,
-			  cause) ||
-		   !av_responder_atomic(flow->qp, &resource.request, &atomic, &resource.original,
-					cause)) {
-		return false;
 	}
 	resource.msn = ++flow->responder.msn;
 	flow->responder.due = 0; /* a response acknowledges all before it */
 	expect(flow, packet->psn + resource.packets);
 	av_respond(flow, outbox, &resource);
 	return true;
+}
+
+static bool take(struct av_flow *flow, struct av_outbox *outbox, const struct av_packet *packet,
+		 unsigned traits, struct av_cause *cause)
+{
+	struct av_message message;
+	struct av_cause malformed;
+
+	if (!describe(flow, packet, traits, &message, &malformed))
+		message.malformed = &malformed;
+	if (!av_responder_admit_packet(flow->qp, &message, &flow->responder.claim, cause))
+		return false;
+	return traits & MESSAGE_KINDS
+		       ? take_data(flow, packet, traits, &message.request, cause)
+		       : take_read_or_atomic(flow, outbox, packet, traits, &message.request, cause);
 }
 
 /* One NAK, and one more whenever the PSNs turn back, which shows that a new try has failed too. */
@@ -214,28 +235,21 @@ static void take_reliable(struct av_flow *flow, struct av_outbox *outbox,
 			  const struct av_packet *packet, unsigned traits)
 {
 	struct av_responder *responder = &flow->responder;
-	int32_t distance = av_psn_distance(packet->psn, responder->expected);
 	struct av_cause cause;
 
-	if (distance > 0) {
+	if (take(flow, outbox, packet, traits, &cause)) {
+		responder->refusing = responder->after_gap = false;
+	} else if (cause.code == AV_CAUSE_PSN_AHEAD) {
 		refuse_early_packet(responder, packet->psn);
-		return;
-	}
-	if (distance < 0) {
+	} else if (cause.code == AV_CAUSE_PSN_BEHIND) {
 		if (!(traits & MESSAGE_KINDS))
 			av_respond_again(flow, outbox, packet, traits);
 		else if (!responder->due)
 			responder->due = AV_SYNDROME_ACK;
-		return;
-	}
-	responder->refusing = responder->after_gap = false;
-	if (check_order(flow, packet, traits, &cause) &&
-	    (traits & MESSAGE_KINDS ? take_data(flow, packet, traits, &cause)
-				    : take_read_or_atomic(flow, outbox, packet, traits, &cause)))
-		return;
-	if (av_outcome(&cause).effect == AV_EFFECT_RNR) {
+	} else if (av_outcome(&cause).effect == AV_EFFECT_RNR) {
 		responder->due = AV_SYNDROME_RNR | flow->qp->attr.min_rnr_timer;
 		responder->refusing = true;
+		responder->after_gap = false;
 	} else if (av_outcome(&cause).effect != AV_EFFECT_SILENCE) {
 		av_refuse_request(flow, outbox, packet->psn, &cause);
 	}
@@ -258,10 +272,11 @@ static void take_unreliable(struct av_flow *flow, struct av_outbox *outbox,
 		if (!(traits & AV_IS_FIRST))
 			return;
 	}
-	if (check_order(flow, packet, traits, &cause) && take_data(flow, packet, traits, &cause))
+	if (take(flow, outbox, packet, traits, &cause) ||
+	    av_outcome(&cause).effect == AV_EFFECT_SILENCE)
 		return;
 	/* A bad receive is our own program's error, and fails the QP on every transport. */
-	if (responder->claimed && av_outcome(&cause).event == AV_NO_EVENT) {
+	if (responder->claim.rq && av_outcome(&cause).event == AV_NO_EVENT) {
 		av_refuse_request(flow, outbox, packet->psn, &cause);
 		return;
 	}
@@ -272,10 +287,6 @@ static void take_unreliable(struct av_flow *flow, struct av_outbox *outbox,
 void av_take_request(struct av_flow *flow, struct av_outbox *outbox, const struct av_packet *packet,
 		     unsigned traits)
 {
-	struct av_cause cause;
-
-	if (!av_responder_ready(flow->qp, &cause))
-		return;
 	if (flow->transport == AV_UC)
 		take_unreliable(flow, outbox, packet, traits);
 	else

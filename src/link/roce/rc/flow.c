@@ -76,6 +76,7 @@ uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now)
 
 uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
 {
+	flow->responder.batch_start = flow->responder.resource_count;
 	/* Requests go first: the peer's program waits for them, but seldom for an ACK. */
 	if (!flow->halted && flow->requester.window.size)
 		av_send_requests(flow, outbox, now);

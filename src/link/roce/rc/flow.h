@@ -61,14 +61,14 @@ struct av_responder {
 	uint32_t last_refused; /* the PSN of the latest packet that came too early */
 	unsigned receiving;    /* AV_IS_SEND or AV_IS_WRITE inside a message, else 0 */
 	uint32_t offset;
-	struct av_request write;
-	bool claimed;
+	struct av_request request; /* as the first packet of that message gave it */
 	struct av_claim claim;
 	uint8_t held[8]; /* the start of a WRITE's final word, when two packets share it */
 	uint32_t held_length;
 
 	struct av_responder_resource resources[AV_MAX_RD_ATOMIC];
 	uint32_t resource_count;
+	uint32_t batch_start; /* resource_count before the packets that have arrived together */
 	bool responding;      /* some responses are still to be sent */
 	unsigned careful;     /* how many more READs are answered from a copy */
 	uint64_t notified_at; /* of congestion */

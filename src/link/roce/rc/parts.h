@@ -48,7 +48,7 @@ void av_take_request(struct av_flow *flow, struct av_outbox *outbox, const struc
 void av_abandon_message(struct av_flow *flow);
 
 /* replies.c: ACKs, NAKs and responses. */
-bool av_can_respond(const struct av_flow *flow, struct av_cause *cause);
+unsigned av_resources_in_use(struct av_flow *flow);
 void av_respond(struct av_flow *flow, struct av_outbox *outbox,
 		const struct av_responder_resource *resource);
 void av_respond_again(struct av_flow *flow, struct av_outbox *outbox,

@@ -1,7 +1,10 @@
 /* The responder's answering half. Replies leave in PSN order, so an ACK waits behind responses. */
 #include "link/roce/rc/parts.h"
 
-/* Memory that changes while it is lent spoils a response, and a duplicate READ may mean that. */
+/*
+ * A response that is sent from the memory itself gets a bad ICRC if the memory changes meanwhile. A
+ * duplicate READ may mean that, so this many READs after one are answered from a copy.
+ */
 #define CAREFUL_READS 64
 
 static struct av_responder_resource *resource_at(struct av_responder *responder, uint32_t count)
@@ -24,11 +27,11 @@ void av_refuse_request(struct av_flow *flow, struct av_outbox *outbox, uint32_t 
 {
 	struct av_responder *responder = &flow->responder;
 	enum ibv_wc_status status = av_outcome(cause).status;
-	bool claimed = responder->claimed;
+	struct av_claim claim = responder->claim;
 
 	av_outbox_settle(outbox);
-	responder->claimed = false;
-	av_responder_fail(flow->qp, claimed ? &responder->claim : NULL, cause);
+	responder->claim.rq = NULL;
+	av_responder_fail(flow->qp, claim.rq ? &claim : NULL, cause);
 	if (flow->transport == AV_UC)
 		return;
 	if (status == IBV_WC_RETRY_EXC_ERR)
@@ -94,16 +97,22 @@ static void send_responses(struct av_flow *flow, struct av_outbox *outbox)
 	responder->responding = false;
 }
 
-bool av_can_respond(const struct av_flow *flow, struct av_cause *cause)
+/*
+ * A READ or an atomic holds a resource until its response has left. Requests that arrived in one
+ * batch were all sent before we answered any, so they count too, however soon we answer.
+ */
+unsigned av_resources_in_use(struct av_flow *flow)
 {
-	const struct av_responder *responder = &flow->responder;
-	unsigned depth = AV_MIN(flow->qp->attr.max_dest_rd_atomic, AV_MAX_RD_ATOMIC), busy = 0;
+	struct av_responder *responder = &flow->responder;
+	unsigned in_use = responder->resource_count - responder->batch_start;
 
-	for (unsigned i = 0; responder->responding && i < AV_MAX_RD_ATOMIC; i++)
-		busy += !responder->resources[i].repeated &&
-			responder->resources[i].next < responder->resources[i].packets;
-	return !busy || busy < depth ||
-	       av_refuse(cause, READ_DEPTH, flow->qp->ibv.qp_num, depth, busy + 1);
+	for (uint32_t age = in_use + 1; responder->responding && age <= AV_MAX_RD_ATOMIC; age++) {
+		const struct av_responder_resource *resource =
+			resource_at(responder, responder->resource_count - age);
+
+		in_use += !resource->repeated && resource->next < resource->packets;
+	}
+	return in_use;
 }
 
 void av_respond(struct av_flow *flow, struct av_outbox *outbox,

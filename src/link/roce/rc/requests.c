@@ -56,7 +56,8 @@ static void describe_masked_atomic(const struct av_flow *flow, const struct ibv_
 	packet->masks.compare = atomic.compare_mask;
 }
 
-/* While much is still to come, requests wait for company: a batch costs the responder less. */
+/* While many responses are outstanding, hold new READs back: the responder serves a batch cheaply.
+ */
 static bool can_wait(const struct av_flow *flow)
 {
 	const struct av_requester *requester = &flow->requester;
@@ -85,7 +86,7 @@ static enum outcome send_request(struct av_flow *flow, struct av_outbox *outbox,
 		if (!outbox->count && av_oldest_awaited(requester) && can_wait(flow))
 			return BLOCKED;
 		if (requester->awaited_tail - requester->awaited_head >=
-		    av_power_of_two(flow->qp->attr.max_rd_atomic))
+		    av_read_depth(flow->qp->attr.max_rd_atomic))
 			return BLOCKED;
 		requester->awaited[requester->awaited_tail++ % AV_MAX_RD_ATOMIC] =
 			(struct av_rc_range){requester->next, end};
