@@ -53,21 +53,19 @@ int av_pd_destroy(struct av_pd *pd)
 #define PRIVATE_XRCD (UINT64_C(1) << 62)
 
 /*
- * A domain exists while some process holds a read lock on its byte of the fabric's "xrcd" file, so
+ * A domain exists while some process holds a read lock on its byte of the fabric's "xrcd" table, so
  * it ends with its last user however that user ends.
  */
 static int hold_shared_domain(struct av_xrcd *xrcd, int fd, int open_flags)
 {
 	struct stat file;
-	char path[PATH_MAX];
 
 	if (fstat(fd, &file))
 		return errno;
 	xrcd->id = ((uint64_t)file.st_ino ^ (uint64_t)file.st_dev * UINT64_C(0x9e3779b97f4a7c15)) %
 			   (PRIVATE_XRCD - 1) +
 		   1;
-	snprintf(path, sizeof(path), "%s/xrcd", av_fabric_directory());
-	xrcd->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+	xrcd->fd = av_fabric_open_table("xrcd");
 	if (xrcd->fd < 0)
 		return errno;
 

@@ -5,11 +5,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "os/kept.h"
 #include "os/say.h"
 #include "os/settings.h"
 
@@ -30,12 +30,18 @@ static _Atomic int capture_fd = -1;
 static struct stat identity;
 static int start_error;
 
+/* Not flock: processes that have dropped root may share one open file. */
+static int set_lock(int fd, short type)
+{
+	return fcntl(fd, F_SETLKW, &(struct flock){.l_type = type});
+}
+
 /* Returns NULL, or what is wrong. */
 static const char *prepare_file(int fd)
 {
 	struct file_header found;
 
-	if (fd < 0 || flock(fd, LOCK_EX) || fstat(fd, &identity))
+	if (fd < 0 || set_lock(fd, F_WRLCK) || fstat(fd, &identity))
 		return strerror(errno);
 	if (!identity.st_size) {
 		if (write(fd, &file_header, sizeof(file_header)) != sizeof(file_header))
@@ -44,7 +50,7 @@ static const char *prepare_file(int fd)
 		   memcmp(&found, &file_header, sizeof(found)) != 0) {
 		return "it holds something other than a capture by anyverbs; name another file";
 	}
-	flock(fd, LOCK_UN);
+	set_lock(fd, F_UNLCK);
 	return NULL;
 }
 
@@ -55,7 +61,7 @@ static void open_file(void)
 
 	if (!path)
 		return;
-	fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	fd = av_open_kept(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	problem = prepare_file(fd);
 	if (!problem) {
 		av_release(&capture_fd, fd);

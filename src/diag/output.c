@@ -15,6 +15,7 @@
 
 #include "diag/site.h"
 #include "diag/wording.h"
+#include "os/kept.h"
 #include "os/settings.h"
 
 #define PART_SIZE 1024
@@ -49,7 +50,8 @@ static void write_all(int fd, const struct av_text *text)
 
 static bool append_to(const char *path, int flags, const struct av_text *text)
 {
-	int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | flags, 0666);
+	int fd = av_open_kept(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | flags,
+			      0666);
 
 	if (fd < 0)
 		return false;

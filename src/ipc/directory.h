@@ -1,23 +1,21 @@
-/* The fabric's directory and the files in it. Private to ipc/. */
+/* The files in the fabric's directory. Private to ipc/. The location must be settled. */
 #pragma once
-
-#include <sys/un.h>
 
 #include "ipc/fabric.h"
 
 #define AV_ROSTER_FILE "anyverbs-roster"
 #define AV_TABLE_PREFIX "anyverbs-table-"
+#define AV_DRAFT_PREFIX "anyverbs-draft-"
 
-/* While held, av_fabric_directory keeps its answer even if the process changes namespace. */
-void av_directory_hold(bool held);
-
-/* Opens a file of ours in a directory, making it if asked. -1 with errno. */
-int av_directory_open(const char *directory, const char *name, bool create);
-
-/* Removes the tables and sockets, and nothing that is not ours. */
-void av_directory_clear(const char *directory, bool spare_kept);
-/* Visits this user's other default directories, if ours is one. */
-void av_directory_each_sibling(void (*visit)(const char *directory));
+/* Opens a file of the fabric, making it if asked. -1 with errno. */
+int av_directory_open(const char *name, bool create);
+/* Removes the sockets and the tables but the kept ones, and nothing that is not ours. */
+void av_directory_clear(void);
+/*
+ * Removes the default fabrics of our other network namespaces that nobody uses. is_dead gets a
+ * descriptor of the roster, and must keep others out until that is closed.
+ */
+void av_directory_remove_siblings(bool (*is_dead)(int roster_fd));
 
 /* Binds or connects a socket to a member's name. Returns 0 or an errno. */
 int av_directory_bind(int socket_fd, av_member_id member);

@@ -21,10 +21,24 @@ int av_fabric_join(void);
 /* Whether we joined, and the program has since closed our descriptors. */
 bool av_fabric_lost(void);
 
-/* These two work without joining. The check makes the directory if it is missing, and returns 0, or
- * an errno after one line on stderr. */
+/* Where the fabric is. These work without joining. */
+
+/* Carries the credential by which a program that is no longer root finds root's fabric. */
+#define AV_KEY_VARIABLE "ANYVERBS_FABRIC_KEY"
+
+/* The fabric's directory, for messages. Its files may lie deeper. */
 const char *av_fabric_directory(void);
-int av_fabric_check_directory(const char *path);
+/* These three make a directory if it is missing, and return 0, or an errno after one line on
+ * stderr.
+ */
+int av_fabric_prepare(void);
+/* One that only the present user can write to. */
+int av_private_directory(char *path, size_t size);
+int av_check_private_directory(const char *path);
+/* The value for AV_KEY_VARIABLE; false if the fabric has no key, or cannot be made. */
+bool av_fabric_credential(char *text, size_t size);
+/* Before root is dropped: keeps the fabric, --report and --pcap within reach, also across exec. */
+void av_fabric_keep_access(void);
 
 av_member_id av_fabric_self(void);
 /* A stopped process is alive. Costs a system call. */
@@ -40,12 +54,19 @@ bool av_fabric_describe(av_member_id member, int *pid, char name[16]);
  * One whose name begins with "kept-" lasts as long as the directory, even across versions.
  */
 void *av_fabric_map_table(const char *name, size_t size);
+/* A new descriptor of such a table, for its locks. -1 with errno. */
+int av_fabric_open_table(const char *name);
 
 /*
  * Queue numbers have 24 bits and come in blocks, which are reused as late as possible. Block 0 and
  * the last block are never handed out. av_block_claim returns 0 when none is left.
+ *
+ * All fabrics have the same LIDs and GIDs. So each starts at a random block, or else the number of
+ * a QP in another fabric would lead to one of ours.
  */
 uint32_t av_block_claim(void);
+/* The block at which this fabric started. */
+uint32_t av_block_first(void);
 void av_block_release(uint32_t block);
 /* The last member that claimed the block, which may since have released it or died; else 0. */
 av_member_id av_block_owner(uint32_t block);

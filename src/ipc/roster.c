@@ -16,10 +16,13 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "ipc/directory.h"
+#include "ipc/location.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/lock.h"
@@ -46,6 +49,7 @@ struct place {
 
 struct roster {
 	_Atomic uint32_t version; /* first in every version; 0 until the file is ready */
+	uint32_t first_block;
 	_Atomic uint32_t next_place, next_block, next_sweep;
 	struct place places[AV_MAX_MEMBERS];
 	_Atomic uint32_t blocks[AV_NUMBER_BLOCKS]; /* the owner, with RELEASED */
@@ -80,16 +84,26 @@ static int reserve(int fd, size_t size)
 	return 0;
 }
 
+static uint32_t random_block(void)
+{
+	uint32_t random = (uint32_t)av_now();
+
+	syscall(SYS_getrandom, &random, sizeof(random), GRND_NONBLOCK);
+	return 1 + random % (AV_NUMBER_BLOCKS - 2);
+}
+
 static int found_fabric(int fd)
 {
-	uint32_t version = AV_FABRIC_VERSION;
+	uint32_t version = AV_FABRIC_VERSION, block = random_block();
 
 	if (ftruncate(fd, 0))
 		return errno;
-	av_directory_clear(av_fabric_directory(), true);
+	av_directory_clear();
 
 	int error = reserve(fd, sizeof(*roster));
 
+	if (!error && pwrite(fd, &block, sizeof(block), offsetof(struct roster, first_block)) < 0)
+		error = errno;
 	if (!error && pwrite(fd, &version, sizeof(version), 0) < 0)
 		error = errno;
 	return error;
@@ -115,7 +129,7 @@ static int try_presence(int fd, uint32_t *version)
 	return pread(fd, version, sizeof(*version), 0) == sizeof(*version) && *version ? 0 : EAGAIN;
 }
 
-static int take_presence(const char *directory)
+static int take_presence(void)
 {
 	uint64_t deadline = av_now() + TIMEOUT_SECONDS * AV_SECOND;
 	uint32_t version = 0;
@@ -126,12 +140,14 @@ static int take_presence(const char *directory)
 		av_close(holder_fd);
 		holder_fd = -1;
 		av_back_off(&round);
-		error = av_fabric_check_directory(directory);
+		error = av_location_settle();
 		if (error)
 			return error;
-		holder_fd = av_directory_open(directory, AV_ROSTER_FILE, true);
+		holder_fd = av_directory_open(AV_ROSTER_FILE, true);
 		error = holder_fd < 0 ? errno : try_presence(holder_fd, &version);
 	} while ((error == EAGAIN || error == ENOENT) && av_now() < deadline);
+
+	const char *directory = av_fabric_directory();
 
 	if (error) {
 		av_say(AV_ERROR, "cannot join the fabric in %s: %s", directory,
@@ -146,20 +162,12 @@ static int take_presence(const char *directory)
 	return error;
 }
 
-static void remove_if_dead(const char *directory)
+static bool is_dead(int roster_fd)
 {
-	char path[PATH_MAX];
 	struct stat status;
-	int fd = av_directory_open(directory, AV_ROSTER_FILE, true);
 
-	if (fd >= 0 && set_lock(fd, F_WRLCK, PRESENCE_BYTE) && !fstat(fd, &status) &&
-	    status.st_nlink) {
-		av_directory_clear(directory, false);
-		(void)snprintf(path, sizeof(path), "%s/" AV_ROSTER_FILE, directory);
-		unlink(path);
-		rmdir(directory);
-	}
-	av_close(fd);
+	return set_lock(roster_fd, F_WRLCK, PRESENCE_BYTE) && !fstat(roster_fd, &status) &&
+	       status.st_nlink;
 }
 
 static void sweep(struct place *place)
@@ -220,16 +228,13 @@ static bool take_place(void)
 
 static int open_for_asking(void)
 {
-	return av_descriptor_claim(av_directory_open(av_fabric_directory(), AV_ROSTER_FILE, false),
-				   AV_FD_ROSTER);
+	return av_descriptor_claim(av_directory_open(AV_ROSTER_FILE, false), AV_FD_ROSTER);
 }
 
 int av_roster_enter(void)
 {
-	av_directory_hold(true);
-
+	int error = take_presence();
 	const char *directory = av_fabric_directory();
-	int error = take_presence(directory);
 
 	if (error)
 		return error;
@@ -242,7 +247,7 @@ int av_roster_enter(void)
 		return error;
 	}
 	sweep_dead_members();
-	av_directory_each_sibling(remove_if_dead);
+	av_directory_remove_siblings(is_dead);
 	if (take_place())
 		return 0;
 	av_say(AV_ERROR,
@@ -267,7 +272,7 @@ void av_roster_forget(void)
 	av_descriptor_drop(&fd, AV_FD_ROSTER);
 	roster = NULL;
 	self = 0;
-	av_directory_hold(false);
+	av_location_release();
 }
 
 void av_roster_leave(void)
@@ -330,13 +335,17 @@ bool av_fabric_describe(av_member_id member, int *pid, char name[16])
 	return place->id == member;
 }
 
-void *av_fabric_map_table(const char *name, size_t size)
+int av_fabric_open_table(const char *name)
 {
 	char file[NAME_MAX];
 
 	(void)snprintf(file, sizeof(file), AV_TABLE_PREFIX "%s", name);
+	return av_directory_open(file, true);
+}
 
-	int fd = av_directory_open(av_fabric_directory(), file, true);
+void *av_fabric_map_table(const char *name, size_t size)
+{
+	int fd = av_fabric_open_table(name);
 
 	if (fd < 0)
 		return NULL;
@@ -356,7 +365,7 @@ static bool is_claimable(uint32_t block)
 uint32_t av_block_claim(void)
 {
 	av_member_id living = self;
-	uint32_t start = roster->next_block++;
+	uint32_t start = roster->first_block + roster->next_block++;
 
 	for (uint32_t step = 0; step < AV_NUMBER_BLOCKS; step++) {
 		uint32_t block = (start + step) % AV_NUMBER_BLOCKS;
@@ -372,6 +381,11 @@ uint32_t av_block_claim(void)
 		}
 	}
 	return 0;
+}
+
+uint32_t av_block_first(void)
+{
+	return roster ? roster->first_block : 0;
 }
 
 void av_block_release(uint32_t block)

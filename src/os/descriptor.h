@@ -16,6 +16,7 @@ enum av_descriptor_kind {
 	AV_FD_ROSTER,
 	AV_FD_MEMORY,   /* an arena or a pages file */
 	AV_FD_ENDPOINT, /* of SCIF */
+	AV_FD_KEPT,     /* see kept.h */
 };
 
 /* Marks a new descriptor and moves it above stderr. Returns its number, or -1 with errno if given

@@ -2,6 +2,7 @@
 #include "os/settings.h"
 
 #include <ctype.h>
+#include <grp.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -76,6 +77,26 @@ static unsigned read_node(const char *variable)
 	return 0;
 }
 
+/* The launcher passes a number on, so that its programs need not ask the name service. */
+static gid_t read_group(const char *variable)
+{
+	const char *value = lookup(variable);
+	const size_t size = 1 << 20; /* holds the names of the members */
+	struct group entry, *found = NULL;
+	char *end;
+
+	if (!value)
+		return AV_NO_GROUP;
+	unsigned long number = strtoul(value, &end, 10);
+	if (isdigit((unsigned char)*value) && !*end && number < AV_NO_GROUP)
+		return number;
+	char *buffer = malloc(size);
+	if (!buffer || getgrnam_r(value, &entry, buffer, size, &found) || !found)
+		reject(variable, "the name or number of a group");
+	free(buffer);
+	return found ? entry.gr_gid : AV_NO_GROUP;
+}
+
 static void read_settings(void)
 {
 	static const char *const links[] = {"infiniband", "roce", NULL};
@@ -86,6 +107,7 @@ static void read_settings(void)
 	settings.memory = read_choice("ANYVERBS_MEMORY", "auto, mapped, attach or copy", ways);
 	settings.as_mlx5 = read_choice("ANYVERBS_AS", "anyverbs or mlx5", identities);
 	settings.node = read_node("ANYVERBS_NODE");
+	settings.group = read_group("ANYVERBS_GROUP");
 	settings.check = read_flag("ANYVERBS_CHECK");
 	settings.quiet = read_flag("ANYVERBS_QUIET");
 	settings.net = read_text("ANYVERBS_NET");

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
+
+#define AV_NO_GROUP ((gid_t)-1)
 
 enum av_link_layer {
 	AV_LINK_INFINIBAND,
@@ -21,6 +24,7 @@ struct av_settings {
 	enum av_memory_mode memory;
 	const char *net, *allow, *fabric, *fault, *pcap, *report;
 	unsigned node;
+	gid_t group; /* or AV_NO_GROUP */
 	bool as_mlx5, check, quiet;
 	bool invalid; /* a variable did not parse, and a line on stderr has said so */
 };

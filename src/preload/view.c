@@ -10,7 +10,6 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +18,7 @@
 #include <unistd.h>
 
 #include "ipc/fabric.h"
+#include "os/lock.h"
 #include "os/say.h"
 #include "os/util.h"
 #include "preload/sysfs.h"
@@ -31,7 +31,9 @@
 /* Programs only check that a device node is a character device that they may read and write. */
 #define DEVICE_NODE "/dev/null"
 
-static char root[PATH_MAX / 2];
+/* Views are not shared between users, so a process that changes its user gets another. */
+static char home[PATH_MAX / 2 - 32], root[PATH_MAX / 2];
+static _Atomic uid_t root_user = (uid_t)-1;
 
 static void hash_text(uint64_t *hash, const char *text)
 {
@@ -61,14 +63,14 @@ static void remove_tree(const char *path)
 /* Views outlive the members of the fabric, since a shell can use one. Each use renews its date. */
 static void remove_unused_views(void)
 {
-	DIR *directory = opendir(av_fabric_directory());
+	DIR *directory = opendir(home);
 	char path[PATH_MAX];
 	struct stat status;
 
 	if (!directory)
 		return;
 	for (const struct dirent *entry; (entry = readdir(directory));) {
-		snprintf(path, sizeof(path), "%s/%s", av_fabric_directory(), entry->d_name);
+		snprintf(path, sizeof(path), "%s/%s", home, entry->d_name);
 		if (!strncmp(entry->d_name, VIEW_PREFIX, strlen(VIEW_PREFIX)) &&
 		    strcmp(path, root) != 0 && !lstat(path, &status) &&
 		    status.st_mtime < time(NULL) - UNUSED_SECONDS)
@@ -81,13 +83,25 @@ static void name_view(void)
 {
 	uint64_t hash = UINT64_C(0xcbf29ce484222325);
 
-	if (av_sysfs_each("", hash_file, &hash) || av_fabric_check_directory(av_fabric_directory()))
+	root[0] = '\0';
+	if (av_sysfs_each("", hash_file, &hash) || av_private_directory(home, sizeof(home)))
 		return;
-	if (snprintf(root, sizeof(root), "%s/" VIEW_PREFIX "%016" PRIx64, av_fabric_directory(),
-		     hash) >= (int)sizeof(root))
-		root[0] = '\0';
-	else
-		remove_unused_views();
+	snprintf(root, sizeof(root), "%s/" VIEW_PREFIX "%016" PRIx64, home, hash);
+	remove_unused_views();
+}
+
+static void name_view_for(uid_t user)
+{
+	static _Atomic pid_t naming; /* a lock that a forked child does not inherit */
+
+	for (unsigned round = 0; av_acquire(&root_user) != user; av_back_off(&round)) {
+		if (atomic_exchange(&naming, getpid()) == getpid())
+			continue;
+		if (av_load(&root_user) != user)
+			name_view();
+		av_release(&root_user, user);
+		av_release(&naming, 0);
+	}
 }
 
 struct writing {
@@ -152,8 +166,7 @@ static bool build_view(void)
 	struct writing writing = {draft, 0};
 
 	snprintf(draft, sizeof(draft), "%s.XXXXXX", root);
-	mkdir(av_fabric_directory(), 0700);
-	if (av_fabric_check_directory(av_fabric_directory()))
+	if (av_check_private_directory(home))
 		return false;
 	if (!mkdtemp(draft)) {
 		writing.error = errno;
@@ -184,14 +197,13 @@ static void refresh_file(const struct av_sysfs_file *file, AV_UNUSED void *argum
 
 static const char *locate(const char *path, char buffer[PATH_MAX])
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	char tidy[PATH_MAX / 2 - 1];
 
 	if (!av_tidy_device_path(path, tidy, sizeof(tidy)))
 		return NOWHERE;
 	if (!strcmp(tidy, "dev/infiniband/uverbs0") || !strcmp(tidy, "dev/infiniband/rdma_cm"))
 		return DEVICE_NODE;
-	pthread_once(&once, name_view);
+	name_view_for(geteuid());
 	if (!root[0] || (utimensat(AT_FDCWD, root, NULL, 0) && !build_view()))
 		return NOWHERE;
 	if (strstr(tidy, "counters"))

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "ipc/directory.h"
+#include "ipc/location.h"
 #include "post.h"
 
 TEST(fabric_join__sweeps_dead_members)
@@ -40,7 +41,8 @@ TEST(fabric_join__clears_a_dead_fabric_but_no_other_file)
 
 	hear_number(child);
 	kill_peer(child);
-	assert_ok(close(av_directory_open(av_fabric_directory(), "notes.txt", true)));
+	assert_ok(av_location_settle());
+	assert_ok(close(av_directory_open("notes.txt", true)));
 	join_fabric();
 	assert_int_equal(count_entries(av_fabric_directory()), 4);
 	assert_int_equal(*(int *)av_fabric_map_table("kept-trace", sizeof(int)), 8);
@@ -53,8 +55,9 @@ TEST(fabric_join__another_version)
 	uint32_t version = AV_FABRIC_VERSION + 1;
 
 	hear_number(child);
+	assert_ok(av_location_settle());
 
-	int fd = av_directory_open(av_fabric_directory(), AV_ROSTER_FILE, false);
+	int fd = av_directory_open(AV_ROSTER_FILE, false);
 
 	assert_int_equal(pwrite(fd, &version, sizeof(version), 0), sizeof(version));
 	assert_int_equal(av_fabric_join(), EPROTO);
@@ -66,14 +69,14 @@ TEST(fabric_join__another_version)
 TEST(check_directory__unusable)
 {
 	assert_ok(chdir(scratch_directory()));
-	assert_ok(av_fabric_check_directory("new"));
+	assert_ok(av_check_private_directory("new"));
 	assert_ok(chmod("new", 0755));
-	assert_int_equal(av_fabric_check_directory("new"), EACCES);
+	assert_int_equal(av_check_private_directory("new"), EACCES);
 	expect_stderr(NULL, "open to other users (mode 755)");
 	assert_ok(close(creat("file", 0600)));
-	assert_int_equal(av_fabric_check_directory("file"), ENOTDIR);
-	assert_int_equal(av_fabric_check_directory("no/parent"), ENOENT);
-	assert_int_equal(av_fabric_check_directory("/"), EACCES);
+	assert_int_equal(av_check_private_directory("file"), ENOTDIR);
+	assert_int_equal(av_check_private_directory("no/parent"), ENOENT);
+	assert_int_equal(av_check_private_directory("/"), EACCES);
 	expect_stderr(NULL, "belongs to another user");
 }
 

@@ -1,5 +1,6 @@
 /* Near misses of QP numbers, addresses and sequence numbers, and why a request waits. */
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "diag/watch/evidence.h"
 #include "topology/ports.h"
@@ -45,7 +46,7 @@ static void search_peer(struct av_peer *peer, void *argument)
 	}
 }
 
-static void name_true_partner(const struct av_qp *qp, const struct av_far_end *end,
+static bool name_true_partner(const struct av_qp *qp, const struct av_far_end *end,
 			      struct av_evidence *evidence)
 {
 	struct search search = {.dest_qp = qp->ibv.qp_num, .except = end->qp_number};
@@ -54,12 +55,12 @@ static void name_true_partner(const struct av_qp *qp, const struct av_far_end *e
 		av_text_add_line(&evidence->text,
 				 "The number is 0, so the field was probably never set.");
 	if (qp->ibv.qp_type == IBV_QPT_UD)
-		return;
+		return false;
 	if (end->qp_number == qp->ibv.qp_num)
 		av_text_add_line(&evidence->text, "That is this QP's own number.");
 	av_peer_each(search_peer, &search);
 	if (!search.found)
-		return;
+		return false;
 	av_text_add_line(&evidence->text, "It is ");
 	av_text_add_qp(&evidence->text, search.found, search.member);
 	av_text_add(&evidence->text, " that is connected to this one.");
@@ -68,6 +69,17 @@ static void name_true_partner(const struct av_qp *qp, const struct av_far_end *e
 			    " The number given is that one with its bytes swapped.");
 	else if (end->qp_number == (search.found & 0xffff))
 		av_text_add(&evidence->text, " The number given is that one cut to 16 bits.");
+	return true;
+}
+
+static void suspect_another_fabric(const struct av_far_end *end, struct av_evidence *evidence)
+{
+	if (!end->qp_number || end->member)
+		return;
+	av_text_add_line(
+		&evidence->text,
+		"This fabric's numbers began at 0x%06x, and it has never given that one out, so the peer is probably in another fabric. This process has uid %u, and its fabric is %s.",
+		av_block_first() * AV_NUMBERS_PER_BLOCK, geteuid(), av_fabric_directory());
 }
 
 static void explain_address(const struct av_cause *cause, struct av_evidence *evidence)
@@ -137,6 +149,9 @@ void av_peer_evidence(const struct av_incident *incident, const struct av_far_en
 
 	switch (cause->code) {
 	case AV_CAUSE_PEER_UNKNOWN:
+		if (!name_true_partner(incident->qp, end, evidence))
+			suspect_another_fabric(end, evidence);
+		break;
 	case AV_CAUSE_PEER_DESTROYED:
 	case AV_CAUSE_PEER_ELSEWHERE:
 		name_true_partner(incident->qp, end, evidence);

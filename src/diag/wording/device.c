@@ -157,8 +157,8 @@ const struct av_wording av_device_wording[] = {
 	 "handle IBV_EVENT_PORT_ERR, and connect again after IBV_EVENT_PORT_ACTIVE."},
 	{AV_CAUSE_PEER_UNKNOWN, "the destination QP does not exist",
 	 "no process on this fabric has QP {qp}.",
-	 "send the peer's qp->qp_num unchanged, and run both programs as one user with the same "
-	 "--fabric."},
+	 "send the peer's qp->qp_num unchanged, and run both programs in one fabric: with the "
+	 "same --fabric, in one network namespace, and as one user or with the same --group."},
 	{AV_CAUSE_PEER_EXITED, "the peer's process has ended",
 	 "the process of {subject} has ended.",
 	 "find out why the peer ended. If it had finished, have it wait for a last message from "

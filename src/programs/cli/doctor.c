@@ -128,11 +128,15 @@ static void self_test(const char *library, const char *memory)
 
 static int doctor(int argc, char **argv)
 {
-	static const struct option options[] = {{"fabric", required_argument, NULL, 'f'}, {0}};
+	static const struct option options[] = {
+		{"fabric", required_argument, NULL, 'f'},
+		{"group", required_argument, NULL, 'g'},
+		{0},
+	};
 	char directory[PATH_MAX] = "", library[PATH_MAX + NAME_MAX];
 
-	while (av_next_option(argc, argv, options) != -1)
-		setenv("ANYVERBS_FABRIC", optarg, 1);
+	for (int option; (option = av_next_option(argc, argv, options)) != -1;)
+		setenv(option == 'f' ? "ANYVERBS_FABRIC" : "ANYVERBS_GROUP", optarg, 1);
 	if (optind < argc)
 		return av_usage_error("unexpected argument \"%s\"", argv[optind]);
 	if (av_settings()->invalid)
@@ -145,7 +149,7 @@ static int doctor(int argc, char **argv)
 		       "install anyverbs again.");
 	else
 		tell(FINE, "libraries", directory);
-	if (av_fabric_check_directory(av_fabric_directory()))
+	if (av_fabric_prepare())
 		advise(BROKEN, "fabric", av_fabric_directory(), "processes cannot find each other.",
 		       "name a directory of your own, of mode 700, with --fabric.");
 	else
@@ -172,7 +176,8 @@ AV_COMMAND(
 		"SEND through each way that is open, and the WRITEs are timed.\n"
 		"\n"
 		"Options:\n"
-		"  --fabric DIR  test in that fabric\n"
+		"  --fabric DIR   test in that fabric\n"
+		"  --group GROUP  test in the fabric of that group\n"
 		"\n"
 		"The exit status is 0 if the device works, however slowly, and 1 if it does not.\n",
 	.main = doctor);

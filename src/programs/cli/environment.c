@@ -9,6 +9,7 @@
 #include "diag/fault_spec.h"
 #include "ipc/fabric.h"
 #include "link/roce/allow.h"
+#include "os/kept.h"
 #include "os/say.h"
 #include "os/settings.h"
 #include "os/util.h"
@@ -32,6 +33,7 @@ static const struct {
 	{"node", "ANYVERBS_NODE", WORD},     {"check", "ANYVERBS_CHECK", FLAG},
 	{"fault", "ANYVERBS_FAULT", WORD},   {"pcap", "ANYVERBS_PCAP", PATH},
 	{"report", "ANYVERBS_REPORT", PATH}, {"quiet", "ANYVERBS_QUIET", FLAG},
+	{"group", "ANYVERBS_GROUP", WORD},
 };
 
 void av_read_options(int argc, char **argv)
@@ -78,7 +80,7 @@ static bool check_output(const char *option, const char *path)
 {
 	if (!path)
 		return true;
-	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+	int fd = av_open_kept(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 	if (fd < 0) {
 		av_say(AV_ERROR, "%s: cannot write \"%s\": %m", option, path);
 		return false;
@@ -90,10 +92,9 @@ static bool check_output(const char *option, const char *path)
 /* The check makes the directory, so a default one that is absent is left for its first user. */
 static bool check_fabric(const struct av_settings *settings)
 {
-	const char *directory = av_fabric_directory();
+	bool is_default = !settings->fabric && settings->group == AV_NO_GROUP;
 
-	return (!settings->fabric && access(directory, F_OK) != 0) ||
-	       av_fabric_check_directory(directory) == 0;
+	return (is_default && access(av_fabric_directory(), F_OK) != 0) || av_fabric_prepare() == 0;
 }
 
 static bool check_settings(const struct av_settings *settings)
@@ -116,12 +117,26 @@ static bool check_settings(const struct av_settings *settings)
 	return check_output("--pcap", settings->pcap) && check_output("--report", settings->report);
 }
 
+static void pass_on_access(const struct av_settings *settings)
+{
+	char text[64];
+
+	if (av_fabric_credential(text, sizeof(text)))
+		setenv(AV_KEY_VARIABLE, text, 1);
+	snprintf(text, sizeof(text), "%u", settings->group);
+	if (settings->group != AV_NO_GROUP)
+		setenv("ANYVERBS_GROUP", text, 1);
+}
+
 bool av_prepare_environment(void)
 {
 	for (size_t i = 0; i < AV_COUNT(table); i++)
 		if (table[i].kind == PATH && !make_absolute(table[i].variable))
 			return false;
-	return check_settings(av_settings()) && av_preload_libraries();
+	if (!check_settings(av_settings()))
+		return false;
+	pass_on_access(av_settings());
+	return av_preload_libraries();
 }
 
 void av_each_variable(void (*visit)(const char *name, const char *value))
@@ -132,5 +147,7 @@ void av_each_variable(void (*visit)(const char *name, const char *value))
 		if (value && *value)
 			visit(table[i].variable, value);
 	}
+	if (getenv(AV_KEY_VARIABLE))
+		visit(AV_KEY_VARIABLE, getenv(AV_KEY_VARIABLE));
 	visit("LD_PRELOAD", getenv("LD_PRELOAD"));
 }

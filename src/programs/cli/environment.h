@@ -11,6 +11,7 @@
 	"                          or prefixes, separated by commas\n"                     \
 	"  --fabric DIR            a separate fabric, for parallel runs or for sharing\n"  \
 	"                          between containers\n"                                   \
+	"  --group GROUP           share the fabric with the users of this group\n"        \
 	"  --memory auto|mapped|attach|copy  the best way to a peer's memory to use\n"     \
 	"  --as anyverbs|mlx5      the identity of the device; mlx5 is a ConnectX\n"       \
 	"  --node N                the SCIF node of the program; default 0\n"              \

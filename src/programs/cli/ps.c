@@ -176,6 +176,7 @@ static int ps(int argc, char **argv)
 		{"json", no_argument, NULL, 'j'},
 		{"all", no_argument, NULL, 'a'},
 		{"fabric", required_argument, NULL, 'f'},
+		{"group", required_argument, NULL, 'g'},
 		{0},
 	};
 	struct av_listing listing = {0};
@@ -185,8 +186,8 @@ static int ps(int argc, char **argv)
 		json |= option == 'j';
 		if (option == 'a')
 			most_rows = UINT32_MAX;
-		if (option == 'f')
-			setenv("ANYVERBS_FABRIC", optarg, 1);
+		if (option == 'f' || option == 'g')
+			setenv(option == 'f' ? "ANYVERBS_FABRIC" : "ANYVERBS_GROUP", optarg, 1);
 	}
 	if (optind < argc)
 		return av_usage_error("unexpected argument \"%s\"", argv[optind]);
@@ -214,7 +215,8 @@ AV_COMMAND(ps, .arguments = "[OPTION]...",
 		   "then copy. The programs need no option, and go on running.\n"
 		   "\n"
 		   "Options:\n"
-		   "  --json        print one JSON object, with everything\n"
-		   "  --all         list more than 20 objects of each kind\n"
-		   "  --fabric DIR  look at that fabric\n",
+		   "  --json         print one JSON object, with everything\n"
+		   "  --all          list more than 20 objects of each kind\n"
+		   "  --fabric DIR   look at that fabric\n"
+		   "  --group GROUP  look at the fabric of that group\n",
 	   .main = ps);

@@ -1,6 +1,7 @@
 /* `anyverbs run`: becomes the program, or under --check waits for it and counts the findings. */
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,8 +13,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "ipc/fabric.h"
 #include "os/say.h"
 #include "os/settings.h"
+#include "os/user.h"
 #include "os/util.h"
 #include "programs/cli/command.h"
 #include "programs/cli/environment.h"
@@ -34,17 +37,27 @@ static int become(char **command)
 	return status;
 }
 
+/*
+ * Root's programs may become other users. So the file is open to whoever knows its name, which only
+ * our descendants do.
+ */
 static int create_findings_file(char path[PATH_MAX])
 {
-	const char *directories[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
+	const char *directories[] = {getenv("TMPDIR"), "/tmp", "/dev/shm", getenv("TMPDIR")};
+	bool for_others = av_current_user().can_change;
 
-	for (size_t i = 0; i < AV_COUNT(directories); i++) {
+	for (size_t i = for_others; i < AV_COUNT(directories); i++) {
 		if (!directories[i] || *directories[i] != '/')
 			continue;
-		snprintf(path, PATH_MAX, "%s/anyverbs-findings-XXXXXX", directories[i]);
-		int fd = mkostemp(path, O_CLOEXEC);
-		if (fd >= 0)
+		snprintf(path, PATH_MAX - NAME_MAX, "%s/anyverbs-findings-XXXXXX", directories[i]);
+		if (!mkdtemp(path))
+			continue;
+		chmod(path, for_others ? 0711 : 0700);
+		errno = av_random_name(path + strlen(path), NAME_MAX, "/");
+		int fd = errno ? -1 : open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		if (fd >= 0 && !fchmod(fd, 0666))
 			return fd;
+		break;
 	}
 	av_say(AV_ERROR, "--check needs a writable TMPDIR: %m");
 	return -1;
@@ -131,6 +144,7 @@ static int run_checked(char **command)
 	fstat(fd, &findings);
 	close(fd);
 	unlink(path);
+	rmdir(dirname(path));
 	pass_findings_up(findings.st_size);
 
 	if (status < 0)
@@ -150,6 +164,8 @@ static int run(int argc, char **argv)
 		return av_usage_error("no program given");
 	if (!av_prepare_environment())
 		return AV_EXIT_USAGE;
+	/* A static program, such as gosu, drops root without passing through our library. */
+	av_fabric_keep_access();
 	return av_settings()->check ? run_checked(argv + optind) : become(argv + optind);
 }
 

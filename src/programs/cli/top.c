@@ -125,6 +125,7 @@ static int top(int argc, char **argv)
 		{"interval", required_argument, NULL, 'i'},
 		{"count", required_argument, NULL, 'c'},
 		{"fabric", required_argument, NULL, 'f'},
+		{"group", required_argument, NULL, 'g'},
 		{0},
 	};
 	uint64_t frames = UINT64_MAX;
@@ -144,7 +145,7 @@ static int top(int argc, char **argv)
 				return av_usage_error(
 					"--count takes a number from 1 on, not \"%s\"", optarg);
 		} else {
-			setenv("ANYVERBS_FABRIC", optarg, 1);
+			setenv(option == 'f' ? "ANYVERBS_FABRIC" : "ANYVERBS_GROUP", optarg, 1);
 		}
 	}
 	if (optind < argc)
@@ -161,5 +162,6 @@ AV_COMMAND(
 		"Options:\n"
 		"  --interval SECONDS  the time between two tables; default 1\n"
 		"  --count N           end after N tables\n"
-		"  --fabric DIR        look at that fabric\n",
+		"  --fabric DIR        look at that fabric\n"
+		"  --group GROUP       look at the fabric of that group\n",
 	.main = top);

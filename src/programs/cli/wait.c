@@ -91,6 +91,7 @@ static int wait_for_port(int argc, char **argv)
 	static const struct option options[] = {
 		{"timeout", required_argument, NULL, 't'},
 		{"fabric", required_argument, NULL, 'f'},
+		{"group", required_argument, NULL, 'g'},
 		{0},
 	};
 	double seconds = DEFAULT_SECONDS;
@@ -101,8 +102,8 @@ static int wait_for_port(int argc, char **argv)
 
 		if (option == 't' && !parse_seconds(optarg, &seconds))
 			return av_usage_error("--timeout takes seconds, not \"%s\"", optarg);
-		if (option == 'f')
-			setenv("ANYVERBS_FABRIC", optarg, 1);
+		if (option == 'f' || option == 'g')
+			setenv(option == 'f' ? "ANYVERBS_FABRIC" : "ANYVERBS_GROUP", optarg, 1);
 		if (option != -1 || optind == argc)
 			continue;
 		const char *operand = argv[optind++];
@@ -123,6 +124,7 @@ AV_COMMAND(
 		"Options:\n"
 		"  --timeout SECONDS  give up after this long; default 30, and 0 looks once\n"
 		"  --fabric DIR       the server's fabric, if it has one of its own\n"
+		"  --group GROUP      the group with which the server shares it\n"
 		"\n"
 		"The exit status is 0 if something listens, 1 after the timeout, and 2 for a bad\n"
 		"argument or fabric.\n",
