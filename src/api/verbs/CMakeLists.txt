@@ -1,8 +1,4 @@
-# Programs import ibv_query_gid_type under a version that changes with each release of rdma-core.
-foreach(release RANGE 17 80)
-  string(APPEND private_nodes "IBVERBS_PRIVATE_${release} { global: ibv_query_gid_type; };\n")
-  string(APPEND private_exports "EXPORT(${release})\n")
-endforeach()
+include(PrivateSymbols.cmake)
 configure_file(libibverbs.map.in libibverbs.map)
 configure_file(private_versions.c.in private_versions.c)
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/private_versions.c

@@ -90,6 +90,29 @@ const char *ibv_wc_status_str(enum ibv_wc_status status)
 	return NAME_IN(names, status);
 }
 
+/* ibv_wr_opcode_str. The last two are newer than the oldest headers that we build with. */
+const char *av_verbs_opcode_name(enum ibv_wr_opcode opcode)
+{
+	static const char *const names[] = {
+		[IBV_WR_RDMA_WRITE] = "rdma-write",
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = "rdma-write-with-imm",
+		[IBV_WR_SEND] = "send",
+		[IBV_WR_SEND_WITH_IMM] = "send-with-imm",
+		[IBV_WR_RDMA_READ] = "rdma-read",
+		[IBV_WR_ATOMIC_CMP_AND_SWP] = "atomic-cmp-and-swp",
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = "atomic-fetch-and-add",
+		[IBV_WR_LOCAL_INV] = "local-inv",
+		[IBV_WR_BIND_MW] = "bind-mw",
+		[IBV_WR_SEND_WITH_INV] = "send-with-inv",
+		[IBV_WR_TSO] = "tso",
+		[IBV_WR_DRIVER1] = "driver1",
+		[14] = "flush",
+		[15] = "atomic-write",
+	};
+
+	return NAME_IN(names, opcode);
+}
+
 /* By enum ibv_rate: the signalling rate, and the multiple of 2.5 Gb/s where there is one. */
 static const struct {
 	int mbps, multiple;
