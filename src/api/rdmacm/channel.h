@@ -60,5 +60,8 @@ void av_ucm_forget_objects(void);
 extern const struct av_cm_client av_ucm_client;
 bool av_ucm_queue_event(struct av_ucm_object *object, const struct av_cm_event *event,
 			struct av_ucm_object *request);
+/* An event that the program has written for itself. */
+bool av_ucm_queue_own_event(struct av_ucm_object *id, uint32_t type, uint32_t status,
+			    uint64_t argument);
 /* False if none is waiting. */
 bool av_ucm_take_event(struct av_ucm_channel *channel, struct rdma_ucm_event_resp *response);

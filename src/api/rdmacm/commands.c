@@ -12,6 +12,18 @@
 
 #define MAX_BACKLOG 1024
 
+/* Linux 6.18 added this command and these events, so the installed headers may lack them. */
+enum {
+	CMD_WRITE_CM_EVENT = 24,
+	EVENT_USER = 18,
+	EVENT_INTERNAL = 19, /* librdmacm's own, for rdma_resolve_addrinfo */
+};
+
+struct write_event {
+	uint32_t id, reserved, event, status;
+	uint64_t argument;
+};
+
 struct call {
 	struct av_ucm_channel *channel;
 	int fd, cancel_state;
@@ -36,6 +48,7 @@ struct call {
 		struct rdma_ucm_join_mcast join_mcast;
 		struct rdma_ucm_set_option set_option;
 		struct rdma_ucm_migrate_id migrate_id;
+		struct write_event write_event;
 	} in;
 	union {
 		uint32_t number;
@@ -78,6 +91,16 @@ static int destroy(struct call *call)
 	av_ucm_object_destroy(object);
 	av_ucm_channel_await_reader(call->channel);
 	return 0;
+}
+
+static int write_event(struct call *call)
+{
+	const struct write_event *in = &call->in.write_event;
+
+	if (in->event != EVENT_USER && in->event != EVENT_INTERNAL)
+		return EINVAL;
+	return av_ucm_queue_own_event(call->object, in->event, in->status, in->argument) ? 0
+											 : ENOMEM;
 }
 
 static int bind_to(struct call *call, const void *sockaddr, size_t size)
@@ -433,6 +456,7 @@ static const struct command commands[] = {
 	[RDMA_USER_CM_CMD_BIND] = {bind_any, ON(ID, bind), 0, 0, 0},
 	[RDMA_USER_CM_CMD_RESOLVE_ADDR] = {resolve_addr, ON(ID, resolve_addr), 0, 0, 0},
 	[RDMA_USER_CM_CMD_JOIN_MCAST] = {join_mcast, ON(ID, join_mcast), 0, NUMBER},
+	[CMD_WRITE_CM_EVENT] = {write_event, ID, offsetof(struct write_event, id), 0, 0, 0},
 };
 
 /* The calls that --fault can fail. */

@@ -1,5 +1,6 @@
 /* Ids and groups by handle, and the events that wait for them. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "api/rdmacm/channel.h"
 #include "api/rdmacm/translate.h"
@@ -112,23 +113,45 @@ void av_ucm_object_move(struct av_ucm_object *object, struct av_ucm_channel *cha
 	}
 }
 
-bool av_ucm_queue_event(struct av_ucm_object *object, const struct av_cm_event *what,
-			struct av_ucm_object *request)
+/* The caller fills in what happened. Nobody reads it before av_cm_lock is dropped. */
+static struct event *add_event(struct av_ucm_object *object, struct av_ucm_object *request)
 {
 	struct av_ucm_object *id = object->joiner ? object->joiner : object;
 	struct event *event = calloc(1, sizeof(*event));
 
 	if (!event)
-		return false;
+		return NULL;
 	event->id = id;
 	event->group = object->joiner ? object : NULL;
 	event->request = request;
 	event->response.uid = object->uid;
 	event->response.id = request ? request->handle : object->handle;
-	av_ucm_export_event(what, id->id->qp_type == IBV_QPT_UD, &event->response);
 	av_list_append(&id->events, &event->in_id);
 	av_list_append(&id->channel->events, &event->in_channel);
 	av_ucm_channel_signal(id->channel);
+	return event;
+}
+
+bool av_ucm_queue_event(struct av_ucm_object *object, const struct av_cm_event *what,
+			struct av_ucm_object *request)
+{
+	struct event *event = add_event(object, request);
+
+	if (event)
+		av_ucm_export_event(what, event->id->id->qp_type == IBV_QPT_UD, &event->response);
+	return event;
+}
+
+bool av_ucm_queue_own_event(struct av_ucm_object *id, uint32_t type, uint32_t status,
+			    uint64_t argument)
+{
+	struct event *event = add_event(id, NULL);
+
+	if (!event)
+		return false;
+	event->response.event = type;
+	event->response.status = status;
+	memcpy(&event->response.param, &argument, sizeof(argument));
 	return true;
 }
 
