@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "os/scratch.h"
+
 #define TEXT_MAX 1024
 #define ESCAPE_SIZE 4
 
@@ -26,13 +28,14 @@ static int is_control(const unsigned char *text, size_t at)
 void av_say(enum av_severity severity, const char *format, ...)
 {
 	static const char *const names[] = {"error", "warning", "note"};
-	char text[TEXT_MAX], line[32 + TEXT_MAX * ESCAPE_SIZE];
+	AV_SCRATCH(char, text, TEXT_MAX);
+	AV_SCRATCH(char, line, 32 + TEXT_MAX * ESCAPE_SIZE);
 	int saved_errno = errno;
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (vsnprintf(text, sizeof(text), format, arguments) >= (int)sizeof(text))
-		memcpy(text + sizeof(text) - sizeof("..."), "...", sizeof("..."));
+	if (vsnprintf(text, TEXT_MAX, format, arguments) >= TEXT_MAX)
+		memcpy(text + TEXT_MAX - sizeof("..."), "...", sizeof("..."));
 	va_end(arguments);
 
 	size_t length = sprintf(line, "anyverbs: %s: ", names[severity]);

@@ -70,11 +70,3 @@ FSTAT(fstat64, (int fd), fd)
 FSTAT(__fxstat, (int version, int fd), version, fd)
 FSTAT(__fxstat64, (int version, int fd), version, fd)
 /* clang-format on */
-
-/* Signal handlers may call these, and dlsym is not safe there. */
-__attribute__((constructor)) static void find_signal_safe_calls(void)
-{
-	(void)AV_NEXT(write);
-	(void)AV_NEXT(fstat);
-	(void)AV_NEXT(fstat64);
-}

@@ -1,45 +1,49 @@
 /* The calls of libc that take a path. Those that name the device are sent to its view. */
-#include <alloca.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "api/rdmacm/device.h"
 #include "preload/interpose.h"
-#include "preload/sysfs.h"
-#include "preload/view.h"
-
-/* Other paths cost no stack: the caller may be a signal handler on a small one. */
-#define PLACE(path) \
-	(unlikely(av_is_device_path(path)) ? av_view_path(path, alloca(PATH_MAX)) : path)
+#include "preload/place.h"
 
 /* A call that needs nothing but its path replaced. */
-#define REDIRECT(type, name, parameters, ...)          \
-	AV_INTERPOSE(type, name, AV_UNWRAP parameters) \
-	{                                              \
-		path = PLACE(path);                    \
-		return AV_NEXT(name)(__VA_ARGS__);     \
+#define REDIRECT_AT(directory, type, name, parameters, ...) \
+	AV_INTERPOSE(type, name, AV_UNWRAP parameters)      \
+	{                                                   \
+		AV_PLACE(directory, path);                  \
+		return AV_NEXT(name)(__VA_ARGS__);          \
 	}
+#define REDIRECT(...) REDIRECT_AT(AT_FDCWD, __VA_ARGS__)
 
-static AV_COLD int open_device_path(const char *path, int flags)
+/* The view's files are for reading, even to root. NULL with errno. */
+static const char *place_for_opening(struct av_placement *placement, bool writing)
 {
-	char buffer[PATH_MAX];
+	const char *place = av_place_in_view(placement);
 
-	if (!strcmp(path, AV_RDMACM_PATH))
+	if (!writing || place != placement->buffer)
+		return place;
+	errno = EACCES;
+	return NULL;
+}
+
+static AV_COLD int open_device_path(struct av_placement *placement, int flags)
+{
+	if (!strcmp(placement->device_path, AV_RDMACM_PATH))
 		return av_rdmacm_open(flags);
-	const char *place = av_view_path(path, buffer);
 
-	if (place == buffer && (flags & O_ACCMODE) != O_RDONLY) {
-		errno = EACCES;
-		return -1;
-	}
-	return open(place, flags & ~O_CREAT, 0);
+	const char *place = place_for_opening(placement, (flags & O_ACCMODE) != O_RDONLY);
+
+	return place ? open(place, flags & ~(O_CREAT | O_TRUNC), 0) : -1;
 }
 
 static bool takes_mode(int flags)
@@ -47,7 +51,7 @@ static bool takes_mode(int flags)
 	return (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE;
 }
 
-#define OPEN(name, parameters, ...)                                         \
+#define OPEN(name, directory, parameters, ...)                              \
 	AV_INTERPOSE(int, name, AV_UNWRAP parameters, int flags, ...)       \
 	{                                                                   \
 		va_list rest;                                               \
@@ -55,27 +59,60 @@ static bool takes_mode(int flags)
 		va_start(rest, flags);                                      \
 		mode_t mode = takes_mode(flags) ? va_arg(rest, mode_t) : 0; \
 		va_end(rest);                                               \
-		if (unlikely(av_is_device_path(path)))                      \
-			return open_device_path(path, flags);               \
+		AV_FIND_DEVICE_PATH(directory, path);                       \
+		if (unlikely(placement))                                    \
+			return open_device_path(placement, flags);          \
 		return AV_NEXT(name)(__VA_ARGS__, flags, mode);             \
 	}
 
-#define FORTIFIED_OPEN(name, parameters, ...)                    \
-	AV_INTERPOSE(int, name, AV_UNWRAP parameters, int flags) \
-	{                                                        \
-		if (unlikely(av_is_device_path(path)))           \
-			return open_device_path(path, flags);    \
-		return AV_NEXT(name)(__VA_ARGS__, flags);        \
+#define FORTIFIED_OPEN(name, directory, parameters, ...)           \
+	AV_INTERPOSE(int, name, AV_UNWRAP parameters, int flags)   \
+	{                                                          \
+		AV_FIND_DEVICE_PATH(directory, path);              \
+		if (unlikely(placement))                           \
+			return open_device_path(placement, flags); \
+		return AV_NEXT(name)(__VA_ARGS__, flags);          \
 	}
 
 /* A libc has either the old stat functions or the new ones, and programs may call both. */
 #define STAT(name, parameters, directory, flags, ...)                                \
 	AV_INTERPOSE(int, name, AV_UNWRAP parameters)                                \
 	{                                                                            \
-		path = PLACE(path);                                                  \
+		AV_PLACE(directory, path);                                           \
 		if (AV_NEXT(name))                                                   \
 			return AV_NEXT(name)(__VA_ARGS__);                           \
 		return (int)syscall(SYS_newfstatat, directory, path, status, flags); \
+	}
+
+#define OPEN_STREAM(name, parameters, ...)                                                     \
+	AV_INTERPOSE(FILE *, name, AV_UNWRAP parameters)                                       \
+	{                                                                                      \
+		AV_FIND_DEVICE_PATH(AT_FDCWD, path);                                           \
+		if (unlikely(placement) &&                                                     \
+		    !(path = place_for_opening(placement, *mode != 'r' || strchr(mode, '+')))) \
+			return NULL;                                                           \
+		return AV_NEXT(name)(__VA_ARGS__);                                             \
+	}
+
+/* What exists in the view is said to be on the file system that it stands for. */
+#define FILE_SYSTEM(name, type)                                                                  \
+	AV_INTERPOSE(int, name, const char *path, type *status)                                  \
+	{                                                                                        \
+		AV_PLACE(AT_FDCWD, path);                                                        \
+		int result = AV_NEXT(name)(path, status);                                        \
+                                                                                                 \
+		if (unlikely(placement) && !result)                                              \
+			AV_NEXT(name)                                                            \
+			(strncmp(placement->device_path, "/dev/", 5) ? "/sys" : "/dev", status); \
+		return result;                                                                   \
+	}
+
+#define CREATE(name)                                                               \
+	AV_INTERPOSE(int, name, const char *path, mode_t mode)                     \
+	{                                                                          \
+		AV_FIND_DEVICE_PATH(AT_FDCWD, path);                               \
+		return unlikely(placement) ? open_device_path(placement, O_WRONLY) \
+					   : AV_NEXT(name)(path, mode);            \
 	}
 
 typedef int entry_filter(const struct dirent *entry);
@@ -84,11 +121,17 @@ typedef int entry_order(const struct dirent **a, const struct dirent **b);
 /* clang-format off */
 /* Each of these also exists with 64 in its name, and means the same on a 64-bit machine. */
 #define WITH_SUFFIX(x) \
-	OPEN(open##x, (const char *path), path) \
-	OPEN(openat##x, (int at, const char *path), at, path) \
-	FORTIFIED_OPEN(__open##x##_2, (const char *path), path) \
-	FORTIFIED_OPEN(__openat##x##_2, (int at, const char *path), at, path) \
-	REDIRECT(FILE *, fopen##x, (const char *path, const char *mode), path, mode) \
+	OPEN(open##x, AT_FDCWD, (const char *path), path) \
+	OPEN(openat##x, at, (int at, const char *path), at, path) \
+	FORTIFIED_OPEN(__open##x##_2, AT_FDCWD, (const char *path), path) \
+	FORTIFIED_OPEN(__openat##x##_2, at, (int at, const char *path), at, path) \
+	CREATE(creat##x) \
+	OPEN_STREAM(fopen##x, (const char *path, const char *mode), path, mode) \
+	OPEN_STREAM(freopen##x, (const char *path, const char *mode, FILE *old), path, mode, old) \
+	FILE_SYSTEM(statfs##x, struct statfs) \
+	FILE_SYSTEM(statvfs##x, struct statvfs) \
+	REDIRECT_AT(at, int, scandirat##x, (int at, const char *path, struct dirent ***list, \
+		    entry_filter *filter, entry_order *order), at, path, list, filter, order) \
 	REDIRECT(int, scandir##x, (const char *path, struct dirent ***list, entry_filter *filter, \
 				   entry_order *order), path, list, filter, order) \
 	STAT(stat##x, (const char *path, struct stat *status), AT_FDCWD, 0, path, status) \
@@ -106,17 +149,29 @@ typedef int entry_order(const struct dirent **a, const struct dirent **b);
 WITH_SUFFIX()
 WITH_SUFFIX(64)
 
-REDIRECT(int, statx, (int at, const char *path, int flags, unsigned mask, struct statx *status),
-	 at, path, flags, mask, status)
+REDIRECT_AT(at, int, statx,
+	    (int at, const char *path, int flags, unsigned mask, struct statx *status),
+	    at, path, flags, mask, status)
 REDIRECT(int, access, (const char *path, int mode), path, mode)
 REDIRECT(int, eaccess, (const char *path, int mode), path, mode)
 REDIRECT(int, euidaccess, (const char *path, int mode), path, mode)
-REDIRECT(int, faccessat, (int at, const char *path, int mode, int flags), at, path, mode, flags)
+REDIRECT_AT(at, int, faccessat, (int at, const char *path, int mode, int flags),
+	    at, path, mode, flags)
 REDIRECT(int, chdir, (const char *path), path)
 REDIRECT(DIR *, opendir, (const char *path), path)
 REDIRECT(ssize_t, readlink, (const char *path, char *target, size_t size), path, target, size)
-REDIRECT(ssize_t, readlinkat, (int at, const char *path, char *target, size_t size),
-	 at, path, target, size)
+REDIRECT_AT(at, ssize_t, readlinkat, (int at, const char *path, char *target, size_t size),
+	    at, path, target, size)
+REDIRECT_AT(at, ssize_t, __readlinkat_chk,
+	    (int at, const char *path, char *target, size_t size, size_t room),
+	    at, path, target, size, room)
+REDIRECT(long, pathconf, (const char *path, int name), path, name)
+REDIRECT(int, inotify_add_watch, (int fd, const char *path, uint32_t mask), fd, path, mask)
+REDIRECT_AT(at, int, name_to_handle_at,
+	    (int at, const char *path, struct file_handle *handle, int *mount, int flags),
+	    at, path, handle, mount, flags)
+REDIRECT(int, posix_spawn_file_actions_addchdir_np,
+	 (posix_spawn_file_actions_t *actions, const char *path), actions, path)
 REDIRECT(ssize_t, __readlink_chk, (const char *path, char *target, size_t size, size_t room),
 	 path, target, size, room)
 REDIRECT(char *, canonicalize_file_name, (const char *path), path)
@@ -132,18 +187,18 @@ REDIRECT(ssize_t, llistxattr, (const char *path, char *list, size_t size), path,
 
 AV_INTERPOSE(char *, realpath, const char *path, char *resolved)
 {
-	path = PLACE(path);
+	AV_PLACE(AT_FDCWD, path);
 	/* Before glibc 2.36, dlsym finds an old realpath that cannot allocate its result. */
 	return resolved ? AV_NEXT(realpath)(path, resolved) : AV_NEXT(canonicalize_file_name)(path);
 }
 
-/* Signal handlers may call these, and dlsym is not safe there. */
-__attribute__((constructor)) static void find_signal_safe_calls(void)
+AV_INTERPOSE(int, posix_spawn_file_actions_addopen, posix_spawn_file_actions_t *actions, int fd,
+	     const char *path, int flags, mode_t mode)
 {
-	(void)AV_NEXT(open);
-	(void)AV_NEXT(open64);
-	(void)AV_NEXT(openat);
-	(void)AV_NEXT(stat);
-	(void)AV_NEXT(access);
-	(void)AV_NEXT(readlink);
+	AV_FIND_DEVICE_PATH(AT_FDCWD, path);
+
+	if (unlikely(placement) &&
+	    !(path = place_for_opening(placement, (flags & O_ACCMODE) != O_RDONLY)))
+		return errno;
+	return AV_NEXT(posix_spawn_file_actions_addopen)(actions, fd, path, flags, mode);
 }
