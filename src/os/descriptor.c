@@ -1,14 +1,13 @@
-/* Marked descriptors and shared mappings. The calls are raw, because UCX and our shim hook libc. */
+/* Marked descriptors. The calls are raw, because UCX and our shim hook libc. */
 #include "os/descriptor.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "os/clock.h"
-#include "os/valgrind.h"
+#include "os/util.h"
 
 #define HIGH_NUMBER 512
 #define TRUST (50 * AV_MICROSECOND)
@@ -77,41 +76,4 @@ void av_descriptor_drop(int *fd, enum av_descriptor_kind kind)
 	if (av_descriptor_is_ours(*fd, kind))
 		av_close(*fd);
 	*fd = -1;
-}
-
-#define HUGE_MAPPING (UINT64_C(1) << 30)
-
-void *av_map_shared(int fd, size_t size)
-{
-	/* Under mlockall(MCL_FUTURE) a new mapping is populated whole. One that grows is not. */
-	size_t page = (size_t)sysconf(_SC_PAGESIZE);
-	long seed = syscall(SYS_mmap, NULL, page, PROT_READ | PROT_WRITE,
-			    MAP_SHARED | MAP_NORESERVE, fd, 0L);
-
-	if (seed == -1)
-		return NULL;
-	syscall(SYS_munlock, seed, page);
-
-	long address = syscall(SYS_mremap, seed, page, size, MREMAP_MAYMOVE, NULL);
-
-	if (address == -1) {
-		av_unmap_shared(av_pointer((uint64_t)seed), page);
-		return NULL;
-	}
-	syscall(SYS_madvise, address, size, MADV_DONTFORK);
-	syscall(SYS_madvise, address, size, MADV_DONTDUMP);
-	if (size >= HUGE_MAPPING)
-		av_valgrind_hide((uint64_t)address, size);
-	return av_pointer((uint64_t)address);
-}
-
-void av_unmap_shared(void *memory, size_t size)
-{
-	if (size >= HUGE_MAPPING)
-		av_valgrind(AV_VALGRIND_UNMUTE_RANGE, (uintptr_t)memory, size);
-	int saved = errno;
-
-	if (memory)
-		syscall(SYS_munmap, memory, size);
-	errno = saved;
 }

@@ -3,12 +3,8 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -18,12 +14,13 @@
 #include "os/fork.h"
 #include "os/lock.h"
 #include "os/say.h"
+#include "os/sparse.h"
 #include "os/timer_heap.h"
 #include "os/util.h"
 
 enum {
 	BATCH = 32,
-	SLICE_US = 100
+	FEWEST_WATCHES = 4096 /* whole pages of any size */
 };
 
 /* An event carries the descriptor and the serial, so one that outlives its watcher is recognised.
@@ -34,6 +31,7 @@ struct watch {
 	bool in_poll_set;
 };
 
+/* Nothing is allocated under this lock, because fork and the munmap hook wait for it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t callback_returned = PTHREAD_COND_INITIALIZER;
 static struct engine {
@@ -51,94 +49,6 @@ static struct engine {
 
 static AV_THREAD_LOCAL bool on_engine;
 static AV_THREAD_LOCAL uint64_t awake_until;
-static _Atomic int own_threads;
-
-struct thread_start {
-	char name[16];
-	void (*body)(void *argument);
-	void *argument;
-};
-
-/* Since Linux 6.12 a short slice lets a waking thread preempt one that spins. Before, it is
- * ignored. */
-static void ask_for_short_slice(void)
-{
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime, deadline, period;
-	} attributes = {0};
-
-	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
-	    attributes.policy != SCHED_OTHER)
-		return;
-	attributes.runtime = SLICE_US * AV_MICROSECOND;
-	syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
-static void *run_own_thread(void *argument)
-{
-	struct thread_start start = *(struct thread_start *)argument;
-
-	free(argument);
-	prctl(PR_SET_NAME, start.name);
-	ask_for_short_slice();
-	start.body(start.argument);
-	own_threads--;
-	return NULL;
-}
-
-static int create_thread(struct thread_start *start, bool on_any_cpu)
-{
-	pthread_attr_t attributes;
-	pthread_t thread;
-	cpu_set_t cpus;
-	sigset_t all, saved;
-
-	pthread_attr_init(&attributes);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	memset(&cpus, 0xff, sizeof(cpus));
-	if (on_any_cpu)
-		pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-
-	int error = pthread_create(&thread, &attributes, run_own_thread, start);
-
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	pthread_attr_destroy(&attributes);
-	return error;
-}
-
-int av_start_own_thread(const char *name, void (*body)(void *argument), void *argument)
-{
-	struct thread_start *start = calloc(1, sizeof(*start));
-
-	if (!start)
-		return ENOMEM;
-	memcpy(start->name, name, strnlen(name, sizeof(start->name) - 1));
-	start->body = body;
-	start->argument = argument;
-
-	int error = create_thread(start, true);
-
-	if (error) /* a sandbox may forbid setting the affinity */
-		error = create_thread(start, false);
-	if (error)
-		free(start);
-	else
-		own_threads++; /* counted late and uncounted early: never more than exist */
-	return error;
-}
-
-unsigned av_own_threads(void)
-{
-	int count = own_threads;
-
-	return (unsigned)AV_MAX(count, 0);
-}
 
 bool av_on_engine_thread(void)
 {
@@ -149,7 +59,7 @@ static void close_descriptors(void)
 {
 	av_descriptor_drop(&engine.poll_fd, AV_FD_POLL);
 	av_descriptor_drop(&engine.timer_fd, AV_FD_TIMER);
-	free(engine.watches);
+	av_unmap_sparse(engine.watches, engine.watch_count * sizeof(*engine.watches));
 	engine.watches = NULL;
 	engine.watch_count = 0;
 	engine.alarm = 0;
@@ -174,7 +84,9 @@ static int open_descriptors(void)
 
 static void run_engine(void *argument);
 
-/* Opens what is missing. A thread asleep on closed descriptors cannot be woken, so it is replaced.
+/*
+ * Opens what is missing. A thread asleep on closed descriptors cannot be woken, so it is replaced.
+ * Starting one allocates, so the lock is dropped for that.
  */
 static int start_afresh(void)
 {
@@ -190,7 +102,12 @@ static int start_afresh(void)
 	int error = open_descriptors();
 
 	if (!error && !engine.has_thread) {
-		error = av_start_own_thread("anyverbs", run_engine, av_pointer(engine.shift));
+		void *shift = av_pointer(engine.shift);
+
+		engine.has_thread = true;
+		pthread_mutex_unlock(&lock);
+		error = av_start_own_thread("anyverbs", run_engine, shift);
+		pthread_mutex_lock(&lock);
 		engine.has_thread = !error;
 	}
 	if (error)
@@ -207,7 +124,8 @@ static void set_alarm(void)
 {
 	if (!engine.timers || av_load(&engine.timers->deadline) == engine.alarm)
 		return;
-	if (!av_descriptor_is_ours(engine.timer_fd, AV_FD_TIMER) && start_afresh())
+	if (!av_descriptor_is_ours(engine.timer_fd, AV_FD_TIMER) &&
+	    (start_afresh() || !engine.timers))
 		return;
 	engine.alarm = av_load(&engine.timers->deadline);
 
@@ -324,13 +242,14 @@ static int add_watch(struct av_watcher *watcher, uint32_t epoll_events)
 	size_t fd = (size_t)watcher->fd;
 
 	if (fd >= engine.watch_count) {
-		size_t count = av_power_of_two((uint32_t)fd + 1);
-		struct watch *grown = realloc(engine.watches, count * sizeof(*grown));
+		size_t count = av_power_of_two(AV_MAX((uint32_t)fd + 1, (uint32_t)FEWEST_WATCHES));
+		struct watch *grown = av_map_sparse(count * sizeof(*grown));
 
 		if (!grown)
 			return ENOMEM;
-		memset(grown + engine.watch_count, 0,
-		       (count - engine.watch_count) * sizeof(*grown));
+		if (engine.watches)
+			memcpy(grown, engine.watches, engine.watch_count * sizeof(*grown));
+		av_unmap_sparse(engine.watches, engine.watch_count * sizeof(*grown));
 		engine.watches = grown;
 		engine.watch_count = count;
 	}
@@ -482,7 +401,6 @@ static void in_child(void)
 		disarm(engine.timers);
 	engine = (struct engine){.poll_fd = -1, .timer_fd = -1, .shift = engine.shift};
 	on_engine = false;
-	own_threads = 0;
 	pthread_cond_init(&callback_returned, NULL);
 	pthread_mutex_unlock(&lock);
 }

@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "os/thread.h"
+
 /* Zero it, then set fd and ready. */
 struct av_watcher {
 	int fd;
@@ -48,8 +50,3 @@ void av_engine_unwatch(struct av_watcher *watcher);
 void av_timer_arm(struct av_timer *timer, uint64_t deadline);
 /* As av_engine_unwatch. */
 void av_timer_cancel(struct av_timer *timer);
-
-/* How many threads of this process are ours, and a way for a layer to start one more like the
- * engine. */
-unsigned av_own_threads(void);
-int av_start_own_thread(const char *name, void (*body)(void *argument), void *argument);

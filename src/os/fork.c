@@ -35,24 +35,45 @@ static void resume_parent(void)
 	pthread_mutex_unlock(&forking);
 }
 
-static void resume_child(void)
+static void forget_layers(bool forked)
 {
 	av_fork_generation++;
-	for (int layer = AV_FORK_LAYERS - 1; layer >= 0; layer--)
-		if (prepared[layer] && prepared[layer]->child)
-			prepared[layer]->child();
+	for (int layer = AV_FORK_LAYERS - 1; layer >= 0; layer--) {
+		const struct av_fork_handlers *handlers = av_acquire(&installed[layer]);
+
+		/* Another thread may have started a layer since prepare. */
+		if (!handlers || !handlers->child || (handlers->prepare && !prepared[layer]))
+			continue;
+		/* Without a fork, our threads and our mappings are still there. */
+		if (forked || layer < AV_FORK_THREADS)
+			handlers->child();
+		else if (handlers->parent)
+			handlers->parent();
+	}
 	pthread_mutex_unlock(&forking);
+}
+
+static void resume_child(void)
+{
+	forget_layers(true);
 }
 
 void av_start_over(void)
 {
 	prepare();
-	resume_child();
+	forget_layers(false);
 }
 
-/* Registered early, so that our prepare runs after the program's, which may still use the device.
+/* Registered first, so that our prepare runs after the program's, which may still use the device.
  */
-__attribute__((constructor)) static void install(void)
+__attribute__((constructor, no_sanitize("address", "thread", "undefined"))) void
+av_fork_register(void)
 {
+	/* Volatile, because pthread_atfork comes back here although its header promises not to. */
+	static volatile bool registered;
+
+	if (registered)
+		return;
+	registered = true;
 	pthread_atfork(prepare, resume_parent, resume_child);
 }

@@ -1,4 +1,11 @@
-/* What each layer does around fork(), in a fixed order. */
+/*
+ * What each layer does around fork(), in a fixed order.
+ *
+ * An allocator locks itself around fork, and our handlers run inside that. So no handler allocates
+ * or frees, and prepare takes only locks under which nothing is allocated. Most layers take none.
+ * Their child handler resets each of the layer's locks, whoever held it, and abandons what the lock
+ * protected. It may walk a list forwards: see os/list.h.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -18,6 +25,8 @@ enum av_fork_layer {
 	AV_FORK_INSIGHT,
 	AV_FORK_FABRIC,
 	AV_FORK_ENGINE,
+	AV_FORK_THREADS,
+	AV_FORK_SPARSE,
 	AV_FORK_LAYERS
 };
 
@@ -28,7 +37,10 @@ struct av_fork_handlers {
 	void (*child)(void);
 };
 
-/* Idempotent; the handlers stay installed in the child. */
+/* Registers us with pthread_atfork, once. It may be called before our constructors. */
+void av_fork_register(void);
+
+/* Idempotent; the handlers stay installed in the child. Call it before taking the layer's locks. */
 void av_on_fork(enum av_fork_layer layer, const struct av_fork_handlers *handlers);
 
 /* Makes each layer forget what a forked child would. None may be in use, and the engine retired. */

@@ -1,4 +1,9 @@
-/* An intrusive circular list. A node that is in no list is all zero. */
+/*
+ * An intrusive circular list. A node that is in no list is all zero.
+ *
+ * A forked child sees each other thread stopped between two instructions. The fences keep the chain
+ * of `next` whole at every such point, so the child may walk a list whose lock was held.
+ */
 #pragma once
 
 #include "os/util.h"
@@ -36,6 +41,7 @@ static inline void av_list_append(struct av_list *head, struct av_list *node)
 {
 	node->prev = head->prev;
 	node->next = head;
+	atomic_signal_fence(memory_order_release);
 	head->prev->next = node;
 	head->prev = node;
 }
@@ -44,5 +50,6 @@ static inline void av_list_remove(struct av_list *node)
 {
 	node->prev->next = node->next;
 	node->next->prev = node->prev;
+	atomic_signal_fence(memory_order_release);
 	node->next = node->prev = NULL;
 }

@@ -5,10 +5,10 @@
  */
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "api/kverbs/objects.h"
+#include "os/thread.h"
 
 struct subscription {
 	struct av_list node;
@@ -62,7 +62,7 @@ static void dispatch(struct ib_device *device, const struct ibv_async_event *rai
 	}
 }
 
-static void *run_handlers(void *argument)
+static void run_handlers(void *argument)
 {
 	struct ib_device *device = argument;
 	struct av_context *context = context_of(device);
@@ -85,28 +85,14 @@ static void *run_handlers(void *argument)
 		}
 		poll(sources, AV_COUNT(sources), -1);
 	} while (!((sources[0].revents | sources[1].revents) & POLLNVAL));
-	return NULL;
 }
 
 static int start_thread(struct ib_device *device)
 {
-	pthread_t thread;
-	sigset_t all, saved;
-
 	/* A destructor may purge the event that poll has just announced. */
 	fcntl(channel->ibv.fd, F_SETFL, O_NONBLOCK);
 	fcntl(context_of(device)->verbs.context.async_fd, F_SETFL, O_NONBLOCK);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-
-	int error = pthread_create(&thread, NULL, run_handlers, device);
-
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (!error) {
-		pthread_setname_np(thread, "anyverbs-irq");
-		pthread_detach(thread);
-	}
-	return error;
+	return av_start_callback_thread("anyverbs-irq", run_handlers, device);
 }
 
 static void in_child(void)
