@@ -19,7 +19,7 @@ struct av_cm_message av_cm_message(const struct av_cm_id *id, enum av_cm_kind ki
 				      .space = id->source.space,
 				      .port = listener->port,
 				      .pkey = AV_DEFAULT_PKEY,
-				      .guid = av_node_guid()};
+				      .guid = id->path.port ? id->path.port->device->guid : 0};
 }
 
 static bool is_request(enum av_cm_kind kind)

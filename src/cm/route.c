@@ -11,27 +11,14 @@
 #define HOP_LIMIT 64
 #define ROCE_UDP_PORT 4791
 
-static bool locate_gid(const union ibv_gid *gid, const struct av_port **port, unsigned *index)
-{
-	*port = av_port_by_gid(gid, 1);
-	*index = 0;
-	while (*port && !av_gid_equal(&(*port)->gids[*index].gid, gid))
-		++*index;
-	if (!*port && av_gid_is_loopback(gid))
-		*port = av_port(1);
-	return *port != NULL;
-}
-
 bool av_cm_locate(const struct av_cm_address *address, struct av_cm_path *path)
 {
-	struct sockaddr_storage sockaddr;
-	const struct av_port *port;
 	unsigned index;
+	const struct av_port *port = av_port_by_address(&address->gid, &index);
 
-	av_cm_address_export(address, 0, &sockaddr);
-	if (address->family == AF_IB
-		    ? !locate_gid(&address->gid, &port, &index)
-		    : !av_port_by_address((struct sockaddr *)&sockaddr, &port, &index))
+	/* An AF_IB address is a GID, for which no other can stand in. */
+	if (!port || (address->family == AF_IB && av_port_find_gid(port, &address->gid) < 0 &&
+		      !av_gid_is_loopback(&address->gid)))
 		return false;
 	path->port = port;
 	path->gid_index = (uint8_t)index;
@@ -69,7 +56,7 @@ static int routed_source(struct av_cm_address destination, struct av_cm_address 
 /* For a destination that needs no route. A link-local address is the last resort. */
 static void own_address(uint16_t family, struct av_cm_address *source)
 {
-	const struct av_port *port = av_port(1);
+	const struct av_port *port = av_device(0)->ports;
 
 	source->gid = loopback_gid(family);
 	for (unsigned i = port->gid_count; av_settings()->net && i--;) {
@@ -182,7 +169,7 @@ int av_cm_resolve_route(struct av_cm_id *id, const struct av_cm_path *wanted)
 
 struct ibv_ah_attr av_cm_ah_attr(const struct av_cm_path *path)
 {
-	const struct av_port *far = av_port_by_gid(&path->dgid, path->port->number);
+	const struct av_port *far = av_port_by_gid(&path->dgid, path->port);
 	struct ibv_ah_attr attr = {.dlid = far ? far->lid : 0,
 				   .sl = path->service_level,
 				   .is_global = path->port->ethernet || path->hop_limit > 1,

@@ -39,7 +39,7 @@ static int check_attr(const char *call, struct av_context *context, const struct
 		error = av_fail_call(call, "comp_vector", OVER_LIMIT, (uint64_t)attr->comp_vector,
 				     AV_COMP_VECTORS - 1);
 	if (!error && attr->channel)
-		error = av_check_own(call, &attr->channel->object);
+		error = av_check_usable(call, context, &attr->channel->object);
 	return error;
 }
 
@@ -87,10 +87,26 @@ static struct av_cqe *entry_at(struct av_cq *cq, uint32_t age)
 	return &cq->ring[(cq->head + age) & cq->mask];
 }
 
+AV_INLINE bool is_pending(struct av_cq *cq)
+{
+	struct av_cq_source *source = av_acquire(&cq->sources);
+
+	while (source && !source->pending(source))
+		source = source->next;
+	return source;
+}
+
 void av_cq_collect(struct av_cq *cq)
 {
-	if (av_load(&cq->consumers))
-		av_last_link->collect(cq);
+	for (struct av_cq_source *source = av_load(&cq->sources); source; source = source->next)
+		source->collect(source);
+}
+
+void av_collect_all(void)
+{
+	for (unsigned i = 0; i < av_link_count; i++)
+		if (av_links[i]->collect_all)
+			av_links[i]->collect_all();
 }
 
 int av_cq_resize(struct av_cq *cq, int entries)
@@ -137,7 +153,10 @@ int av_cq_destroy(struct av_cq *cq)
 	pthread_mutex_unlock(&av_device_lock);
 	if (error)
 		return error;
-	av_last_link->forget_cq(cq);
+	for (struct av_cq_source *source = av_acquire(&cq->sources), *next; source; source = next) {
+		next = source->next;
+		source->destroy(source);
+	}
 	av_channel_forget(cq);
 	av_object_await_events(call, &cq->object);
 	av_retire(cq->record, sizeof(*cq->record));
@@ -288,7 +307,7 @@ AV_INLINE bool has_entries(struct av_cq *cq)
 {
 	if (av_load(&cq->count))
 		return true;
-	if (av_load(&cq->consumers) && av_last_link->pending(cq))
+	if (is_pending(cq))
 		return true;
 	if (av_link_poll)
 		av_link_poll();
@@ -313,7 +332,7 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 	int taken = 0;
 
 	av_lock(&cq->lock);
-	if (!av_load(&cq->count) || (av_load(&cq->consumers) && av_last_link->pending(cq)))
+	if (!av_load(&cq->count) || is_pending(cq))
 		av_cq_collect(cq);
 	uint32_t count = av_load(&cq->count);
 

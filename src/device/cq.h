@@ -46,6 +46,14 @@ struct av_cq_sink {
 	const struct av_cqe *(*unpolled)(struct av_cq *cq, uint32_t age);
 };
 
+/* Where a link leaves completions for a CQ to collect. It joins the CQ's list under its lock. */
+struct av_cq_source {
+	bool (*pending)(struct av_cq_source *source); /* collect may find something; no lock held */
+	void (*collect)(struct av_cq_source *source); /* under the CQ's lock */
+	void (*destroy)(struct av_cq_source *source); /* with the CQ */
+	struct av_cq_source *next;
+};
+
 struct av_cq {
 	union {
 		struct ibv_cq ibv; /* handle is the CQ number, which is never 0 */
@@ -61,7 +69,7 @@ struct av_cq {
 	bool timestamps, ignore_overrun, overrun, overrun_settled;
 	bool unattended; /* what is being collected will stay in the ring */
 	enum av_arm armed;
-	struct av_consumers *_Atomic consumers; /* the local link's completion rings */
+	struct av_cq_source *_Atomic sources;
 	_Atomic unsigned stalled_count;
 	_Atomic bool event_waiting;      /* in its channel */
 	struct av_local_cache placing;   /* for payloads that are placed under the lock */

@@ -7,7 +7,6 @@
 #include "device/object.h"
 #include "os/event_queue.h"
 #include "os/yield.h"
-#include "topology/ports.h"
 
 pthread_mutex_t av_device_lock = PTHREAD_MUTEX_INITIALIZER;
 struct av_list av_objects[AV_OBJECT_KINDS];
@@ -15,7 +14,6 @@ struct av_list av_contexts;
 
 const struct av_link *av_links[AV_MAX_LINKS];
 unsigned av_link_count;
-const struct av_link *av_last_link;
 void (*av_link_poll)(void);
 
 static const char *const kind_names[AV_OBJECT_KINDS] = {
@@ -28,7 +26,7 @@ static _Atomic bool started;
 static _Atomic unsigned object_counts[AV_OBJECT_KINDS];
 static AV_THREAD_LOCAL bool closing_context;
 
-void av_link_install(const struct av_link *link)
+void av_link_install(const struct av_link *link, bool network)
 {
 	pthread_mutex_lock(&start_lock);
 	bool known = false;
@@ -36,7 +34,9 @@ void av_link_install(const struct av_link *link)
 	for (unsigned i = 0; i < av_link_count; i++)
 		known |= av_links[i] == link;
 	if (!known && av_link_count < AV_MAX_LINKS) {
-		av_links[av_link_count++] = av_last_link = link;
+		av_links[av_link_count++] = link;
+		av_each_device(device)
+			*(network ? &device->network_link : &device->local_link) = link;
 		if (link->poll)
 			av_link_poll = link->poll;
 	}
@@ -82,8 +82,8 @@ static int start_layers(void)
 {
 	static const struct av_fork_handlers handlers = {before_fork, after_fork, in_child};
 	static int (*const steps[])(void) = {
-		av_ports_init, av_fabric_join,   av_memory_start,
-		av_keys_start, av_records_start, av_watch_start,
+		av_topology_init, av_fabric_join,   av_memory_start,
+		av_keys_start,    av_records_start, av_watch_start,
 	};
 	int error = 0;
 
@@ -145,7 +145,7 @@ static void start_over_if_lost(void)
 	pthread_mutex_unlock(&deciding);
 }
 
-struct av_context *av_context_open(void)
+struct av_context *av_context_open(struct av_device *device)
 {
 	start_over_if_lost();
 
@@ -153,6 +153,7 @@ struct av_context *av_context_open(void)
 	struct av_context *context = error ? NULL : calloc(1, sizeof(*context));
 
 	if (context) {
+		context->device = device;
 		context->verbs.context.num_comp_vectors = AV_COMP_VECTORS;
 		pthread_mutex_lock(&av_device_lock);
 		error = enlist_context(context);
@@ -240,7 +241,7 @@ int av_begin_call(const char *call, struct av_context *context)
 		error = context->generation == av_fork_generation ? 0 : enlist_context(context);
 		pthread_mutex_unlock(&av_device_lock);
 	}
-	if (!error && av_device_failed())
+	if (!error && av_load(&context->device->failed))
 		error = av_fail_call(call, NULL, DEVICE_FATAL, 0);
 	if (!error && av_load(&av_watching))
 		error = av_watch_call(call);
@@ -253,6 +254,22 @@ int av_check_own(const char *call, const struct av_object *object)
 {
 	return av_inherited(object) ? av_fail_call(call, kind_names[object->kind], INHERITED, 0)
 				    : 0;
+}
+
+int av_check_same_device(const char *call, const struct av_context *context,
+			 const struct av_object *object)
+{
+	unsigned theirs = object->context->device->index, ours = context->device->index;
+
+	return theirs == ours
+		       ? 0
+		       : av_fail_call(call, kind_names[object->kind], OTHER_DEVICE, theirs, ours);
+}
+
+int av_check_usable(const char *call, const struct av_context *context,
+		    const struct av_object *object)
+{
+	return av_check_own(call, object) ?: av_check_same_device(call, context, object);
 }
 
 void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, unsigned limit)

@@ -13,6 +13,7 @@
 #include "diag/report.h"
 #include "os/fork.h"
 #include "os/list.h"
+#include "topology/ports.h"
 
 enum av_limits {
 	AV_MAX_QPS = 1 << 20,
@@ -39,6 +40,7 @@ enum av_limits {
 struct av_object;
 
 struct av_context {
+	struct av_device *device;
 	uint32_t generation;
 	struct av_list node;
 	struct av_event_queue *events;
@@ -85,6 +87,11 @@ static inline struct av_context *av_context(struct ibv_context *context)
 	return av_container(context, struct av_context, verbs.context);
 }
 
+static inline struct av_device *av_device_of(struct ibv_context *context)
+{
+	return av_context(context)->device;
+}
+
 static inline bool av_inherited(const struct av_object *object)
 {
 	return object->generation != av_fork_generation;
@@ -95,7 +102,7 @@ static inline bool av_inherited(const struct av_object *object)
 int av_device_start(void);
 
 /* Sets async_fd and num_comp_vectors; the API fills in the rest of verbs. See also link/links.h. */
-struct av_context *av_context_open(void);
+struct av_context *av_context_open(struct av_device *device);
 /* Destroys what is left in the context, as the kernel does. */
 void av_context_close(struct av_context *context);
 
@@ -104,8 +111,8 @@ int av_async_event_get(struct av_context *context, struct ibv_async_event *event
 void av_async_event_ack(const struct ibv_async_event *event);
 void av_raise_event(struct av_object *object, enum ibv_event_type type);
 
-/* Injected trouble, as this process sees it. Each raises hardware's events. */
-bool av_port_is_up(unsigned port);
-void av_port_set_up(unsigned port, bool up);
-void av_device_fail(void);
-bool av_device_failed(void);
+/* These two take no lock. The engine then raises hardware's events. */
+void av_port_set_down(struct av_port *port, enum av_down_reason reason, bool down);
+void av_device_fail(struct av_device *device);
+/* Raises an event in each context of the device. port is 0 for none. Under av_device_lock. */
+void av_raise_device_event(const struct av_device *device, enum ibv_event_type type, unsigned port);

@@ -14,7 +14,8 @@ struct av_pd *av_pd_create(struct av_context *context, struct av_pd *parent)
 	static uint32_t last_number;
 	const char *call = parent ? "ibv_alloc_parent_domain" : "ibv_alloc_pd";
 
-	if (av_begin_call(call, context))
+	if (av_begin_call(call, context) ||
+	    (parent && av_check_same_device(call, context, &parent->object)))
 		return NULL;
 	struct av_pd *pd = av_object_allocate(call, AV_PD, sizeof(*pd), AV_MAX_PDS);
 
@@ -27,7 +28,8 @@ struct av_pd *av_pd_create(struct av_context *context, struct av_pd *parent)
 		parent->object.users++;
 	else
 		last_number = last_number % AV_NUMBER_MASK + 1;
-	pd->ibv.handle = parent ? parent->ibv.handle : last_number;
+	pd->ibv.handle = parent ? parent->ibv.handle
+				: context->device->index << AV_PD_DEVICE_SHIFT | last_number;
 	av_object_add(&pd->object, AV_PD, context);
 	pthread_mutex_unlock(&av_device_lock);
 	return pd;
@@ -62,6 +64,8 @@ static int hold_shared_domain(struct av_xrcd *xrcd, int fd, int open_flags)
 
 	if (fstat(fd, &file))
 		return errno;
+	/* Each device has its own domain for a file. */
+	file.st_dev += (uint64_t)av_device_of(xrcd->ibv.context)->ports->id << 40;
 	xrcd->id = ((uint64_t)file.st_ino ^ (uint64_t)file.st_dev * UINT64_C(0x9e3779b97f4a7c15)) %
 			   (PRIVATE_XRCD - 1) +
 		   1;

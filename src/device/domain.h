@@ -3,6 +3,9 @@
 
 #include "device/device.h"
 
+/* A PD number has 24 bits, and above them the index of its device. */
+#define AV_PD_DEVICE_SHIFT 24
+
 struct av_pd {
 	struct ibv_pd ibv; /* handle is the PD number, which is never 0 */
 	struct av_object object;
@@ -16,14 +19,13 @@ struct av_xrcd {
 	int fd;
 };
 
-struct av_link;
-
 /* An address vector, checked and resolved. */
 struct av_route {
 	struct ibv_ah_attr attr;
 	union ibv_gid sgid;
+	const struct av_port *port; /* where it starts */
 	const struct av_link *link;
-	uint8_t dest_port; /* the port of this host that it leads to, or 0 */
+	av_port_id dest_port; /* 0 unless it leads to a port of this fabric */
 	bool multicast;
 };
 
@@ -46,9 +48,9 @@ struct av_xrcd *av_xrcd_open(struct av_context *context, int fd, int open_flags)
 int av_xrcd_close(struct av_xrcd *xrcd);
 
 bool av_lid_is_multicast(uint16_t lid);
-bool av_route_resolve(const struct ibv_ah_attr *attr, struct av_route *route,
-		      struct av_cause *cause);
-/* Whether it ends at this port of this host. Ethernet ports may share an address. */
-bool av_route_leads_to(const struct av_route *route, unsigned port);
+bool av_route_resolve(const struct av_device *device, const struct ibv_ah_attr *attr,
+		      struct av_route *route, struct av_cause *cause);
+/* Whether it ends at this port. Ethernet ports may share an address. */
+bool av_route_leads_to(const struct av_route *route, av_port_id port);
 struct av_ah *av_ah_create(struct av_pd *pd, const struct ibv_ah_attr *attr);
 int av_ah_destroy(struct av_ah *ah);

@@ -39,11 +39,13 @@ void av_raise_event(struct av_object *object, enum ibv_event_type type)
 	queue(object->context, &queued);
 }
 
-void av_raise_device_event(struct av_context *context, enum ibv_event_type type, unsigned port)
+void av_raise_device_event(const struct av_device *device, enum ibv_event_type type, unsigned port)
 {
 	struct queued_event queued = {.event = {.element.port_num = (int)port, .event_type = type}};
 
-	queue(context, &queued);
+	av_list_each(node, &av_contexts)
+		if (av_container(node, struct av_context, node)->device == device)
+			queue(av_container(node, struct av_context, node), &queued);
 }
 
 static void count_taken(void *event)

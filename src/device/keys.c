@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "device/domain.h"
 #include "os/clock.h"
 #include "os/settings.h"
 
@@ -259,6 +260,9 @@ bool av_key_check(char *arena, const struct av_key_use *use, struct av_grant *gr
 
 	if (window && use->role != AV_KEY_REMOTE)
 		return refuse_use(use, AV_CAUSE_LKEY_UNKNOWN, cause, 0, 0);
+	if ((entry->pd ^ use->pd) >> AV_PD_DEVICE_SHIFT)
+		return refuse_use(use, AV_CAUSE_LKEY_DEVICE, cause, entry->pd >> AV_PD_DEVICE_SHIFT,
+				  use->pd >> AV_PD_DEVICE_SHIFT);
 	if (entry->pd != use->pd)
 		return refuse_use(use, AV_CAUSE_LKEY_PD, cause, entry->pd, use->pd);
 	if (entry->kind == AV_KEY_WINDOW_2 && entry->bound_qp != use->qp_number)

@@ -11,14 +11,11 @@ enum av_step {
 	AV_STEP_FAILED
 };
 
-/* Calls that name a QP hold its lock, except release. Only start and reaches are required. */
+/* Calls that name a QP hold its lock, except release. Only start is required. */
 struct av_link {
-	const char *name;
 	/* Once in each process, and again after fork. Returns 0, or an errno after one line on
 	 * stderr. */
 	int (*start)(void);
-	/* Links are asked in the order of installation; the last takes whatever is left. */
-	bool (*reaches)(const struct av_route *route);
 
 	/* With none of our locks held: acts on all that has arrived, in the state that it arrived
 	 * in. */
@@ -53,13 +50,7 @@ struct av_link {
 	 */
 	void (*poll)(void);
 	void (*arming)(void);
-	/* Whether collect may find something. No lock is held. */
-	bool (*pending)(struct av_cq *cq);
-	/* With the CQ's lock held: hand over all that has arrived for it; then, free cq->consumers.
-	 */
-	void (*collect)(struct av_cq *cq);
-	void (*forget_cq)(struct av_cq *cq);
-	/* collect for every CQ, with none of their locks held. */
+	/* Collects from its sources of every CQ, with none of their locks held. */
 	void (*collect_all)(void);
 
 	/* This process has claimed or released a block of queue numbers. Under av_device_lock. */
@@ -70,8 +61,8 @@ struct av_link {
 	void (*describe_path)(const struct av_route *route, char *text, size_t size);
 };
 
-/* Before av_device_start. Idempotent. */
-void av_link_install(const struct av_link *link);
+/* Gives every device its local or its network link. Before av_device_start. Idempotent. */
+void av_link_install(const struct av_link *link, bool network);
 
 /* The rest needs the QP's lock. */
 

@@ -4,7 +4,6 @@
 
 #include "device/object.h"
 #include "device/placement.h"
-#include "topology/ports.h"
 #include "wire/gid.h"
 
 /* Changes need av_device_lock and members_lock; either is enough for reading. */
@@ -112,7 +111,7 @@ int av_qp_attach(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 	if (av_check_own(call, &qp->object) || av_begin_call(call, qp->object.context))
 		return errno;
 	if (qp->ibv.qp_type != IBV_QPT_UD || !av_gid_is_multicast(group) ||
-	    (!av_port(1)->ethernet && !av_lid_is_multicast(lid)))
+	    (!qp->object.context->device->ports->ethernet && !av_lid_is_multicast(lid)))
 		return av_fail_call(call, NULL, NOT_MULTICAST, qp->ibv.qp_type,
 				    be64toh(group->global.subnet_prefix),
 				    be64toh(group->global.interface_id), lid);
@@ -131,7 +130,8 @@ int av_qp_detach(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 		return errno;
 	pthread_mutex_lock(&av_device_lock);
 	struct membership *member = find(qp, group);
-	bool attached = member && (member->lid == lid || av_port(1)->ethernet);
+	bool attached =
+		member && (member->lid == lid || qp->object.context->device->ports->ethernet);
 
 	if (attached)
 		leave(qp, member);

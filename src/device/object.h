@@ -7,8 +7,7 @@
 
 extern const struct av_link *av_links[AV_MAX_LINKS];
 extern unsigned av_link_count;
-/* The last link, and the poll of the one that has any. */
-extern const struct av_link *av_last_link;
+/* The poll of the one link that has any. */
 extern void (*av_link_poll)(void);
 
 /* What each constructor, and each call that changes an object, begins with. Returns 0 or an errno.
@@ -16,6 +15,11 @@ extern void (*av_link_poll)(void);
 int av_begin_call(const char *call, struct av_context *context);
 /* Reports and returns EINVAL for an object that a forked child must not use; else 0. */
 int av_check_own(const char *call, const struct av_object *object);
+/* The same for an object of another device than the context's; and both checks. */
+int av_check_same_device(const char *call, const struct av_context *context,
+			 const struct av_object *object);
+int av_check_usable(const char *call, const struct av_context *context,
+		    const struct av_object *object);
 
 /* Zeroed and aligned to a cache line. NULL after reporting, also when limit objects exist. */
 void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, unsigned limit);
@@ -30,7 +34,6 @@ void av_object_await_events(const char *call, struct av_object *object);
 void av_await_acknowledgements(const char *call, _Atomic unsigned *outstanding);
 void av_acknowledge(_Atomic unsigned *outstanding, unsigned count);
 struct av_event_queue *av_async_queue_create(void);
-void av_raise_device_event(struct av_context *context, enum ibv_event_type type, unsigned port);
 
 /* Has the engine deal with overruns, ports and a fatal error, whatever locks the caller holds. */
 void av_trouble_schedule(void);
@@ -58,6 +61,8 @@ void av_qp_linger(struct av_qp *qp);
 /* Under the CQ's lock: drops the entries of a QP, or of an XRC SRQ, that is reset or destroyed. */
 void av_cq_purge(struct av_cq *cq, uint32_t qp_number);
 void av_cq_collect(struct av_cq *cq);
+/* Collects for every CQ, with none of their locks held. */
+void av_collect_all(void);
 
 /* Whoever collects arrivals reads their queue under the CQ's lock alone. cq may be NULL. */
 static inline void av_show_to_collectors(struct av_cq *cq)

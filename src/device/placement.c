@@ -149,7 +149,7 @@ static bool claim_receive(struct av_target *target, struct av_cause *cause)
 
 static bool check_port(const struct av_qp *qp, struct av_cause *cause)
 {
-	return av_port_is_up(qp->attr.port_num) || av_refuse(cause, PORT_DOWN, qp->attr.port_num);
+	return !qp->port || av_port_is_up(qp->port) || av_refuse(cause, PORT_DOWN, qp->port->id);
 }
 
 bool av_responder_admit_packet(struct av_qp *qp, const struct av_message *message,

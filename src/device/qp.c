@@ -41,7 +41,8 @@ static int check_limits(const char *call, const struct ibv_qp_cap *cap, bool own
 	return 0;
 }
 
-static int check_attr(const char *call, const struct ibv_qp_init_attr_ex *init)
+static int check_attr(const char *call, const struct av_context *context,
+		      const struct ibv_qp_init_attr_ex *init)
 {
 	enum ibv_qp_type type = init->qp_type;
 
@@ -51,17 +52,18 @@ static int check_attr(const char *call, const struct ibv_qp_init_attr_ex *init)
 		return av_fail_call(call, "qp_type", BAD_ARGUMENT, type);
 	if (!sends(type))
 		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd
-			       ? 0
+			       ? av_check_usable(call, context, &av_xrcd(init->xrcd)->object)
 			       : av_fail_call(call, "xrcd", BAD_ARGUMENT, 0);
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd)
 		return av_fail_call(call, "pd", BAD_ARGUMENT, 0);
 	if (!init->send_cq || (receives(type) && !init->recv_cq))
 		return av_fail_call(call, init->send_cq ? "recv_cq" : "send_cq", BAD_ARGUMENT, 0);
-	if (av_check_own(call, &av_cq(init->send_cq)->object) ||
-	    (receives(type) && av_check_own(call, &av_cq(init->recv_cq)->object)))
+	if (av_check_same_device(call, context, &av_pd(init->pd)->object) ||
+	    av_check_usable(call, context, &av_cq(init->send_cq)->object) ||
+	    (receives(type) && av_check_usable(call, context, &av_cq(init->recv_cq)->object)))
 		return errno;
 	if (receives(type) && init->srq) {
-		if (av_check_own(call, &av_srq(init->srq)->object))
+		if (av_check_usable(call, context, &av_srq(init->srq)->object))
 			return errno;
 		if (av_srq(init->srq)->xrcd)
 			return av_fail_call(call, "srq, which is an XRC SRQ", BAD_ARGUMENT,
@@ -159,7 +161,7 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 	struct ibv_qp_init_attr_ex *init = &attr->init;
 	enum ibv_qp_type type = init->qp_type;
 
-	if (av_begin_call(call, context) || check_attr(call, init))
+	if (av_begin_call(call, context) || check_attr(call, context, init))
 		return NULL;
 	if (!sends(type))
 		av_qp_reap_orphans(NULL);

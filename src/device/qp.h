@@ -57,9 +57,8 @@ struct av_qp {
 	bool signal_all;
 	bool self_retiring; /* slots return on completion, not on polling */
 	uint32_t pd_number;
-	uint32_t opcodes; /* a bit for each that its transport allows */
-	const struct av_link
-		*link; /* from RTR on; for UD the last link, which passes datagrams on */
+	uint32_t opcodes;           /* a bit for each that its transport allows */
+	const struct av_link *link; /* from RTR on; for UD the local link */
 	void *link_state;
 	/* The link's attempt, while the QP is in RTS and nothing watches its requests. */
 	bool (*fast_path)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
@@ -67,7 +66,8 @@ struct av_qp {
 	struct av_sq sq;
 	struct av_local_cache local;
 	struct av_record *record;
-	struct ibv_qp_attr attr; /* cap is as granted; a link may advance sq_psn */
+	struct ibv_qp_attr attr;    /* cap is as granted; a link may advance sq_psn */
+	const struct av_port *port; /* from INIT on */
 	struct av_route route;
 
 	/* Of what has completed. The first includes the second. */
@@ -128,6 +128,11 @@ static inline struct av_qp *av_qp_get(uint32_t number)
 static inline void av_qp_put(struct av_qp *qp)
 {
 	av_record_put(qp->ibv.qp_num);
+}
+
+static inline av_port_id av_qp_port_id(const struct av_qp *qp)
+{
+	return qp->port ? qp->port->id : 0;
 }
 
 static inline bool av_qp_is_reliable(const struct av_qp *qp)

@@ -6,7 +6,6 @@
 #include "device/receive.h"
 #include "device/sq.h"
 #include "device/transitions.h"
-#include "topology/ports.h"
 
 /* Waits out the senders that still go by what the record said before. */
 static void revoke_record(struct av_qp *qp)
@@ -102,6 +101,7 @@ void av_qp_reset(struct av_qp *qp)
 			purge(qp, qp->ibv.recv_cq);
 		av_sq_reset(qp);
 	}
+	qp->port = NULL;
 	qp->link = NULL;
 	qp->link_state = NULL;
 	qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
@@ -126,11 +126,12 @@ static bool check_range(int mask, int attribute, uint64_t value, uint64_t lowest
 static bool check_values(const struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 			 struct av_route *route, struct av_cause *cause)
 {
+	const struct av_device *device = qp->object.context->device;
 	unsigned port = mask & IBV_QP_PORT ? attr->port_num : qp->attr.port_num;
 
-	if (mask & IBV_QP_PORT && !av_port(port))
-		return av_refuse(cause, NO_SUCH_PORT, port, av_port_count());
-	if (mask & IBV_QP_AV && !av_route_resolve(&attr->ah_attr, route, cause))
+	if (mask & IBV_QP_PORT && !av_port(device, port))
+		return av_refuse(cause, NO_SUCH_PORT, port, device->port_count);
+	if (mask & IBV_QP_AV && !av_route_resolve(device, &attr->ah_attr, route, cause))
 		return false;
 	if (mask & IBV_QP_AV && attr->ah_attr.port_num != port)
 		return av_refuse(cause, ADDRESS_PORT, attr->ah_attr.port_num, port);
@@ -182,7 +183,7 @@ static bool publish_attributes(struct av_qp *qp)
 {
 	struct av_record *record = qp->record;
 	const struct ibv_qp_attr *attr = &qp->attr;
-	bool changed = PUBLISH(port, attr->port_num);
+	bool changed = PUBLISH(port, av_qp_port_id(qp));
 
 	changed |= PUBLISH(dest_port, qp->route.dest_port);
 	changed |= PUBLISH(mtu, (uint8_t)attr->path_mtu);
@@ -199,8 +200,8 @@ static int connect_link(struct av_qp *qp)
 	bool datagrams = qp->ibv.qp_type == IBV_QPT_UD;
 
 	if (datagrams)
-		qp->attr.path_mtu = av_port(qp->attr.port_num)->mtu;
-	qp->link = datagrams ? av_last_link : qp->route.link;
+		qp->attr.path_mtu = qp->port->mtu;
+	qp->link = datagrams ? qp->port->device->local_link : qp->route.link;
 	av_store(&qp->record->expected_psn, qp->attr.rq_psn);
 	return qp->link->connect ? qp->link->connect(qp) : 0;
 }
@@ -214,6 +215,7 @@ static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 	uint8_t published = (uint8_t)from;
 
 	take_attributes(&qp->attr, attr, mask);
+	qp->port = av_port(qp->object.context->device, qp->attr.port_num);
 	if (mask & IBV_QP_AV)
 		qp->route = *route;
 	int error = from == IBV_QPS_INIT && to == IBV_QPS_RTR ? connect_link(qp) : 0;

@@ -24,8 +24,8 @@ struct av_record {
 	_Atomic uint8_t kind;
 	_Atomic uint8_t state; /* enum ibv_qp_state; a requester that is refused stores ERR */
 	uint8_t type;          /* enum ibv_qp_type */
-	uint8_t port, dest_port, mtu, max_dest_rd_atomic, min_rnr_timer;
-	uint8_t by_devx, ignored_access; /* evidence: rights that a DEVX command failed to grant */
+	uint8_t mtu, max_dest_rd_atomic, min_rnr_timer;
+	av_port_id port, dest_port;
 	uint32_t number, pd, access, qkey, dest_qp;
 	uint32_t rq, cq; /* offsets of an av_rq_record and an av_cq_record */
 	uint32_t srq_number;
@@ -36,6 +36,9 @@ struct av_record {
 	/* Written by the requester. */
 	AV_OWN_LINE _Atomic uint32_t expected_psn;
 	_Atomic uint32_t announced; /* COMM_EST has been raised */
+	/* Written by the owner, and read only to explain a refusal: rights that DEVX did not grant.
+	 */
+	uint8_t by_devx, ignored_access;
 };
 
 /* The root of a process's records. */
@@ -48,9 +51,14 @@ struct av_directory {
 		pthread_mutex_t mutex;
 		_Atomic uint32_t word;
 	} life;
-	_Atomic uint32_t ports_down; /* a bit for each port number */
+	_Atomic uint32_t ports_down; /* an av_port_bit for each that this process has down */
 	AV_OWN_LINE _Atomic uint32_t blocks[AV_NUMBER_BLOCKS];
 };
+
+static inline uint32_t av_port_bit(av_port_id id)
+{
+	return 1U << id % AV_MAX_DEVICES;
+}
 
 static inline struct av_directory *av_directory(char *arena)
 {

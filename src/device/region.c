@@ -139,7 +139,7 @@ struct av_mr *av_mr_create(struct av_pd *pd, const struct av_mr_attr *attr)
 static int withdraw(const char *call, struct av_mr *mr)
 {
 	if (mr->access & IBV_ACCESS_LOCAL_WRITE)
-		av_last_link->collect_all();
+		av_collect_all();
 
 	av_lock(&av_keys_lock);
 	unsigned windows = av_windows_bound_to(mr->key);
@@ -154,7 +154,7 @@ int av_mr_change(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr *at
 {
 	static const char call[] = "ibv_rereg_mr";
 	av_pin_id pin = 0;
-	int error = av_check_own(call, &mr->object);
+	int error = av_check_usable(call, pd->object.context, &mr->object);
 
 	if (!error)
 		error = prepare(call, pd, attr, &pin);
@@ -255,7 +255,7 @@ int av_dma_unmap(uint64_t dma_address)
 {
 	if (av_device_start())
 		return EIO;
-	av_last_link->collect_all();
+	av_collect_all();
 	av_lock(&av_keys_lock);
 	struct av_key_entry *entry = av_key_dma_entry(av_arena, dma_address);
 	bool found = entry && entry->start == dma_address;

@@ -29,7 +29,7 @@ static bool check_pairing(const struct av_record *qp, const struct av_message *m
 		return av_refuse(cause, PEER_ELSEWHERE, qp->number, message->source_qp,
 				 qp->dest_qp);
 	if (qp->dest_port != message->source_port &&
-	    !(qp->dest_port && av_port(message->source_port)->ethernet))
+	    !av_ports_share_address(av_port_by_id(message->source_port), qp->dest_port))
 		return av_refuse(cause, PEER_RETURN_PATH, qp->number, message->source_port,
 				 qp->dest_port);
 	return true;

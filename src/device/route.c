@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "device/object.h"
-#include "topology/ports.h"
 #include "wire/gid.h"
 
 enum {
@@ -15,23 +14,23 @@ static const struct av_port *destination_port(const struct av_port *source,
 					      const struct ibv_ah_attr *attr)
 {
 	if (source->ethernet)
-		return av_port_by_gid(&attr->grh.dgid, source->number);
+		return av_port_by_gid(&attr->grh.dgid, source);
 
 	/* Switches go by the LID, but the port that it leads to drops a GRH with another's GID. */
 	const struct av_port *port = av_port_by_lid(attr->dlid);
 
-	if (port && attr->is_global && av_port_by_gid(&attr->grh.dgid, port->number) != port)
+	if (port && attr->is_global && av_port_find_gid(port, &attr->grh.dgid) < 0)
 		return NULL;
 	return port;
 }
 
-bool av_route_resolve(const struct ibv_ah_attr *attr, struct av_route *route,
-		      struct av_cause *cause)
+bool av_route_resolve(const struct av_device *device, const struct ibv_ah_attr *attr,
+		      struct av_route *route, struct av_cause *cause)
 {
-	const struct av_port *source = av_port(attr->port_num);
+	const struct av_port *source = av_port(device, attr->port_num);
 
 	if (!source)
-		return av_refuse(cause, NO_SUCH_PORT, attr->port_num, av_port_count());
+		return av_refuse(cause, NO_SUCH_PORT, attr->port_num, device->port_count);
 	if (source->ethernet && !attr->is_global)
 		return av_refuse(cause, GRH_REQUIRED, attr->port_num);
 	if (attr->is_global && attr->grh.sgid_index >= source->gid_count)
@@ -39,27 +38,26 @@ bool av_route_resolve(const struct ibv_ah_attr *attr, struct av_route *route,
 				 source->gid_count);
 
 	const struct av_port *destination = destination_port(source, attr);
+	bool leaves = device->network_link && !destination && !av_gid_is_loopback(&attr->grh.dgid);
 
 	*route = (struct av_route){
 		.attr = *attr,
 		.sgid = source->gids[attr->is_global ? attr->grh.sgid_index : 0].gid,
-		.link = av_last_link,
-		.dest_port = destination ? destination->number : 0,
+		.port = source,
+		.link = leaves ? device->network_link : device->local_link,
+		.dest_port = destination ? destination->id : 0,
 		.multicast = attr->is_global && av_gid_is_multicast(&attr->grh.dgid),
 	};
-	for (unsigned i = 0; i + 1 < av_link_count && route->link == av_last_link; i++)
-		if (av_links[i]->reaches(route))
-			route->link = av_links[i];
 	return true;
 }
 
-bool av_route_leads_to(const struct av_route *route, unsigned port)
+bool av_route_leads_to(const struct av_route *route, av_port_id port)
 {
 	if (likely(route->dest_port == port))
 		return true;
-	const struct av_port *other = av_port(port);
+	const struct av_port *other = av_port_by_id(port);
 
-	return other && other->ethernet && av_port_by_gid(&route->attr.grh.dgid, port) == other;
+	return other && other->ethernet && av_port_find_gid(other, &route->attr.grh.dgid) >= 0;
 }
 
 bool av_lid_is_multicast(uint16_t lid)
@@ -75,7 +73,7 @@ struct av_ah *av_ah_create(struct av_pd *pd, const struct ibv_ah_attr *attr)
 
 	if (av_begin_call(call, pd->object.context))
 		return NULL;
-	if (!av_route_resolve(attr, &route, &cause)) {
+	if (!av_route_resolve(pd->object.context->device, attr, &route, &cause)) {
 		av_report_call(call, NULL, &cause);
 		return NULL;
 	}

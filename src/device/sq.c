@@ -223,8 +223,25 @@ static bool fast_path_watched(struct av_qp *qp, const struct av_wqe *wqe)
 {
 	return av_load(&av_watching) && qp->link->fast_path && !qp->sq.stalled &&
 	       qp->sq.posted - qp->sq.completed == 1 && wqe->wr.num_sge <= 1 &&
-	       av_load(&qp->state) == IBV_QPS_RTS && av_port_is_up(qp->attr.port_num) &&
+	       av_load(&qp->state) == IBV_QPS_RTS && av_port_is_up(qp->port) &&
 	       qp->link->fast_path(qp, &wqe->wr, wqe->length);
+}
+
+/* A datagram takes the link of its address. A group has members on both links. */
+static enum av_step send_datagram(struct av_qp *qp, const struct av_wqe *wqe,
+				  struct av_cause *cause)
+{
+	const struct av_route *route = &av_ah(wqe->wr.wr.ud.ah)->route;
+	enum av_step step = av_wr_check(qp, &wqe->wr, false, cause) ? AV_STEP_DONE : AV_STEP_FAILED;
+
+	if (step == AV_STEP_DONE && route->multicast && route->link != qp->link)
+		step = qp->link->execute(qp, &wqe->wr, wqe->length, cause);
+	if (step == AV_STEP_DONE)
+		step = route->link->execute(qp, &wqe->wr, wqe->length, cause);
+	if (step == AV_STEP_DONE ||
+	    (step == AV_STEP_FAILED && av_outcome(cause).effect != AV_EFFECT_LOCAL))
+		qp->attr.sq_psn = (qp->attr.sq_psn + 1) & AV_PSN_MASK;
+	return step;
 }
 
 static void run(struct av_qp *qp)
@@ -237,6 +254,8 @@ static void run(struct av_qp *qp)
 
 		if (unlikely(runs_in_device(wqe))) {
 			step = run_in_device(qp, wqe, &cause);
+		} else if (qp->ibv.qp_type == IBV_QPT_UD) {
+			step = send_datagram(qp, wqe, &cause);
 		} else if (qp->link->transmit) {
 			qp->link->transmit(qp);
 			return;

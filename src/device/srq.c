@@ -170,7 +170,10 @@ static int check_attr(const char *call, struct av_context *context,
 		return av_fail_call(call, "max_wr", OVER_LIMIT, init->attr.max_wr, AV_MAX_SRQ_WR);
 	if (init->attr.max_sge > AV_MAX_SGE)
 		return av_fail_call(call, "max_sge", OVER_LIMIT, init->attr.max_sge, AV_MAX_SGE);
-	return xrc ? av_check_own(call, &av_cq(init->cq)->object) : 0;
+	if (xrc && (av_check_usable(call, context, &av_cq(init->cq)->object) ||
+		    av_check_same_device(call, context, &av_xrcd(init->xrcd)->object)))
+		return errno;
+	return av_check_same_device(call, context, &av_pd(init->pd)->object);
 }
 
 static void count_uses(struct av_srq *srq, int change)
@@ -295,8 +298,7 @@ int av_srq_destroy(struct av_srq *srq)
 	if (srq->cq)
 		av_cq_collect_unattended(srq->cq);
 	av_record_withdraw(srq->record);
-	av_last_link
-		->collect_all(); /* whoever collects may have looked at it without a reference */
+	av_collect_all(); /* whoever collects may have looked at it without a reference */
 	pthread_mutex_lock(&av_device_lock);
 	av_record_renew(srq->record);
 	av_record_free(srq->record);

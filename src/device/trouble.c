@@ -2,18 +2,17 @@
 #include "device/hooks.h"
 #include "device/object.h"
 #include "os/clock.h"
-#include "topology/ports.h"
+#include <string.h>
 
 static void settle_trouble(struct av_timer *timer);
 
 static struct av_timer trouble_timer = {.expired = settle_trouble};
-static _Atomic uint32_t ports_down;
-static _Atomic uint32_t port_changes[AV_MAX_PORTS + 1];
-static _Atomic bool failed;
 
-/* Under av_device_lock. */
-static uint32_t port_changes_announced[AV_MAX_PORTS + 1];
-static bool failure_announced;
+/* What the contexts of each device have yet to hear of. */
+static struct news {
+	_Atomic uint32_t downs[AV_MAX_PORTS], ups[AV_MAX_PORTS];
+	bool failure_announced; /* under av_device_lock */
+} news[AV_MAX_DEVICES];
 
 void av_trouble_schedule(void)
 {
@@ -23,58 +22,38 @@ void av_trouble_schedule(void)
 void av_trouble_forget(void)
 {
 	trouble_timer = (struct av_timer){.expired = settle_trouble};
-	av_store(&ports_down, 0);
-	av_store(&failed, false);
-	failure_announced = false;
-	for (unsigned port = 0; port <= AV_MAX_PORTS; port++) {
-		av_store(&port_changes[port], 0);
-		port_changes_announced[port] = 0;
+	memset(news, 0, sizeof(news));
+	av_each_device(device) {
+		av_store(&device->failed, false);
+		av_each_port(port, device)
+			port->down &= ~AV_DOWN_BY_FAULT;
 	}
 }
 
-bool av_port_is_up(unsigned port)
+void av_port_set_down(struct av_port *port, enum av_down_reason reason, bool down)
 {
-	return port > AV_MAX_PORTS || !(av_load(&ports_down) & 1U << port);
-}
+	struct news *ours = &news[port->device->index];
+	unsigned before = down ? atomic_fetch_or(&port->down, reason)
+			       : atomic_fetch_and(&port->down, ~reason);
 
-void av_port_set_up(unsigned port, bool up)
-{
-	if (port > AV_MAX_PORTS)
-		return;
-	uint32_t bit = 1U << port;
-	uint32_t before =
-		up ? atomic_fetch_and(&ports_down, ~bit) : atomic_fetch_or(&ports_down, bit);
-
-	if (!(before & bit) != up) {
-		atomic_fetch_add(&port_changes[port], 1);
-		av_trouble_schedule();
-	}
-}
-
-void av_device_fail(void)
-{
-	av_store(&failed, true);
+	if (before == (down ? 0 : reason))
+		(down ? ours->downs : ours->ups)[port->number - 1]++;
 	av_trouble_schedule();
 }
 
-bool av_device_failed(void)
+void av_device_fail(struct av_device *device)
 {
-	return av_load(&failed);
+	av_store(&device->failed, true);
+	av_trouble_schedule();
 }
 
-static void tell_contexts(enum ibv_event_type type, unsigned port)
-{
-	av_list_each(node, &av_contexts)
-		av_raise_device_event(av_container(node, struct av_context, node), type, port);
-}
-
-/* Every QP if cq is NULL. */
-static void fail_qps(const struct av_cq *cq)
+/* Every QP of the device if cq is NULL. */
+static void fail_qps(const struct av_device *device, const struct av_cq *cq)
 {
 	av_list_each(node, &av_objects[AV_QP]) {
 		struct av_qp *qp = av_container(node, struct av_qp, object.node);
 
-		if (qp->opened ||
+		if (qp->opened || qp->object.context->device != device ||
 		    (cq && qp->ibv.send_cq != &cq->ibv && qp->ibv.recv_cq != &cq->ibv))
 			continue;
 		av_lock(&qp->lock);
@@ -99,23 +78,33 @@ static void settle_overrun(struct av_cq *cq)
 	av_watch_overrun_settled(cq, &(struct av_cause){AV_CAUSE_CQ_OVERRUN,
 							{cq->ibv.handle, (uint64_t)cq->ibv.cqe}});
 	av_raise_event(&cq->object, IBV_EVENT_CQ_ERR);
-	fail_qps(cq);
+	fail_qps(cq->object.context->device, cq);
 }
 
-static void settle_ports(void)
+/* Peers read this when they check a path, which the revocation makes them do again. */
+static void publish_ports(void)
 {
-	struct av_directory *directory = av_directory(av_arena);
+	uint32_t ports_down = 0;
 
-	if (av_load(&directory->ports_down) != av_load(&ports_down)) {
-		av_store(&directory->ports_down, av_load(&ports_down));
+	av_each_device(device)
+		av_each_port(port, device)
+			ports_down |= av_port_is_up(port) ? 0 : av_port_bit(port->id);
+	if (atomic_exchange(&av_directory(av_arena)->ports_down, ports_down) != ports_down)
 		av_revoke(0, 0);
-	}
-	/* A port begins up, so its odd changes take it down. */
-	for (unsigned port = 1; port <= AV_MAX_PORTS; port++)
-		while (port_changes_announced[port] != av_load(&port_changes[port]))
-			tell_contexts(++port_changes_announced[port] % 2 ? IBV_EVENT_PORT_ERR
-									 : IBV_EVENT_PORT_ACTIVE,
-				      port);
+}
+
+/* Downs and ups alternate, so with one more of a kind that kind comes first, and last. */
+static void announce_port(const struct av_port *port)
+{
+	struct news *ours = &news[port->device->index];
+	uint32_t downs = atomic_exchange(&ours->downs[port->number - 1], 0);
+	uint32_t ups = atomic_exchange(&ours->ups[port->number - 1], 0);
+	bool down = downs == ups ? av_port_is_up(port) : downs > ups;
+
+	for (uint32_t i = 0; i < downs + ups; i++, down = !down)
+		av_raise_device_event(port->device,
+				      down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE,
+				      port->number);
 }
 
 static void settle_trouble(struct av_timer *timer AV_UNUSED)
@@ -123,11 +112,15 @@ static void settle_trouble(struct av_timer *timer AV_UNUSED)
 	pthread_mutex_lock(&av_device_lock);
 	av_list_each(node, &av_objects[AV_CQ])
 		settle_overrun(av_container(node, struct av_cq, object.node));
-	settle_ports();
-	if (av_load(&failed) && !failure_announced) {
-		failure_announced = true;
-		tell_contexts(IBV_EVENT_DEVICE_FATAL, 0);
-		fail_qps(NULL);
+	publish_ports();
+	av_each_device(device) {
+		av_each_port(port, device)
+			announce_port(port);
+		if (av_load(&device->failed) && !news[device->index].failure_announced) {
+			news[device->index].failure_announced = true;
+			av_raise_device_event(device, IBV_EVENT_DEVICE_FATAL, 0);
+			fail_qps(device, NULL);
+		}
 	}
 	pthread_mutex_unlock(&av_device_lock);
 }

@@ -150,7 +150,9 @@ int av_qp_query_handle(struct av_qp *handle, struct ibv_qp_attr *attr)
 			.qp_access_flags = record->access,
 			.max_dest_rd_atomic = record->max_dest_rd_atomic,
 			.min_rnr_timer = record->min_rnr_timer,
-			.port_num = record->port,
+			.port_num = av_port_by_id(record->port)
+					    ? av_port_by_id(record->port)->number
+					    : 0,
 		};
 	handle->ibv.state = attr->cur_qp_state = attr->qp_state;
 	return 0;

@@ -8,7 +8,7 @@
 #define BYTES_PER_WORD 4
 
 struct table {
-	_Atomic uint64_t value[AV_MAX_PORTS][AV_COUNTERS];
+	_Atomic uint64_t value[AV_MAX_DEVICES][AV_COUNTERS];
 };
 
 static const char *const paths[AV_COUNTERS] = {
@@ -53,8 +53,8 @@ static _Atomic uint64_t *place_of(unsigned port, enum av_counter counter)
 {
 	struct table *counters = own_table();
 
-	return counters && port >= 1 && port <= AV_MAX_PORTS ? &counters->value[port - 1][counter]
-							     : NULL;
+	return counters && port >= 1 && port <= AV_MAX_DEVICES ? &counters->value[port - 1][counter]
+							       : NULL;
 }
 
 void av_count(unsigned port, enum av_counter counter, uint64_t amount)

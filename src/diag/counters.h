@@ -27,7 +27,7 @@ enum av_counter {
 
 /* After joining the fabric, and again after fork. Without it nothing is counted. */
 void av_counters_start(void);
-/* A port that does not exist is ignored. */
+/* port is an av_port_id, and 0 is ignored. */
 void av_count(unsigned port, enum av_counter counter, uint64_t amount);
 
 /* The counter's file under the port's sysfs directory, and what that file says. */

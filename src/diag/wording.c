@@ -73,6 +73,8 @@ static void add_value(struct av_text *text, const struct field *field, uint64_t 
 		av_text_add(text, "0x%0*" PRIx64, is_number ? 6 : 1, value);
 	else if (!strcmp(field->suffix, "time"))
 		av_text_add_duration(text, value);
+	else if (!strcmp(field->suffix, "device"))
+		av_text_add(text, "anyverbs%" PRIu64, value);
 	else if (!strcmp(field->suffix, "signed"))
 		av_text_add(text, "%" PRId64, (int64_t)value);
 	else

@@ -10,12 +10,12 @@
 int av_start_device(void)
 {
 	if (av_settings()->net)
-		av_link_install(&av_roce_link);
-	av_link_install(&av_local_link);
+		av_link_install(&av_roce_link, true);
+	av_link_install(&av_local_link, false);
 	return av_device_start();
 }
 
-struct av_context *av_open_device(void)
+struct av_context *av_open_device(struct av_device *device)
 {
 	int error = av_start_device();
 
@@ -23,5 +23,5 @@ struct av_context *av_open_device(void)
 		errno = error;
 		return NULL;
 	}
-	return av_context_open();
+	return av_context_open(device);
 }

@@ -63,17 +63,18 @@ static bool read_flag(const char *variable)
 	return read_choice(variable, "0 or 1", words) % 2;
 }
 
-static unsigned read_node(const char *variable)
+static unsigned read_number(const char *variable, unsigned least, unsigned most,
+			    const char *expected)
 {
 	const char *value = lookup(variable);
 	char *end;
 
 	if (!value)
 		return 0;
-	unsigned long node = strtoul(value, &end, 10);
-	if (isdigit((unsigned char)*value) && !*end && node <= UINT16_MAX)
-		return node;
-	reject(variable, "a number from 0 to 65535");
+	unsigned long number = strtoul(value, &end, 10);
+	if (isdigit((unsigned char)*value) && !*end && number >= least && number <= most)
+		return number;
+	reject(variable, expected);
 	return 0;
 }
 
@@ -106,8 +107,9 @@ static void read_settings(void)
 	settings.link = read_choice("ANYVERBS_LINK", "infiniband or roce", links);
 	settings.memory = read_choice("ANYVERBS_MEMORY", "auto, mapped, attach or copy", ways);
 	settings.as_mlx5 = read_choice("ANYVERBS_AS", "anyverbs or mlx5", identities);
-	settings.node = read_node("ANYVERBS_NODE");
 	settings.group = read_group("ANYVERBS_GROUP");
+	settings.node = read_number("ANYVERBS_NODE", 0, UINT16_MAX, "a number from 0 to 65535");
+	settings.devices = read_number("ANYVERBS_DEVICES", 1, AV_MAX_DEVICES, "from 1 to 16");
 	settings.check = read_flag("ANYVERBS_CHECK");
 	settings.quiet = read_flag("ANYVERBS_QUIET");
 	settings.net = read_text("ANYVERBS_NET");

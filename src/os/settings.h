@@ -6,6 +6,8 @@
 
 #define AV_NO_GROUP ((gid_t)-1)
 
+#define AV_MAX_DEVICES 16
+
 enum av_link_layer {
 	AV_LINK_INFINIBAND,
 	AV_LINK_ROCE
@@ -25,6 +27,7 @@ struct av_settings {
 	const char *net, *allow, *fabric, *fault, *pcap, *report;
 	unsigned node;
 	gid_t group; /* or AV_NO_GROUP */
+	unsigned devices; /* 0 for one device with two ports */
 	bool as_mlx5, check, quiet;
 	bool invalid; /* a variable did not parse, and a line on stderr has said so */
 };

@@ -16,10 +16,9 @@
 #include "diag/counters.h"
 #include "diag/watch/status_query.h"
 #include "os/util.h"
-#include "topology/identity.h"
 #include "topology/ports.h"
 
-#define DEVICE "sys/class/infiniband/" AV_DEVICE_NAME
+#define DEVICE "sys/class/infiniband/%s"
 #define VERBS "sys/class/infiniband_verbs"
 #define PATH_BYTES 128
 
@@ -97,21 +96,21 @@ static void show_counters(struct walk *walk, const struct av_port *port)
 
 	for (enum av_counter counter = 0; counter < AV_COUNTERS; counter++) {
 		snprintf(text, sizeof(text), "%" PRIu64,
-			 walk->current ? av_counter_value(port->number, counter) : 0);
+			 walk->current ? av_counter_value(port->id, counter) : 0);
 		offer(walk, av_counter_path(counter), text, true);
 	}
 }
 
 static void show_port(struct walk *walk, const struct av_port *port)
 {
-	enter(walk, DEVICE "/ports/%u", port->number);
+	enter(walk, DEVICE "/ports/%u", port->device->name, port->number);
 	show(walk, "state", "4: ACTIVE");
 	show(walk, "phys_state", "5: LinkUp");
 	show(walk, "link_layer", port->ethernet ? "Ethernet" : "InfiniBand");
 	show(walk, "rate", "100 Gb/sec (4X EDR)");
 	show(walk, "lid", "0x%x", port->lid);
 	show(walk, "lid_mask_count", "0");
-	show(walk, "sm_lid", "0x%x", port->ethernet ? 0 : av_port(1)->lid);
+	show(walk, "sm_lid", "0x%x", port->ethernet ? 0 : AV_SM_LID);
 	show(walk, "sm_sl", "0");
 	show(walk, "cap_mask", "0x%08x",
 	     IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0));
@@ -127,18 +126,25 @@ static void show_interface(struct walk *walk, const struct av_port *port)
 {
 	const char *name = port->netdev[0] ? port->netdev : "lo";
 
-	enter(walk, DEVICE "/device/net/%s", name);
+	enter(walk, DEVICE "/device/net/%s", port->device->name, name);
 	show(walk, "ifindex", "%u", if_nametoindex(name));
 	show(walk, "dev_id", "0x0");
 	show(walk, "dev_port", "0");
 }
 
-static void show_device(struct walk *walk)
+static void show_device(struct walk *walk, struct av_device *device)
 {
-	const struct av_identity *identity = av_identity();
-	__be64 guid = av_node_guid();
+	const struct av_identity *identity = device->identity;
+	__be64 guid = device->guid;
+	char node[16];
 
-	enter(walk, DEVICE);
+	snprintf(node, sizeof(node), "uverbs%u", device->index);
+	enter(walk, "dev/infiniband");
+	offer(walk, node, NULL, false);
+	enter(walk, VERBS "/%s", node);
+	show(walk, "abi_version", "1");
+	offer(walk, "ibdev", device->name, false);
+	enter(walk, DEVICE, device->name);
 	show(walk, "node_type", "1: CA");
 	show(walk, "node_desc", "anyverbs software RDMA adapter");
 	show_groups(walk, "node_guid", &guid, sizeof(guid));
@@ -147,37 +153,36 @@ static void show_device(struct walk *walk)
 	show(walk, "hca_type", "%s", identity->hca_type);
 	show(walk, "hw_rev", "0x0");
 	show(walk, "board_id", "%s", identity->board_id);
-	enter(walk, DEVICE "/device");
+	enter(walk, DEVICE "/device", device->name);
 	show(walk, "vendor", "0x%04x", identity->pci_vendor);
 	show(walk, "device", "0x%04x", identity->part_id);
 	show(walk, "numa_node", "-1");
-	show(walk, "infiniband_verbs/uverbs0/ibdev", AV_DEVICE_NAME);
+	enter(walk, DEVICE "/device/infiniband_verbs/%s", device->name, node);
+	offer(walk, "ibdev", device->name, false);
+	av_each_port(port, device) {
+		show_port(walk, port);
+		show_interface(walk, port);
+	}
 }
 
 int av_sysfs_each(const char *prefix,
 		  void (*visit)(const struct av_sysfs_file *file, void *argument), void *argument)
 {
 	struct walk walk = {prefix, strstr(prefix, "counters") != NULL, visit, argument, ""};
-	int error = av_ports_init();
+	int error = av_topology_init();
 
 	if (error)
 		return error;
 	if (walk.current)
 		av_status_settle_counters();
 	enter(&walk, "dev/infiniband");
-	offer(&walk, "uverbs0", NULL, false);
 	offer(&walk, "rdma_cm", NULL, false);
 	enter(&walk, "sys/class/misc/rdma_cm");
 	show(&walk, "abi_version", "%d", RDMA_USER_CM_ABI_VERSION);
 	enter(&walk, VERBS);
 	show(&walk, "abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
-	show(&walk, "uverbs0/abi_version", "1");
-	show(&walk, "uverbs0/ibdev", AV_DEVICE_NAME);
-	show_device(&walk);
-	for (unsigned number = 1; number <= av_port_count(); number++) {
-		show_port(&walk, av_port(number));
-		show_interface(&walk, av_port(number));
-	}
+	av_each_device(device)
+		show_device(&walk, device);
 	return 0;
 }
 

@@ -27,7 +27,6 @@
 #define VIEW_PREFIX "sysfs-"
 #define UNUSED_SECONDS 600
 #define NOWHERE ""
-#define ON_BUS "devices/anyverbs/infiniband/" AV_DEVICE_NAME
 /* Programs only check that a device node is a character device that they may read and write. */
 #define DEVICE_NODE "/dev/null"
 
@@ -132,19 +131,19 @@ static void make_place(const struct writing *writing, const char *name, char pat
 }
 
 /* As in Linux, the class links into the bus device's directory, where UCX finds the vendor. */
-static void create_links(struct writing *writing)
+static void create_links(struct writing *writing, const char *device)
 {
-	static const char *const links[][2] = {
-		{"sys/" ON_BUS "/device", "../.."},
-		{"sys/class/infiniband/" AV_DEVICE_NAME, "../../" ON_BUS},
-	};
-	char path[PATH_MAX];
+	char name[96], target[96], path[PATH_MAX];
 
-	for (size_t i = 0; i < AV_COUNT(links); i++) {
-		make_place(writing, links[i][0], path);
-		if (symlink(links[i][1], path))
-			writing->error = errno;
-	}
+	snprintf(name, sizeof(name), "sys/devices/%1$s/infiniband/%1$s/device", device);
+	make_place(writing, name, path);
+	if (symlink("../..", path))
+		writing->error = errno;
+	snprintf(name, sizeof(name), "sys/class/infiniband/%s", device);
+	snprintf(target, sizeof(target), "../../devices/%1$s/infiniband/%1$s", device);
+	make_place(writing, name, path);
+	if (symlink(target, path))
+		writing->error = errno;
 }
 
 static void create_file(const struct av_sysfs_file *file, void *argument)
@@ -171,7 +170,8 @@ static bool build_view(void)
 	if (!mkdtemp(draft)) {
 		writing.error = errno;
 	} else {
-		create_links(&writing);
+		av_each_device(device)
+			create_links(&writing, device->name);
 		av_sysfs_each("", create_file, &writing);
 		/* The rename fails if another process was quicker, whose view is as good. */
 		if (writing.error || rename(draft, root))

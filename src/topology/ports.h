@@ -1,15 +1,18 @@
-/* The device's ports and their addresses, which all members share. Works without joining. */
+/* The devices and ports of the fabric, with their addresses and state. Works without joining. */
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <stdbool.h>
-#include <sys/socket.h>
 
-#include "wire/packet.h"
+#include "os/util.h"
+#include "topology/identity.h"
 
-#define AV_DEVICE_NAME "anyverbs0"
-#define AV_MAX_PORTS 2
+#define AV_MAX_PORTS 2 /* of one device */
 #define AV_MAX_GIDS 16
+#define AV_DEFAULT_PKEY 0xffff
+#define AV_SM_LID 1
+
+/* Names a port in every process of the fabric. It counts from 1, and on InfiniBand is the LID. */
+typedef uint16_t av_port_id;
 
 struct av_gid {
 	union ibv_gid gid;
@@ -17,28 +20,66 @@ struct av_gid {
 	uint32_t ifindex; /* 0 on InfiniBand */
 };
 
+enum av_down_reason {
+	AV_DOWN_BY_FAULT = 1 << 0,
+	AV_DOWN_NO_CARRIER = 1 << 1,
+};
+
 struct av_port {
-	uint8_t number; /* from 1 */
+	struct av_device *device;
+	av_port_id id;
+	uint8_t number; /* within its device, from 1 */
 	bool ethernet;
-	uint16_t lid; /* 0 on Ethernet */
+	uint16_t lid;         /* 0 on Ethernet */
+	_Atomic uint8_t down; /* enum av_down_reason; av_port_set_down changes it */
 	enum ibv_mtu mtu;
 	uint8_t mac[6];
 	char netdev[16];
+	union ibv_gid address; /* the IP address by which rdma_cm picks this port */
 	unsigned gid_count;
 	struct av_gid gids[AV_MAX_GIDS];
 };
 
+struct av_device {
+	char name[16];
+	unsigned index, port_count;
+	__be64 guid;
+	const struct av_identity *identity;
+	const struct av_link *local_link, *network_link; /* the second is NULL without --net */
+	_Atomic bool failed;                             /* by --fault, in this process */
+	struct av_port ports[AV_MAX_PORTS];
+};
+
 /* Reads the settings and the interfaces once. Returns 0, or an errno after one line on stderr. */
-int av_ports_init(void);
-unsigned av_port_count(void);
+int av_topology_init(void);
+/* NULL past this host's last device. */
+struct av_device *av_device(unsigned index);
+
 /* NULL if there is no such port. */
-const struct av_port *av_port(unsigned number);
-__be64 av_node_guid(void);
+static inline const struct av_port *av_port(const struct av_device *device, unsigned number)
+{
+	return number - 1 < device->port_count ? &device->ports[number - 1] : NULL;
+}
 
-/* The port of this host that answers to an address, or NULL. prefer breaks a tie between ports. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define av_each_device(d) for (struct av_device *d = av_device(0); d; d = av_device(d->index + 1))
+#define av_each_port(p, d) \
+	for (struct av_port *p = (d)->ports; p < (d)->ports + (d)->port_count; p++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline bool av_port_is_up(const struct av_port *port)
+{
+	return !av_load(&port->down);
+}
+
+/* The index of a GID in the port's table, or -1. */
+int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid);
+
+/* The port that answers to an address, or NULL. prefer, unless NULL, breaks a tie between ports. */
+const struct av_port *av_port_by_id(av_port_id id);
 const struct av_port *av_port_by_lid(uint16_t lid);
-const struct av_port *av_port_by_gid(const union ibv_gid *gid, unsigned prefer);
-
-/* The port and GID index that serve a local IP address; false if none does. */
-bool av_port_by_address(const struct sockaddr *address, const struct av_port **port,
-			unsigned *gid_index);
+const struct av_port *av_port_by_gid(const union ibv_gid *gid, const struct av_port *prefer);
+/* Whether both are Ethernet ports of one device, which have the same IP addresses. */
+bool av_ports_share_address(const struct av_port *port, av_port_id other);
+/* The port and GID index that serve an IP address, or NULL. */
+const struct av_port *av_port_by_address(const union ibv_gid *address, unsigned *gid_index);

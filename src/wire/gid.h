@@ -37,6 +37,19 @@ static inline bool av_gid_is_link_local(const union ibv_gid *gid)
 	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
 }
 
+enum av_gid_kind {
+	AV_GID_IPV4,
+	AV_GID_IPV6,
+	AV_GID_LINK_LOCAL
+};
+
+static inline enum av_gid_kind av_gid_kind(const union ibv_gid *gid)
+{
+	if (av_gid_is_ipv4(gid))
+		return AV_GID_IPV4;
+	return av_gid_is_link_local(gid) ? AV_GID_LINK_LOCAL : AV_GID_IPV6;
+}
+
 static inline bool av_gid_is_loopback(const union ibv_gid *gid)
 {
 	return av_gid_is_ipv4(gid) ? gid->raw[AV_GID_IPV4_OFFSET] == IN_LOOPBACKNET

@@ -70,11 +70,6 @@ static int start(void)
 	return 0;
 }
 
-static bool reaches(const struct av_route *route AV_UNUSED)
-{
-	return true;
-}
-
 static int connect_qp(struct av_qp *qp)
 {
 	av_flow_init(&node_of(qp)->flow, qp);
@@ -105,16 +100,14 @@ static void transmit(struct av_qp *qp)
 
 void model_start(void)
 {
-	static const struct av_link link = {.name = "model",
-					    .start = start,
-					    .reaches = reaches,
+	static const struct av_link link = {.start = start,
 					    .connect = connect_qp,
 					    .modified = modified,
 					    .halt = halt,
 					    .transmit = transmit};
 
-	av_link_install(&link);
-	MUST(context = av_open_device());
+	av_link_install(&link, true);
+	MUST(context = av_open_device(av_device(0)));
 	MUST(model.pd = av_pd_create(context, NULL));
 	MUST(xrcd = av_xrcd_open(context, -1, O_CREAT));
 }
@@ -177,7 +170,8 @@ static void bring_up(struct node *node, struct ibv_qp_attr attr)
 	int requester =
 		IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
 
-	attr.port_num = attr.ah_attr.port_num = attr.ah_attr.dlid = 1;
+	attr.port_num = attr.ah_attr.port_num = 1;
+	attr.ah_attr.dlid = 99; /* no port here has it, so the route takes the network link */
 	attr.qp_access_flags = MODEL_ACCESS;
 	attr.dest_qp_num = node->peer->qp->ibv.qp_num;
 	attr.rq_psn = attr.sq_psn;

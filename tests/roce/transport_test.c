@@ -126,7 +126,6 @@ TEST(nak__for_a_short_receive_fails_both_ends)
 static void expect_invalid(struct av_packet packet, const char *code)
 {
 	connect_model(IBV_QPT_RC);
-	responder->qp->route.dest_port = 0; /* so that it does not leave the telling to its peer */
 	packet.address = (uintptr_t)target;
 	packet.rkey = target_mr->rkey;
 	packet.payload = source;

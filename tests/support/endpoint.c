@@ -32,13 +32,21 @@ static uint8_t usual_gid(void)
 	return interface && *interface;
 }
 
-struct ibv_context *open_device(void)
+struct ibv_context *open_nth_device(unsigned index)
 {
-	struct ibv_device **devices = MADE(ibv_get_device_list(NULL));
-	struct ibv_context *context = MADE(ibv_open_device(MADE(devices[0])));
+	int count;
+	struct ibv_device **devices = MADE(ibv_get_device_list(&count));
+
+	assert_true(index < (unsigned)count);
+	struct ibv_context *context = MADE(ibv_open_device(devices[index]));
 
 	ibv_free_device_list(devices);
 	return context;
+}
+
+struct ibv_context *open_device(void)
+{
+	return open_nth_device(0);
 }
 
 struct ibv_mr *register_memory(struct ibv_pd *pd, void *start, size_t length, unsigned access)
@@ -76,7 +84,7 @@ static void create_shared_objects(struct endpoint *e)
 	const struct setup *setup = &e->setup;
 	struct ibv_port_attr port;
 
-	e->context = open_device();
+	e->context = open_nth_device(setup->device);
 	e->pd = MADE(ibv_alloc_pd(e->context));
 	if (setup->with_channel)
 		e->channel = MADE(ibv_create_comp_channel(e->context));

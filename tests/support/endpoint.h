@@ -24,8 +24,8 @@ struct setup {
 	uint32_t depth, sges, inline_size, cq_size;
 	uint64_t send_ops; /* if not 0, for ibv_wr_* */
 	bool with_srq, with_channel, signal_all;
-	uint8_t port, gid_index;
-	bool global; /* always, on Ethernet */
+	uint8_t device, port, gid_index; /* device is an index in the list */
+	bool global;                     /* always, on Ethernet */
 	enum ibv_mtu mtu;
 	uint32_t psn, qkey;
 	uint8_t timeout, retry_count, rnr_retry, rnr_timer, reads, dest_reads;
@@ -86,6 +86,7 @@ struct endpoint {
 };
 
 struct ibv_context *open_device(void);
+struct ibv_context *open_nth_device(unsigned index);
 struct ibv_mr *register_memory(struct ibv_pd *pd, void *start, size_t length, unsigned access);
 
 /* An endpoint whose QP is in RESET. */

@@ -27,7 +27,7 @@ static int open_device(void)
 	if (!context)
 		return error;
 
-	struct av_context *objects = error ? NULL : av_context_open();
+	struct av_context *objects = error ? NULL : av_context_open(av_device_of(context));
 
 	if (!objects) {
 		error = error ? error : errno;

@@ -1,8 +1,6 @@
 /* Address vectors in the hardware's format. */
 #include "api/mlx5/address.h"
 
-#include "topology/ports.h"
-
 enum {
 	FIRST_ROCE_PORT = 0xc000,
 	FLOW_LABEL_MASK = 0xfffff,
@@ -12,7 +10,7 @@ enum {
 struct mlx5_wqe_av av_vector_of_route(const struct av_route *route)
 {
 	const struct ibv_ah_attr *attr = &route->attr;
-	bool ethernet = av_port(attr->port_num)->ethernet;
+	bool ethernet = route->port->ethernet;
 	struct mlx5_wqe_av vector = {
 		.stat_rate_sl = ethernet ? (attr->sl & 7) << 1 : attr->sl & 0xf,
 		.fl_mlid = ethernet ? 0 : attr->src_path_bits & PATH_BITS_MASK,
@@ -28,15 +26,14 @@ struct mlx5_wqe_av av_vector_of_route(const struct av_route *route)
 				    (attr->grh.flow_label & FLOW_LABEL_MASK));
 	memcpy(vector.rgid, attr->grh.dgid.raw, sizeof(vector.rgid));
 	if (ethernet && route->dest_port)
-		memcpy(vector.rmac, av_port(route->dest_port)->mac, sizeof(vector.rmac));
+		memcpy(vector.rmac, av_port_by_id(route->dest_port)->mac, sizeof(vector.rmac));
 	return vector;
 }
 
 /* The kernel frames what leaves this host, so the MAC goes unread. */
 struct ibv_ah_attr av_address_of_vector(const struct mlx5_wqe_av *vector, bool extended,
-					uint8_t port_number)
+					const struct av_port *port)
 {
-	const struct av_port *port = av_port(port_number);
 	bool ethernet = port && port->ethernet;
 	uint32_t word = be32toh(vector->grh_gid_fl);
 	struct ibv_ah_attr attr = {
@@ -44,7 +41,7 @@ struct ibv_ah_attr av_address_of_vector(const struct mlx5_wqe_av *vector, bool e
 		.sl = (vector->stat_rate_sl & 0xf) >> ethernet,
 		.src_path_bits = vector->fl_mlid & PATH_BITS_MASK,
 		.is_global = extended && (ethernet || word & AV_ADDRESS_HAS_GRH),
-		.port_num = port_number,
+		.port_num = port ? port->number : 0,
 	};
 
 	if (attr.is_global) {

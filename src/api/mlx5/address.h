@@ -7,4 +7,4 @@
 struct mlx5_wqe_av av_vector_of_route(const struct av_route *route);
 /* extended: all 48 bytes are there. */
 struct ibv_ah_attr av_address_of_vector(const struct mlx5_wqe_av *vector, bool extended,
-					uint8_t port_number);
+					const struct av_port *port);

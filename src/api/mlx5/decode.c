@@ -62,10 +62,10 @@ static bool resolve(struct walk *walk, const struct mlx5_wqe_av *vector, bool ex
 {
 	struct av_send_ring *ring = &walk->qp->send;
 	struct av_qp *device = walk->qp->device;
-	struct ibv_ah_attr attr = av_address_of_vector(vector, extended, device->attr.port_num);
+	struct ibv_ah_attr attr = av_address_of_vector(vector, extended, device->port);
 	struct av_route route;
 
-	if (!av_route_resolve(&attr, &route, walk->cause))
+	if (!av_route_resolve(device->object.context->device, &attr, &route, walk->cause))
 		return av_refuse(walk->cause, WQE_ADDRESS, attr.port_num, attr.grh.sgid_index,
 				 attr.is_global);
 	if (!ring->last_address)

@@ -200,7 +200,7 @@ static int expose_pd(struct ibv_pd *in, struct mlx5dv_pd *out)
 {
 	if (!accept("pd", object_of(av_pd, in), out))
 		return errno;
-	*out = (struct mlx5dv_pd){.pdn = in->handle};
+	*out = (struct mlx5dv_pd){.pdn = in->handle & AV_NUMBER_MASK};
 	return 0;
 }
 

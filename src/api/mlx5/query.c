@@ -1,7 +1,6 @@
 /* What the mlx5dv calls say about the device and its clock. */
 #include "api/mlx5/context.h"
 #include "os/clock.h"
-#include "topology/ports.h"
 
 /* The caller's structure may end after the last field that its comp_mask names. */
 int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs_out)
@@ -27,8 +26,9 @@ int _mlx5dv_query_port(struct ibv_context *context, uint32_t port_num, struct ml
 
 	if (!av_enter_as(call, context, info) || !av_mlx5_require(call, context))
 		return errno;
-	if (!av_port(port_num))
-		return av_fail_call(call, NULL, NO_SUCH_PORT, port_num, av_port_count());
+	if (!av_port(av_device_of(context), port_num))
+		return av_fail_call(call, NULL, NO_SUCH_PORT, port_num,
+				    av_device_of(context)->port_count);
 	memset(info, 0, info_len);
 	return 0;
 }

@@ -122,7 +122,7 @@ static uint16_t export_address(const struct av_cm_address *address, uint16_t spa
 
 static uint16_t far_lid(const struct av_cm_path *path)
 {
-	const struct av_port *far = av_port_by_gid(&path->dgid, path->port->number);
+	const struct av_port *far = av_port_by_gid(&path->dgid, path->port);
 
 	return far ? far->lid : 0;
 }
@@ -137,7 +137,7 @@ void av_ucm_export_route(const struct av_cm_id *id, struct rdma_ucm_query_route_
 	response->ibdev_index = NO_DEVICE_INDEX;
 	if (!path->port)
 		return;
-	response->node_guid = av_node_guid();
+	response->node_guid = id->path.port->device->guid;
 	response->port_num = path->port->number;
 	response->num_paths = path->complete;
 	*record = (struct ib_user_path_rec){.dlid = htons(far_lid(path)),
@@ -175,7 +175,7 @@ void av_ucm_export_addresses(const struct av_cm_id *id, bool gids,
 	response->ibdev_index = NO_DEVICE_INDEX;
 	if (!id->path.port)
 		return;
-	response->node_guid = av_node_guid();
+	response->node_guid = id->path.port->device->guid;
 	response->port_num = id->path.port->number;
 	response->pkey = htons(AV_DEFAULT_PKEY);
 }

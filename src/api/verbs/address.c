@@ -5,12 +5,9 @@
 #include <string.h>
 
 #include "api/verbs/internal.h"
-#include "topology/ports.h"
+#include "wire/gid.h"
 
-enum {
-	NO_VLAN = 0xffff,
-	IPV4_IN_GID = 12 /* where an IPv4-mapped GID holds the address */
-};
+#define NO_VLAN 0xffff
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
@@ -24,14 +21,6 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 	free(av_ah(ah)->object.provider); /* a vendor's form of the address */
 	av_ah(ah)->object.provider = NULL;
 	return av_ah_destroy(av_ah(ah));
-}
-
-static union ibv_gid gid_of_ipv4(uint32_t address)
-{
-	union ibv_gid gid = {.raw = {[IPV4_IN_GID - 2] = 0xff, 0xff}};
-
-	memcpy(gid.raw + IPV4_IN_GID, &address, sizeof(address));
-	return gid;
 }
 
 static bool checksum_holds(const struct iphdr *header)
@@ -66,10 +55,10 @@ static void reverse_route(const struct av_port *port, const struct ibv_grh *unal
 
 	memcpy(&grh, (const void *)unaligned, sizeof(grh));
 	if (port->ethernet && read_ipv4_header(&grh, &ipv4)) {
-		route->dgid = gid_of_ipv4(ipv4.saddr);
+		route->dgid = av_gid_from_ipv4(&ipv4.saddr);
 		route->hop_limit = ipv4.ttl;
 		route->traffic_class = ipv4.tos;
-		*local = gid_of_ipv4(ipv4.daddr);
+		*local = av_gid_from_ipv4(&ipv4.daddr);
 		return;
 	}
 	route->dgid = grh.sgid;
@@ -79,10 +68,11 @@ static void reverse_route(const struct av_port *port, const struct ibv_grh *unal
 	*local = grh.dgid;
 }
 
-static int reply_address(const char *call, uint8_t port_num, const struct ibv_wc *wc,
-			 const struct ibv_grh *grh, struct ibv_ah_attr *attr)
+static int reply_address(const char *call, const struct av_device *device, uint8_t port_num,
+			 const struct ibv_wc *wc, const struct ibv_grh *grh,
+			 struct ibv_ah_attr *attr)
 {
-	const struct av_port *port = av_port(port_num);
+	const struct av_port *port = av_port(device, port_num);
 	union ibv_gid local;
 
 	*attr = (struct ibv_ah_attr){
@@ -92,26 +82,24 @@ static int reply_address(const char *call, uint8_t port_num, const struct ibv_wc
 		.port_num = port_num,
 	};
 	if (!port)
-		return av_fail_call(call, NULL, NO_SUCH_PORT, port_num, av_port_count());
+		return av_fail_call(call, NULL, NO_SUCH_PORT, port_num, device->port_count);
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 	if (!grh)
 		return av_fail_call(call, "grh", NULL_ARGUMENT, 0);
 	attr->is_global = 1;
 	reverse_route(port, grh, &attr->grh, &local);
-	for (unsigned index = 0; index < port->gid_count; index++) {
-		if (!memcmp(&port->gids[index].gid, &local, sizeof(local))) {
-			attr->grh.sgid_index = (uint8_t)index;
-			return 0;
-		}
-	}
-	return av_fail_call(call, NULL, GRH_FOREIGN, port_num);
+	int index = av_port_find_gid(port, &local);
+
+	attr->grh.sgid_index = (uint8_t)AV_MAX(index, 0);
+	return index < 0 ? av_fail_call(call, NULL, GRH_FOREIGN, port_num) : 0;
 }
 
 int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
 			struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
-	if (!av_enter(context, wc, ah_attr) || reply_address(__func__, port_num, wc, grh, ah_attr))
+	if (!av_enter(context, wc, ah_attr) ||
+	    reply_address(__func__, av_device_of(context), port_num, wc, grh, ah_attr))
 		return -1;
 	return 0;
 }
@@ -121,7 +109,8 @@ struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struc
 {
 	struct ibv_ah_attr attr;
 
-	if (!av_enter(pd, wc) || reply_address(__func__, port_num, wc, grh, &attr))
+	if (!av_enter(pd, wc) ||
+	    reply_address(__func__, av_device_of(pd->context), port_num, wc, grh, &attr))
 		return NULL;
 	return (struct ibv_ah *)av_ah_create(av_pd(pd), &attr);
 }
@@ -134,7 +123,7 @@ int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr 
 
 	if (!av_enter(context, attr, eth_mac))
 		return -EINVAL;
-	port = av_port_by_gid(&attr->grh.dgid, attr->port_num);
+	port = av_port_by_gid(&attr->grh.dgid, av_port(av_device_of(context), attr->port_num));
 	memset(eth_mac, 0, ETHERNET_LL_SIZE);
 	if (port)
 		memcpy(eth_mac, port->mac, ETHERNET_LL_SIZE);

@@ -1,5 +1,6 @@
 /* Finding, opening and closing the device, and its asynchronous events. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,16 +10,26 @@
 #include "link/links.h"
 #include "os/settings.h"
 #include "preload/sysfs.h"
-#include "topology/ports.h"
 
-static struct ibv_device the_device = {
-	.node_type = IBV_NODE_CA,
-	.transport_type = IBV_TRANSPORT_IB,
-	.name = AV_DEVICE_NAME,
-	.dev_name = "uverbs0",
-	.dev_path = "/sys/class/infiniband_verbs/uverbs0",
-	.ibdev_path = "/sys/class/infiniband/" AV_DEVICE_NAME,
-};
+static struct listed_device {
+	struct ibv_device ibv;
+	struct av_device *device;
+} listed[AV_MAX_DEVICES];
+
+static void list_devices(void)
+{
+	av_each_device(device) {
+		struct ibv_device *ibv = &listed[device->index].ibv;
+
+		listed[device->index] = (struct listed_device){{.node_type = IBV_NODE_CA}, device};
+		snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
+		snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", device->index);
+		snprintf(ibv->dev_path, sizeof(ibv->dev_path),
+			 "/sys/class/infiniband_verbs/uverbs%u", device->index);
+		snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
+			 device->name);
+	}
+}
 
 static struct av_cq *create_plain_cq(struct av_context *context, struct av_cq_attr *attr,
 				     AV_UNUSED struct av_pd *domain,
@@ -50,21 +61,18 @@ void av_verbs_install_mlx5(const struct av_provider *provider)
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	struct ibv_device **list;
-	int error = av_settings()->invalid ? EINVAL : av_ports_init();
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error = av_topology_init(), count = 0;
+	struct ibv_device **list =
+		error ? NULL : calloc(AV_MAX_DEVICES + 1, sizeof(struct ibv_device *));
 
+	pthread_once(&once, list_devices);
+	for (; list && av_device((unsigned)count); count++)
+		list[count] = &listed[count].ibv;
 	if (num_devices)
-		*num_devices = 0;
-	if (error) {
+		*num_devices = count;
+	if (error)
 		errno = error;
-		return NULL;
-	}
-	list = calloc(2, sizeof(struct ibv_device *));
-	if (!list)
-		return NULL;
-	list[0] = &the_device;
-	if (num_devices)
-		*num_devices = 1;
 	return list;
 }
 
@@ -80,7 +88,7 @@ const char *ibv_get_device_name(struct ibv_device *device)
 
 __be64 ibv_get_device_guid(struct ibv_device *device)
 {
-	return av_enter(device) ? av_node_guid() : 0;
+	return av_enter(device) ? ((struct listed_device *)device)->device->guid : 0;
 }
 
 /* The index is the kernel's, for netlink. Clients that get none match the device by its GUID. */
@@ -92,7 +100,6 @@ int ibv_get_device_index(AV_UNUSED struct ibv_device *device)
 static void add_operations(struct verbs_context *verbs)
 {
 	verbs->sz = sizeof(*verbs);
-	verbs->context.device = &the_device;
 	verbs->context.abi_compat = av_pointer(UINTPTR_MAX);
 	av_add_query_ops(verbs);
 	av_add_domain_ops(verbs);
@@ -114,7 +121,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (!av_enter(device) || av_fault_call(__func__))
 		return NULL;
 	state = calloc(1, sizeof(*state));
-	context = state ? av_open_device() : NULL;
+	context = state ? av_open_device(((struct listed_device *)device)->device) : NULL;
 	if (!context) {
 		free(state);
 		return NULL;
@@ -122,6 +129,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	state->provider = &plain_provider;
 	av_list_init(&state->device_memory);
 	context->provider = state;
+	context->verbs.context.device = device;
 	add_operations(&context->verbs);
 
 	/* Nothing is sent through it, but programs dup and fstat it. */

@@ -6,8 +6,6 @@
 
 #include "api/verbs/internal.h"
 #include "os/clock.h"
-#include "topology/identity.h"
-#include "topology/ports.h"
 
 #undef ibv_query_port
 
@@ -30,13 +28,13 @@ static void copy_sized(void *to, size_t their_size, const void *from, size_t our
 	memcpy(to, from, AV_MIN(their_size, our_size));
 }
 
-static void describe_device(struct ibv_device_attr *attr)
+static void describe_device(const struct av_device *device, struct ibv_device_attr *attr)
 {
-	const struct av_identity *identity = av_identity();
+	const struct av_identity *identity = device->identity;
 
 	*attr = (struct ibv_device_attr){
-		.node_guid = av_node_guid(),
-		.sys_image_guid = av_node_guid(),
+		.node_guid = device->guid,
+		.sys_image_guid = device->guid,
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~((uint64_t)sysconf(_SC_PAGESIZE) - 1),
 		.vendor_id = identity->vendor_id,
@@ -67,7 +65,7 @@ static void describe_device(struct ibv_device_attr *attr)
 		.max_srq_sge = AV_MAX_SGE,
 		.max_pkeys = 1,
 		.local_ca_ack_delay = 16,
-		.phys_port_cnt = (uint8_t)av_port_count(),
+		.phys_port_cnt = (uint8_t)device->port_count,
 	};
 	(void)snprintf(attr->fw_ver, sizeof(attr->fw_ver), "%s", identity->firmware);
 }
@@ -76,11 +74,11 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 {
 	if (!av_enter(context, device_attr))
 		return EINVAL;
-	describe_device(device_attr);
+	describe_device(av_device_of(context), device_attr);
 	return 0;
 }
 
-static int query_device_ex(AV_UNUSED struct ibv_context *context,
+static int query_device_ex(struct ibv_context *context,
 			   const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *attr, size_t attr_size)
 {
@@ -92,7 +90,7 @@ static int query_device_ex(AV_UNUSED struct ibv_context *context,
 		.completion_timestamp_mask = INT64_MAX,
 		.hca_core_clock = CLOCK_KHZ,
 		.max_dm_size = AV_MAX_DEVICE_MEMORY,
-		.phys_port_cnt_ex = av_port_count(),
+		.phys_port_cnt_ex = av_device_of(context)->port_count,
 	};
 
 	if (!av_enter_as(call, attr))
@@ -101,31 +99,32 @@ static int query_device_ex(AV_UNUSED struct ibv_context *context,
 		return av_fail_call(call, "comp_mask", BAD_ARGUMENT, input->comp_mask);
 	if (attr_size < sizeof(attr->orig_attr))
 		return av_fail_call(call, "attr_size", BAD_ARGUMENT, attr_size);
-	describe_device(&full.orig_attr);
+	describe_device(av_device_of(context), &full.orig_attr);
 	full.device_cap_flags_ex = full.orig_attr.device_cap_flags;
 	copy_sized(attr, attr_size, &full, sizeof(full));
 	return 0;
 }
 
 /* NULL, with EINVAL reported, if there is none. */
-static const struct av_port *find_port(const char *call, uint32_t number)
+static const struct av_port *find_port(const char *call, struct ibv_context *context,
+				       uint32_t number)
 {
-	const struct av_port *port = av_port(number);
+	const struct av_port *port = av_port(av_device_of(context), number);
 
 	if (!port)
-		av_fail_call(call, NULL, NO_SUCH_PORT, number, av_port_count());
+		av_fail_call(call, NULL, NO_SUCH_PORT, number, av_device_of(context)->port_count);
 	return port;
 }
 
-static int describe_port(uint8_t number, void *attr, size_t size)
+static int describe_port(struct ibv_context *context, uint8_t number, void *attr, size_t size)
 {
-	const struct av_port *port = find_port("ibv_query_port", number);
+	const struct av_port *port = find_port("ibv_query_port", context, number);
 	struct ibv_port_attr full;
 	bool up;
 
 	if (!port)
 		return EINVAL;
-	up = av_port_is_up(number);
+	up = av_port_is_up(port);
 	full = (struct ibv_port_attr){
 		.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
@@ -135,7 +134,7 @@ static int describe_port(uint8_t number, void *attr, size_t size)
 		.max_msg_sz = AV_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
 		.lid = port->lid,
-		.sm_lid = port->ethernet ? 0 : av_port(1)->lid,
+		.sm_lid = port->ethernet ? 0 : AV_SM_LID,
 		.max_vl_num = 1,
 		.subnet_timeout = port->ethernet ? 0 : 18,
 		.active_width = WIDTH_4X,
@@ -148,12 +147,12 @@ static int describe_port(uint8_t number, void *attr, size_t size)
 	return 0;
 }
 
-static int query_port(AV_UNUSED struct ibv_context *context, uint8_t port_num,
+static int query_port(struct ibv_context *context, uint8_t port_num,
 		      struct ibv_port_attr *port_attr, size_t size)
 {
 	if (!av_enter_as("ibv_query_port", port_attr))
 		return EINVAL;
-	return describe_port(port_num, port_attr, size);
+	return describe_port(context, port_num, port_attr, size);
 }
 
 /* For callers from before the structure had a size: theirs ends with flags. */
@@ -162,22 +161,24 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 {
 	if (!av_enter(context, port_attr))
 		return EINVAL;
-	return describe_port(port_num, port_attr, offsetof(struct ibv_port_attr, port_cap_flags2));
+	return describe_port(context, port_num, port_attr,
+			     offsetof(struct ibv_port_attr, port_cap_flags2));
 }
 
 int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed)
 {
-	if (!av_enter(context, port_speed) || !find_port(__func__, port_num))
+	if (!av_enter(context, port_speed) || !find_port(__func__, context, port_num))
 		return EINVAL;
-	*port_speed = av_port_is_up(port_num) ? SPEED_IN_100_MBPS : 0;
+	*port_speed =
+		av_port_is_up(av_port(av_device_of(context), port_num)) ? SPEED_IN_100_MBPS : 0;
 	return 0;
 }
 
 /* Returns 0, EINVAL after reporting it, or ENODATA with a zero entry for an empty slot. */
-static int read_gid(const char *call, uint32_t port_num, uint32_t index,
-		    struct ibv_gid_entry *entry)
+static int read_gid(const char *call, struct ibv_context *context, uint32_t port_num,
+		    uint32_t index, struct ibv_gid_entry *entry)
 {
-	const struct av_port *port = find_port(call, port_num);
+	const struct av_port *port = find_port(call, context, port_num);
 
 	*entry = (struct ibv_gid_entry){.gid_index = index, .port_num = port_num};
 	if (!port)
@@ -197,7 +198,7 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, unio
 	struct ibv_gid_entry entry;
 
 	if (!av_enter(context, gid) ||
-	    read_gid(__func__, port_num, (uint32_t)index, &entry) == EINVAL)
+	    read_gid(__func__, context, port_num, (uint32_t)index, &entry) == EINVAL)
 		return -1;
 	*gid = entry.gid;
 	return 0;
@@ -209,7 +210,8 @@ int av_verbs_gid_type(struct ibv_context *context, uint8_t port_num, unsigned in
 	const char *call = "ibv_query_gid_type";
 	struct ibv_gid_entry entry;
 
-	if (!av_enter_as(call, context, type) || read_gid(call, port_num, index, &entry) == EINVAL)
+	if (!av_enter_as(call, context, type) ||
+	    read_gid(call, context, port_num, index, &entry) == EINVAL)
 		return -1;
 	*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
 	return 0;
@@ -232,7 +234,7 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
 	if (!av_enter_as(call, context, entry) || check_gid_request(call, flags, entry_size))
 		return EINVAL;
 	memset(entry, 0, entry_size);
-	return read_gid(call, port_num, gid_index, entry);
+	return read_gid(call, context, port_num, gid_index, entry);
 }
 
 ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
@@ -244,12 +246,13 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 
 	if (!av_enter_as(call, context, entries) || check_gid_request(call, flags, entry_size))
 		return -EINVAL;
-	for (unsigned port = 1; port <= av_port_count(); port++) {
-		for (unsigned index = 0; index < av_port(port)->gid_count; index++) {
+	for (unsigned port = 1; port <= av_device_of(context)->port_count; port++) {
+		for (unsigned index = 0; index < av_port(av_device_of(context), port)->gid_count;
+		     index++) {
 			if (count == max_entries)
 				return -av_fail_call(call, "max_entries", BAD_ARGUMENT,
 						     max_entries);
-			read_gid(call, port, index, &entry);
+			read_gid(call, context, port, index, &entry);
 			copy_sized((char *)entries + count++ * entry_size, entry_size, &entry,
 				   sizeof(entry));
 		}
@@ -259,7 +262,7 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	if (!av_enter(context, pkey) || !find_port(__func__, port_num))
+	if (!av_enter(context, pkey) || !find_port(__func__, context, port_num))
 		return -1;
 	/* Programs walk the table until this fails, so the end is no mistake to report. */
 	if (index != 0) {
@@ -272,7 +275,7 @@ int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __b
 
 int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	if (!av_enter(context) || !find_port(__func__, port_num))
+	if (!av_enter(context) || !find_port(__func__, context, port_num))
 		return -1;
 	if (be16toh(pkey) == AV_DEFAULT_PKEY)
 		return 0;

@@ -24,8 +24,8 @@ static struct av_timer timer = {.expired = report_due};
 
 void av_watch_flushed(struct av_qp *qp, unsigned sends, unsigned receives, bool after_failure)
 {
-	av_count(qp->attr.port_num, AV_REQUEST_FLUSHES, sends);
-	av_count(qp->attr.port_num, AV_RESPONDER_FLUSHES, receives);
+	av_count(av_qp_port_id(qp), AV_REQUEST_FLUSHES, sends);
+	av_count(av_qp_port_id(qp), AV_RESPONDER_FLUSHES, receives);
 	if (!after_failure || (!sends && !receives))
 		return;
 	av_lock(&lock);

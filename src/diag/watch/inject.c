@@ -8,7 +8,6 @@
 #include "diag/watch/incident.h"
 #include "diag/watch/qp_counters.h"
 #include "os/clock.h"
-#include "topology/ports.h"
 
 /* For each fault, in the order of av_faults. */
 static struct schedule {
@@ -29,12 +28,12 @@ static void announce(enum av_cause_code code, uint64_t value, const char *what)
 
 static void set_ports(const struct av_fault *fault, bool up)
 {
-	for (unsigned port = 1; port <= av_port_count(); port++) {
-		if (fault->value && fault->value != port)
-			continue;
-		av_count(port, AV_LINK_DOWNED, !up && av_port_is_up(port));
-		av_port_set_up(port, up);
-	}
+	av_each_device(device)
+		av_each_port(port, device)
+			if (!fault->value || fault->value == port->number) {
+				av_count(port->id, AV_LINK_DOWNED, !up && av_port_is_up(port));
+				av_port_set_down(port, AV_DOWN_BY_FAULT, !up);
+			}
 }
 
 static void recover(struct av_timer *timer)
@@ -45,9 +44,10 @@ static void recover(struct av_timer *timer)
 static void strike_device(const struct av_fault *fault)
 {
 	if (fault->kind == AV_FAULT_FATAL) {
-		if (!av_device_failed())
+		if (!av_load(&av_device(0)->failed))
 			announce(AV_CAUSE_DEVICE_FATAL, 0, "--fault raised IBV_EVENT_DEVICE_FATAL");
-		av_device_fail();
+		av_each_device(device)
+			av_device_fail(device);
 		return;
 	}
 	announce(AV_CAUSE_PORT_DOWN, fault->value ? fault->value : 1,

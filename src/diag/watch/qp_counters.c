@@ -44,7 +44,7 @@ void av_count_incident(const struct av_incident *incident)
 {
 	struct av_qp_watch *watch = av_qp_watch(incident->qp);
 	struct av_outcome outcome = av_outcome(incident->cause);
-	unsigned port = incident->qp->attr.port_num;
+	unsigned port = av_qp_port_id(incident->qp);
 
 	if (!watch || incident->cause->code == AV_CAUSE_FLUSHED)
 		return;
@@ -89,7 +89,7 @@ static void count_flow(const struct av_qp *qp, unsigned from, unsigned to, uint6
 /* A target on this host is passive, so its requester counts for both ends. */
 static void count_traffic(const struct av_qp *qp, const struct av_totals *news)
 {
-	unsigned ours = qp->attr.port_num;
+	unsigned ours = av_qp_port_id(qp);
 	unsigned theirs = qp->ibv.qp_type == IBV_QPT_UD ? 0 : qp->route.dest_port;
 
 	count_flow(qp, ours, theirs, news->sent_bytes, news->requests);

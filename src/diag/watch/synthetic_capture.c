@@ -117,7 +117,7 @@ static struct av_envelope envelope_between(const union ibv_gid *source, const un
 /* A route by LID stands for the first GIDs of its two ports. */
 static void address(struct exchange *exchange, const struct av_route *route)
 {
-	const struct av_port *from = av_port(route->attr.port_num), *to = av_port(route->dest_port);
+	const struct av_port *from = route->port, *to = av_port_by_id(route->dest_port);
 	union ibv_gid source = route->sgid, dest = route->attr.grh.dgid;
 
 	if (!route->attr.is_global) {

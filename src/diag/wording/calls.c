@@ -109,6 +109,9 @@ const struct av_wording av_call_wording[] = {
 	 "the device does not support {subject} ({value}).",
 	 "check the device's capabilities first, and fall back. docs/compatibility.md lists what"
 	 " is missing."},
+	{AV_CAUSE_OTHER_DEVICE, "objects of two devices are used together",
+	 "this {subject} was made on {object_device}, but the call is for {device}.",
+	 "give each device its own PD, CQs, channels and regions."},
 	{AV_CAUSE_INHERITED, "a forked child uses its parent's object",
 	 "this {subject} was made before fork, and belongs to the parent.",
 	 "make new objects in the child."},

@@ -6,6 +6,9 @@ const struct av_wording av_device_wording[] = {
 	 "lkey {key}, given for {length} bytes at {address}, belongs to no live region.",
 	 "set sge.lkey to the lkey of the region that holds the buffer, and keep the region "
 	 "until the request completes."},
+	{AV_CAUSE_LKEY_DEVICE, "a request's lkey belongs to another device",
+	 "lkey {key} was registered on {key_device}, but the QP is on {queue_device}.",
+	 "register the buffer on each device that uses it, and post each device's own key."},
 	{AV_CAUSE_LKEY_PD, "a request's lkey belongs to another PD",
 	 "the region behind lkey {key} is in PD {key_pd}, but the QP is in PD {queue_pd}.",
 	 "register the buffer in the QP's own PD. A QP made by rdma_create_qp without a PD is in"
@@ -34,6 +37,9 @@ const struct av_wording av_device_wording[] = {
 	 " of {subject}.",
 	 "send the target's mr->rkey to the requester unchanged, and keep the region while peers"
 	 " may use it."},
+	{AV_CAUSE_RKEY_DEVICE, "an rkey belongs to another device than the target QP",
+	 "rkey {key} was registered on {key_device}, but {subject} is on {queue_device}.",
+	 "in the target, register the buffer on each device, and advertise each device's own rkey."},
 	{AV_CAUSE_RKEY_PD, "an rkey belongs to another PD than the target QP",
 	 "the region behind rkey {key} is in PD {key_pd}, but {subject} is in PD {queue_pd}.",
 	 "in the target, register the buffer in the PD of the QP that the requests arrive on."},
@@ -60,6 +66,9 @@ const struct av_wording av_device_wording[] = {
 	 "{address}, which belongs to no live region.",
 	 "in the receiver, set sge.lkey to the lkey of the buffer's region, and keep the region "
 	 "while the receive is posted."},
+	{AV_CAUSE_RECV_KEY_DEVICE, "a receive's lkey belongs to another device",
+	 "{subject} is on {queue_device}, but its receive names lkey {key} of {key_device}.",
+	 "in the receiver, register the buffer on the device of the QP."},
 	{AV_CAUSE_RECV_KEY_PD, "a receive's lkey belongs to another PD",
 	 "the receive that {subject} had posted names lkey {key} of PD {key_pd}, but its queue "
 	 "is in PD {queue_pd}.",

@@ -26,8 +26,9 @@ struct consumer {
 	uint16_t probe_in, probe_interval;
 };
 
-/* It changes under the CQ's lock, but av_inlets_pending takes none. So outgrown arrays stay. */
+/* It changes under the CQ's lock, but is_pending takes none. So outgrown arrays stay. */
 struct av_consumers {
+	struct av_cq_source source;
 	_Atomic uint32_t count;
 	uint32_t capacity;
 	struct consumer *_Atomic array;
@@ -60,9 +61,9 @@ AV_INLINE bool rests(const struct consumer *consumer)
 	return unlikely(until) && av_now() < until;
 }
 
-bool av_consumers_pending(struct av_cq *cq)
+static bool is_pending(struct av_cq_source *source)
 {
-	struct av_consumers *consumers = av_acquire(&cq->consumers);
+	struct av_consumers *consumers = av_container(source, struct av_consumers, source);
 	uint32_t count = av_acquire(&consumers->count);
 	struct consumer *array = av_acquire(&consumers->array);
 
@@ -253,13 +254,13 @@ AV_INLINE void drain(struct av_cq *cq, struct consumer *consumer, bool polled)
 	av_release(&ring->consumed, position);
 }
 
-void av_consumers_collect(struct av_cq *cq)
+static void collect(struct av_cq_source *source)
 {
-	struct av_consumers *consumers = av_load(&cq->consumers);
+	struct av_consumers *consumers = av_container(source, struct av_consumers, source);
 	struct consumer *array = av_load(&consumers->array);
 
 	for (uint32_t i = 0; i < av_load(&consumers->count); i++)
-		drain(cq, &array[i], !cq->unattended);
+		drain(consumers->cq, &array[i], !consumers->cq->unattended);
 }
 
 void av_consumers_collect_all(void)
@@ -278,19 +279,26 @@ static void copy_consumer(struct consumer *to, const struct consumer *from)
 	av_release(&to->ring, av_load(&from->ring));
 }
 
+static void destroy(struct av_cq_source *source);
+
 /* The next four need both locks. */
 
 static struct av_consumers *consumers_of(struct av_cq *cq)
 {
-	struct av_consumers *consumers = av_load(&cq->consumers);
+	for (struct av_cq_source *source = av_load(&cq->sources); source; source = source->next)
+		if (source->collect == collect)
+			return av_container(source, struct av_consumers, source);
+	struct av_consumers *consumers = calloc(1, sizeof(*consumers));
 
-	if (consumers || !(consumers = calloc(1, sizeof(*consumers))))
-		return consumers;
+	if (!consumers)
+		return NULL;
+	consumers->source =
+		(struct av_cq_source){is_pending, collect, destroy, av_load(&cq->sources)};
 	consumers->capacity = FIRST_CAPACITY;
 	consumers->cq = cq;
 	av_store(&consumers->array, consumers->first);
 	av_list_append(&all, &consumers->node);
-	av_release(&cq->consumers, consumers);
+	av_release(&cq->sources, &consumers->source);
 	return consumers;
 }
 
@@ -375,16 +383,14 @@ void av_consumers_close(av_member_id member)
 }
 
 /* The CQ's queues are gone, and each has waited out its senders. */
-void av_consumers_forget(struct av_cq *cq)
+static void destroy(struct av_cq_source *source)
 {
-	av_lock(&all_lock);
-	struct av_consumers *consumers = av_load(&cq->consumers);
+	struct av_consumers *consumers = av_container(source, struct av_consumers, source);
+	struct av_cq *cq = consumers->cq;
 
-	if (consumers)
-		av_list_remove(&consumers->node);
+	av_lock(&all_lock);
+	av_list_remove(&consumers->node);
 	av_unlock(&all_lock);
-	if (!consumers)
-		return;
 	for (uint32_t i = 0; i < av_load(&consumers->count); i++) {
 		struct consumer *consumer = &av_load(&consumers->array)[i];
 		struct av_peer *peer = av_peer_get(consumer->member);
@@ -398,6 +404,5 @@ void av_consumers_forget(struct av_cq *cq)
 	}
 	for (unsigned i = 0; i < consumers->growths; i++)
 		free(consumers->grown[i]);
-	av_store(&cq->consumers, NULL);
 	free(consumers);
 }

@@ -10,7 +10,4 @@ uint32_t av_consumer_open(struct av_cq *cq, av_member_id member);
 void av_consumers_close(av_member_id member);
 
 /* As in struct av_link. */
-bool av_consumers_pending(struct av_cq *cq);
-void av_consumers_collect(struct av_cq *cq);
 void av_consumers_collect_all(void);
-void av_consumers_forget(struct av_cq *cq);

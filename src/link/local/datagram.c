@@ -4,7 +4,6 @@
  */
 #include "link/local/connection.h"
 #include "link/local/groups.h"
-#include "topology/ports.h"
 #include "wire/envelope.h"
 
 enum {
@@ -148,38 +147,19 @@ static enum av_step send_to_group(struct av_qp *qp, const struct ibv_send_wr *wr
 	     connection->moved++)
 		if (send_to(qp, number, wr, length, cause) == AV_STEP_WAIT)
 			return AV_STEP_WAIT;
+	connection->moved = 0;
 	return AV_STEP_DONE;
-}
-
-static enum av_step route_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
-				   struct av_cause *cause)
-{
-	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
-
-	if (!av_wr_check(qp, wr, false, cause))
-		return AV_STEP_FAILED;
-	if (route->multicast && send_to_group(qp, wr, length, cause) == AV_STEP_WAIT)
-		return AV_STEP_WAIT;
-	if (route->link != qp->link)
-		return route->link->execute(qp, wr, length, cause);
-	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & AV_PSN_MASK;
-	if (route->multicast)
-		return AV_STEP_DONE;
-	if (route->dest_port)
-		return send_to(qp, wr->wr.ud.remote_qpn & AV_NUMBER_MASK, wr, length, cause);
-	av_route_refuse(route, cause);
-	return AV_STEP_FAILED;
 }
 
 enum av_step av_local_send_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 				    struct av_cause *cause)
 {
-	uint32_t psn = qp->attr.sq_psn;
-	enum av_step step = route_datagram(qp, wr, length, cause);
+	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
 
-	if (step == AV_STEP_WAIT)
-		qp->attr.sq_psn = psn;
-	else
-		av_local_qp(qp)->moved = 0;
-	return step;
+	if (route->multicast)
+		return send_to_group(qp, wr, length, cause);
+	if (route->dest_port)
+		return send_to(qp, wr->wr.ud.remote_qpn & AV_NUMBER_MASK, wr, length, cause);
+	av_route_refuse(route, cause);
+	return AV_STEP_FAILED;
 }

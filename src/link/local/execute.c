@@ -175,7 +175,7 @@ static struct av_message message_of(struct av_qp *qp, const struct ibv_send_wr *
 		.request = request_of(wr, length),
 		.type = qp->ibv.qp_type,
 		.source_qp = qp->ibv.qp_num,
-		.source_port = qp->attr.port_num,
+		.source_port = qp->port->id,
 		.psn = qp->attr.sq_psn,
 		.mtu = qp->attr.path_mtu,
 		.in_flight = av_opcode_in(wr->opcode, AV_FETCHES) ? fetches_in_flight(qp) : 0,

@@ -8,7 +8,6 @@
 #include "link/local/connection.h"
 #include "link/local/consumer.h"
 #include "link/local/groups.h"
-#include "topology/ports.h"
 
 /* A QP or an SRQ of ours, with a reference. */
 struct queue {
@@ -131,11 +130,6 @@ static int start(void)
 	return 0;
 }
 
-static bool reaches(const struct av_route *route)
-{
-	return route->dest_port;
-}
-
 static unsigned other_count(enum ibv_qp_type type)
 {
 	return type == IBV_QPT_UD ? AV_DATAGRAM_REMOTES : type == IBV_QPT_XRC_SEND;
@@ -149,7 +143,7 @@ static int connect_qp(struct av_qp *qp)
 
 	if (!connection)
 		return ENOMEM;
-	connection->source_lid = av_port(qp->attr.port_num)->lid;
+	connection->source_lid = qp->port->lid;
 	connection->other_count = others;
 	connection->others = others ? (struct av_remote *)(connection + 1) : NULL;
 	connection->queue = others ? connection->others : &connection->target;
@@ -164,7 +158,7 @@ static void modified(struct av_qp *qp, enum ibv_qp_state from, int mask AV_UNUSE
 	struct av_local_qp *connection = av_local_qp(qp);
 
 	connection->fast = false;
-	connection->source_lid = av_port(qp->attr.port_num)->lid;
+	connection->source_lid = qp->port->lid;
 	if (from == IBV_QPS_SQE)
 		av_local_abandon(connection);
 }
@@ -186,9 +180,7 @@ static void release(void *link_state)
 }
 
 const struct av_link av_local_link = {
-	.name = "local",
 	.start = start,
-	.reaches = reaches,
 	.connect = connect_qp,
 	.modified = modified,
 	.halt = halt,
@@ -196,9 +188,6 @@ const struct av_link av_local_link = {
 	.execute = av_local_execute,
 	.fast_path = av_local_fast_path,
 	.fail_responder = av_local_fail_responder,
-	.pending = av_consumers_pending,
-	.collect = av_consumers_collect,
-	.forget_cq = av_consumers_forget,
 	.collect_all = av_consumers_collect_all,
 	.group_changed = av_group_changed,
 };

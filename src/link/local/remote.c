@@ -110,15 +110,15 @@ bool av_remote_open(struct av_remote *remote, enum av_need *need, struct av_caus
 bool av_remote_check_path(const struct av_remote *remote, const struct av_qp *qp,
 			  const struct av_route *route, struct av_cause *cause)
 {
-	unsigned port = remote->record->port;
+	av_port_id port = remote->record->port;
 
 	if (av_load(&remote->record->kind) != AV_RECORD_QP)
 		return av_refuse(cause, PEER_UNKNOWN, remote->number);
 	if (!route->multicast && !av_route_leads_to(route, port))
 		return av_refuse(cause, PEER_PORT, remote->number, route->dest_port, port);
-	if (!av_port_is_up(qp->attr.port_num))
-		return av_refuse(cause, PORT_DOWN, qp->attr.port_num);
-	if (av_load(&remote->directory->ports_down) >> port % 32 & 1)
+	if (!av_port_is_up(qp->port))
+		return av_refuse(cause, PORT_DOWN, qp->port->id);
+	if (av_load(&remote->directory->ports_down) & av_port_bit(port))
 		return av_refuse(cause, PORT_DOWN, port);
 	return true;
 }

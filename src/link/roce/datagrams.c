@@ -10,7 +10,6 @@
 #include "link/roce/udp/daemon_client.h"
 #include "link/roce/udp/sender.h"
 #include "os/clock.h"
-#include "topology/ports.h"
 
 #define MAD_QKEY 0x80010000U
 #define OWN_QKEY 0x80000000U
@@ -30,7 +29,7 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 {
 	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
 	const struct ibv_global_route *grh = &route->attr.grh;
-	uint32_t qkey = wr->wr.ud.remote_qkey, limit = av_mtu_bytes(av_port(1)->mtu);
+	uint32_t qkey = wr->wr.ud.remote_qkey, limit = av_mtu_bytes(route->port->mtu);
 	struct av_packet packet = {.dest_qp = route->multicast
 						      ? AV_MULTICAST_QP
 						      : wr->wr.ud.remote_qpn & AV_NUMBER_MASK,
@@ -47,18 +46,17 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	av_packet_for_request(&packet, AV_UD, wr, length, true, true);
 
 	struct av_outbox *outbox = av_sender_open(&(struct av_destination){
-		grh->dgid, grh->sgid_index, grh->traffic_class, grh->hop_limit});
+		route->port, grh->dgid, grh->sgid_index, grh->traffic_class, grh->hop_limit});
 	bool copied = av_outbox_add_from(outbox, &packet, &(struct av_source){.qp = qp, .wr = wr},
 					 0, cause);
 	int error = av_sender_close(outbox);
 
 	if (!copied)
 		return AV_STEP_FAILED;
-	qp->attr.sq_psn = (qp->attr.sq_psn + 1) & AV_PSN_MASK;
 	/* A group that the network cannot carry still has its members on this host. */
 	if (unlikely(error) && !route->multicast) {
 		loss = av_cause_of_complaint((struct av_complaint){error, false}, route,
-					     packet.dest_qp, av_port(1)->mtu);
+					     packet.dest_qp, route->port->mtu);
 		av_watch_incident(
 			&(struct av_incident){AV_REQUEST_DROPPED, qp, wr, .cause = &loss});
 	}
@@ -110,14 +108,13 @@ void av_mad_receive(const struct av_envelope *envelope, const struct av_packet *
 int av_mad_send(const struct av_mad_path *path, const uint8_t mad[AV_MAD_BYTES])
 {
 	static _Atomic uint32_t psn;
-	const struct av_port *port = av_port(1);
-	struct av_destination destination = {.gid = path->remote,
-					     .traffic_class = path->traffic_class};
+	const struct av_port *port = av_port_by_gid(&path->local, NULL);
 
-	while (!av_gid_equal(&port->gids[destination.sgid_index].gid, &path->local))
-		if (++destination.sgid_index == port->gid_count)
-			return EADDRNOTAVAIL;
-
+	if (!port)
+		return EADDRNOTAVAIL;
+	struct av_destination destination = {port, path->remote,
+					     (uint8_t)av_port_find_gid(port, &path->local),
+					     path->traffic_class, 0};
 	struct av_outbox *outbox = av_sender_open(&destination);
 
 	av_outbox_add(outbox, &(struct av_packet){.opcode = AV_UD | AV_OP_SEND_ONLY,

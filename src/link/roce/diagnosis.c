@@ -9,7 +9,6 @@
 #include "link/roce/allow.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
-#include "topology/ports.h"
 
 /* Of a WRITE's first packet, which is the longest that most programs send. */
 #define TRANSPORT_OVERHEAD (AV_BTH_BYTES + 16 + AV_ICRC_BYTES)
@@ -21,11 +20,13 @@ struct way {
 };
 
 /* Connecting a UDP socket looks up the route, and sends nothing. */
-static struct way way_to(const union ibv_gid *dest)
+static struct way way_to(const struct av_route *route)
 {
+	const union ibv_gid *dest = &route->attr.grh.dgid;
 	bool ipv4 = av_gid_is_ipv4(dest);
 	union av_address address;
-	socklen_t length = av_address_of(dest, AV_ROCE_PORT, av_port(1)->gids[0].ifindex, &address);
+	socklen_t length =
+		av_address_of(dest, AV_ROCE_PORT, route->port->gids[0].ifindex, &address);
 	int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct way way = {0};
 
@@ -64,7 +65,7 @@ struct av_cause av_cause_of_complaint(struct av_complaint complaint, const struc
 	case EMSGSIZE:
 		return (struct av_cause){
 			AV_CAUSE_WIRE_MTU,
-			{peer_qp, mtu, longest_packet(dest, mtu), way_to(dest).mtu}};
+			{peer_qp, mtu, longest_packet(dest, mtu), way_to(route).mtu}};
 	default:
 		return (struct av_cause){AV_CAUSE_WIRE_UNREACHABLE, {peer_qp, complaint.error}};
 	}
@@ -77,7 +78,7 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 	const union ibv_gid *dest = &qp->route.attr.grh.dgid;
 	struct av_complaint complaint = av_complaint_about(dest, session->heard_at);
 	uint32_t peer = qp->attr.dest_qp_num;
-	struct way way = way_to(dest);
+	struct way way = way_to(&qp->route);
 
 	/* These complaints are facts that outlast the moment when they were made. */
 	if (!complaint.error && way.mtu &&
@@ -86,8 +87,8 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 	if (!complaint.error && !session->heard)
 		complaint.error = way.error;
 
-	if (!av_port_is_up(qp->attr.port_num))
-		av_refuse(cause, PORT_DOWN, qp->attr.port_num);
+	if (!av_port_is_up(qp->port))
+		av_refuse(cause, PORT_DOWN, qp->port->id);
 	else if (!av_is_allowed(dest))
 		av_refuse(cause, WIRE_NOT_ALLOWED, peer);
 	else if (!session->heard && session->misaddressed)
@@ -101,13 +102,9 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 /* The index of the GID that the route starts at, if that is not the one in use; else -1. */
 static int better_gid(const struct av_route *route, const struct way *way)
 {
-	const struct av_port *port = av_port(1);
-
-	for (unsigned i = 0; i < port->gid_count; i++)
-		if (i != route->attr.grh.sgid_index &&
-		    av_gid_equal(&port->gids[i].gid, &way->source))
-			return (int)i;
-	return -1;
+	return av_gid_equal(&route->sgid, &way->source)
+		       ? -1
+		       : av_port_find_gid(route->port, &way->source);
 }
 
 void av_describe_path(const struct av_route *route, char *text, size_t size)
@@ -116,7 +113,7 @@ void av_describe_path(const struct av_route *route, char *text, size_t size)
 	uint64_t now = av_now();
 	struct av_complaint complaint = av_complaint_about(dest, now - AV_MIN(now, RECENT));
 	char routing[192], news[128] = "No ICMP error has come back.";
-	struct way way = way_to(dest);
+	struct way way = way_to(route);
 
 	if (way.error)
 		snprintf(routing, sizeof(routing), "There is no route to it: %s.",
@@ -134,6 +131,6 @@ void av_describe_path(const struct av_route *route, char *text, size_t size)
 			 complaint.by_icmp ? "ICMP has answered" : "This host refused to send",
 			 strerror(complaint.error));
 	snprintf(text, size, "Packets go from %s (GID index %u, on %s) to UDP port %d at %s. %s %s",
-		 av_gid_text(&route->sgid).text, route->attr.grh.sgid_index, av_port(1)->netdev,
+		 av_gid_text(&route->sgid).text, route->attr.grh.sgid_index, route->port->netdev,
 		 AV_ROCE_PORT, av_gid_text(dest).text, routing, news);
 }

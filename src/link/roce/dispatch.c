@@ -7,7 +7,6 @@
 #include "link/roce/mad.h"
 #include "link/roce/udp/daemon_client.h"
 #include "os/settings.h"
-#include "topology/ports.h"
 
 /* Only the RoCEv2 link transmits. */
 static struct av_session *session_of(const struct av_qp *qp)
@@ -82,12 +81,13 @@ static void take_connected(struct av_dispatch *dispatch, const struct av_envelop
 	av_session_receive(session_of(dispatch->qp), envelope, packet, dispatch->now);
 }
 
-static bool is_welcome(const struct av_envelope *envelope, const struct av_packet *packet)
+static bool is_welcome(const struct av_port *port, const struct av_envelope *envelope,
+		       const struct av_packet *packet)
 {
 	static _Atomic bool noted;
 
 	if (packet->dest_qp == AV_MULTICAST_QP ? !av_gid_is_multicast(&envelope->dest)
-					       : !av_port_by_gid(&envelope->dest, 1))
+					       : av_port_find_gid(port, &envelope->dest) < 0)
 		return false;
 	if (likely(av_is_allowed(&envelope->source)))
 		return true;
@@ -117,7 +117,8 @@ void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelo
 		av_daemon_client_pass_on(envelope, bytes, length);
 		return;
 	}
-	if (!av_port_is_up(1) || !is_welcome(envelope, &packet))
+	if (!av_port_is_up(av_device(0)->ports) ||
+	    !is_welcome(av_device(0)->ports, envelope, &packet))
 		return;
 	intact = av_icrc_check(envelope, bytes, length);
 	if (unlikely(av_capturing()))

@@ -43,11 +43,6 @@ static int start(void)
 	return av_allow_start() ?: av_daemon_client_start(&user);
 }
 
-static bool reaches(const struct av_route *route)
-{
-	return !route->dest_port && !av_gid_is_loopback(&route->attr.grh.dgid);
-}
-
 /* In a stream the deadline has nearly always moved on, and the QP's lock is seldom free. */
 static void expire(struct av_timer *timer)
 {
@@ -107,15 +102,13 @@ static void transmit(struct av_qp *qp)
 	av_session_transmit(qp->link_state);
 }
 
-static int group_changed(struct av_qp *qp AV_UNUSED, const union ibv_gid *group, bool member)
+static int group_changed(struct av_qp *qp, const union ibv_gid *group, bool member)
 {
-	return av_group_change(group, member);
+	return av_group_change(qp->object.context->device->ports, group, member);
 }
 
 const struct av_link av_roce_link = {
-	.name = "RoCEv2",
 	.start = start,
-	.reaches = reaches,
 	.catch_up = av_receiver_drain,
 	.connect = connect_qp,
 	.modified = modified,

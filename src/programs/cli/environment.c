@@ -112,7 +112,7 @@ static bool check_settings(const struct av_settings *settings)
 		return false;
 	if (settings->fault && !av_fault_read(settings->fault, &faults))
 		return false;
-	if (!check_fabric(settings) || (settings->net && av_ports_init() != 0))
+	if (!check_fabric(settings) || (settings->net && av_topology_init() != 0))
 		return false;
 	return check_output("--pcap", settings->pcap) && check_output("--report", settings->report);
 }

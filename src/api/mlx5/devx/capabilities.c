@@ -1,6 +1,5 @@
 /* The commands that describe the device and its ports. */
 #include "api/mlx5/devx/command.h"
-#include "topology/ports.h"
 
 enum capability_page {
 	GENERAL = 0,
@@ -17,9 +16,9 @@ enum {
 	PHYSICAL_LINK_UP = 5,
 };
 
-static void describe_general(void *page)
+static void describe_general(const struct av_device *device, void *page)
 {
-	bool ethernet = av_port(1)->ethernet;
+	bool ethernet = device->ports->ethernet;
 
 	DEVX_SET(cmd_hca_cap, page, log_max_srq_sz, av_log2(AV_MAX_SRQ_WR + 1));
 	DEVX_SET(cmd_hca_cap, page, log_max_qp_sz, av_log2(AV_MAX_WR));
@@ -34,7 +33,7 @@ static void describe_general(void *page)
 	DEVX_SET(cmd_hca_cap, page, log_max_msg, av_log2(AV_MAX_MESSAGE));
 	DEVX_SET(cmd_hca_cap, page, port_type,
 		 ethernet ? MLX5_CAP_PORT_TYPE_ETH : MLX5_CAP_PORT_TYPE_IB);
-	DEVX_SET(cmd_hca_cap, page, num_ports, av_port_count());
+	DEVX_SET(cmd_hca_cap, page, num_ports, device->port_count);
 	DEVX_SET(cmd_hca_cap, page, roce, ethernet);
 	DEVX_SET(cmd_hca_cap, page, cqe_version, 1);
 	DEVX_SET(cmd_hca_cap, page, compact_address_vector, 1);
@@ -58,14 +57,14 @@ bool av_query_capabilities(struct av_command *command)
 	uint32_t type = DEVX_GET(query_hca_cap_in, command->in, op_mod) >> 1;
 
 	if (type == GENERAL) {
-		describe_general(page);
+		describe_general(av_command_device(command), page);
 	} else if (type == ATOMICS) {
 		DEVX_SET(atomic_caps, page, atomic_req_8B_endianness_mode, HOST_ORDER);
 		DEVX_SET(atomic_caps, page, atomic_operations, ALL_FOUR_ATOMICS);
 		DEVX_SET(atomic_caps, page, atomic_size_qp, ATOMIC_SIZES);
 		/* Clients use only the sizes that are in both fields, with or without DC. */
 		DEVX_SET(atomic_caps, page, atomic_size_dc, ATOMIC_SIZES);
-	} else if (type == ROCE && av_port(1)->ethernet) {
+	} else if (type == ROCE && av_command_device(command)->ports->ethernet) {
 		DEVX_SET(roce_cap, page, l3_type, 3); /* IPv4 and IPv6 */
 		DEVX_SET(roce_cap, page, roce_version, 1 << ROCE_V2);
 		DEVX_SET(roce_cap, page, r_roce_dest_udp_port, ROCE_PORT);
@@ -80,8 +79,8 @@ bool av_query_capabilities(struct av_command *command)
 static const struct av_port *find_port(struct av_command *command, const char *field,
 				       uint32_t number)
 {
-	return av_field_within(command, field, number, 0, av_port_count())
-		       ? av_port(AV_MAX(number, 1))
+	return av_field_within(command, field, number, 0, av_command_device(command)->port_count)
+		       ? av_port(av_command_device(command), AV_MAX(number, 1))
 		       : NULL;
 }
 
@@ -96,25 +95,25 @@ bool av_query_hca_vport(struct av_command *command)
 	DEVX_SET(hca_vport_context, context, grh_required, port->ethernet);
 	DEVX_SET(hca_vport_context, context, port_physical_state, PHYSICAL_LINK_UP);
 	DEVX_SET(hca_vport_context, context, port_state,
-		 av_port_is_up(port->number) ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+		 av_port_is_up(port) ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
 	DEVX_SET64(hca_vport_context, context, port_guid,
 		   be64toh(port->gids[0].gid.global.interface_id));
-	DEVX_SET64(hca_vport_context, context, node_guid, be64toh(av_node_guid()));
-	DEVX_SET64(hca_vport_context, context, system_image_guid, be64toh(av_node_guid()));
+	DEVX_SET64(hca_vport_context, context, node_guid, be64toh(port->device->guid));
+	DEVX_SET64(hca_vport_context, context, system_image_guid, be64toh(port->device->guid));
 	DEVX_SET(hca_vport_context, context, lid, port->lid);
-	DEVX_SET(hca_vport_context, context, sm_lid, av_port(1)->lid);
+	DEVX_SET(hca_vport_context, context, sm_lid, port->ethernet ? 0 : AV_SM_LID);
 	return true;
 }
 
 bool av_query_nic_vport(struct av_command *command)
 {
-	const struct av_port *port = av_port(1);
+	const struct av_port *port = av_command_device(command)->ports;
 	void *context = DEVX_ADDR_OF(query_nic_vport_context_out, command->out, nic_vport_context);
 
 	DEVX_SET(nic_vport_context, context, roce_en, port->ethernet);
 	DEVX_SET(nic_vport_context, context, mtu, 128U << port->mtu);
-	DEVX_SET64(nic_vport_context, context, node_guid, be64toh(av_node_guid()));
-	DEVX_SET64(nic_vport_context, context, system_image_guid, be64toh(av_node_guid()));
+	DEVX_SET64(nic_vport_context, context, node_guid, be64toh(port->device->guid));
+	DEVX_SET64(nic_vport_context, context, system_image_guid, be64toh(port->device->guid));
 	memcpy(DEVX_ADDR_OF(nic_vport_context, context, permanent_address.mac_addr_47_32),
 	       port->mac, sizeof(port->mac));
 	return true;

@@ -80,7 +80,7 @@ static uint32_t number_of(struct av_object *object)
 {
 	switch (object->kind) {
 	case AV_PD:
-		return av_object_as(av_pd, object)->ibv.handle;
+		return av_object_as(av_pd, object)->ibv.handle & AV_NUMBER_MASK;
 	case AV_MR:
 		return av_object_as(av_mr, object)->key >> 8;
 	case AV_CQ:

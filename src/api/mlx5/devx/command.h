@@ -42,6 +42,11 @@ struct av_command {
 	const char *subject;
 };
 
+static inline struct av_device *av_command_device(const struct av_command *command)
+{
+	return command->context->device->device;
+}
+
 /* Refuses a command on account of one of its fields. It is false. */
 #define av_refuse_field(command, field, ...) \
 	((command)->subject = (field), av_refuse(&(command)->cause, __VA_ARGS__))

@@ -66,7 +66,7 @@ static struct av_mr *use_base(struct av_command *command, uint32_t pd, uint32_t 
 
 	if (!base)
 		return NULL;
-	if (base->key != key || base->ibv.pd->handle != pd) {
+	if (base->key != key || (base->ibv.pd->handle ^ pd) & AV_NUMBER_MASK) {
 		av_refuse_field(command, "an entry's mkey, in this PD,", DEVX_NO_OBJECT, key);
 		return NULL;
 	}

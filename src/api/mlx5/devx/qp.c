@@ -2,7 +2,6 @@
 #include "api/mlx5/qp.h"
 
 #include "api/mlx5/devx/command.h"
-#include "topology/ports.h"
 
 static const enum ibv_qp_type types[] = {
 	[MLX5_QPC_ST_RC] = IBV_QPT_RC,
@@ -212,7 +211,8 @@ static bool check_fields(struct av_command *command, const void *qpc,
 		const char *name;
 		uint32_t value, lowest, highest;
 	} fields[] = {
-		{IBV_QP_PORT, "vhca_port_num", attr->port_num, 1, av_port_count()},
+		{IBV_QP_PORT, "vhca_port_num", attr->port_num, 1,
+		 av_command_device(command)->port_count},
 		{IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0},
 		{IBV_QP_PATH_MTU, "mtu", attr->path_mtu, IBV_MTU_256, IBV_MTU_4096},
 		{IBV_QP_PATH_MTU, "log_msg_max", DEVX_GET(qpc, qpc, log_msg_max), 0,
@@ -223,7 +223,10 @@ static bool check_fields(struct av_command *command, const void *qpc,
 		 av_log2(AV_MAX_RD_ATOMIC)},
 		{attr->ah_attr.is_global ? IBV_QP_AV : 0, "src_addr_index",
 		 attr->ah_attr.grh.sgid_index, 0,
-		 attr->ah_attr.is_global ? av_port(attr->ah_attr.port_num)->gid_count - 1 : 0},
+		 attr->ah_attr.is_global
+			 ? av_port(av_command_device(command), attr->ah_attr.port_num)->gid_count -
+				   1
+			 : 0},
 	};
 
 	for (size_t i = 0; i < AV_COUNT(fields); i++)
@@ -256,8 +259,7 @@ bool av_devx_modify_qp(struct av_command *command)
 	attr.qp_state = step->to;
 	attr.qp_access_flags = (attr.qp_access_flags & taken) | (qp->attr.qp_access_flags & ~taken);
 	if (mask & IBV_QP_AV)
-		attr.ah_attr = read_path(DEVX_ADDR_OF(qpc, qpc, primary_address_path),
-					 av_port(qp->attr.port_num));
+		attr.ah_attr = read_path(DEVX_ADDR_OF(qpc, qpc, primary_address_path), qp->port);
 	if (!check_fields(command, qpc, &attr, mask))
 		return false;
 

@@ -9,7 +9,6 @@
 #include "diag/capture.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
-#include "topology/ports.h"
 
 /* What fits in one IP packet of either family, with room for the link's header. */
 #define LONGEST_RUN 65400
@@ -29,11 +28,10 @@ struct burst {
 	struct iovec pieces[PIECES_PER_FRAME * AV_OUTBOX_FRAMES];
 };
 
-static void begin_burst(struct burst *burst, const struct av_envelope *envelope)
+static void begin_burst(struct burst *burst, unsigned ifindex, const struct av_envelope *envelope)
 {
 	burst->envelope = envelope;
-	burst->dest_length = av_address_of(&envelope->dest, AV_ROCE_PORT,
-					   av_port(1)->gids[0].ifindex, &burst->dest);
+	burst->dest_length = av_address_of(&envelope->dest, AV_ROCE_PORT, ifindex, &burst->dest);
 	burst->count = burst->piece_count = 0;
 }
 
@@ -148,7 +146,7 @@ static int send_frames(struct av_send_socket *send_socket, const struct av_envel
 	struct burst burst;
 	int error;
 
-	begin_burst(&burst, envelope);
+	begin_burst(&burst, send_socket->ifindex, envelope);
 	for (unsigned at = 0, run; at < count; at += run) {
 		run = in_runs ? run_length(frames + at, count - at) : 1;
 		starts[burst.count] = (uint8_t)at;
@@ -182,7 +180,7 @@ int av_send_sealed(struct av_send_socket *send_socket, const struct av_envelope 
 	struct burst burst;
 	unsigned sent;
 
-	begin_burst(&burst, envelope);
+	begin_burst(&burst, send_socket->ifindex, envelope);
 	add_piece(&burst, begin_message(&burst), bytes, length);
 	av_capture_packet(envelope, burst.pieces, 1);
 	return transmit(send_socket, &burst, &sent);

@@ -96,7 +96,7 @@ static int ask_for_service(const struct av_mad_service *service, bool adding)
 
 static int introduce(int fds[2])
 {
-	const struct av_port *port = av_port(1);
+	const struct av_port *port = av_device(0)->ports;
 	struct av_daemon_request request = {.kind = AV_DAEMON_HELLO};
 	struct stat fabric;
 	int error = stat(av_fabric_directory(), &fabric) ? errno : 0;
@@ -160,8 +160,8 @@ static const char *explain(int error)
 
 static void complain(enum av_severity severity, int error)
 {
-	av_say(severity, "--net %s: cannot use UDP port %d: %s", av_port(1)->netdev, AV_ROCE_PORT,
-	       explain(error));
+	av_say(severity, "--net %s: cannot use UDP port %d: %s", av_device(0)->ports->netdev,
+	       AV_ROCE_PORT, explain(error));
 }
 
 /* The port is free for a new port daemon only when every process has closed its old socket. */

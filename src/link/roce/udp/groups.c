@@ -10,18 +10,18 @@
 #include "device/device.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
-#include "topology/ports.h"
 
 static struct group {
+	const struct av_port *port;
 	union ibv_gid gid;
 	unsigned members;
 	int fd;
 } groups[AV_MAX_MULTICAST_GROUPS];
 static unsigned group_count;
 
-static int join(const union ibv_gid *gid)
+static int join(const struct av_port *port, const union ibv_gid *gid)
 {
-	struct group_req request = {.gr_interface = av_port(1)->gids[0].ifindex};
+	struct group_req request = {.gr_interface = port->gids[0].ifindex};
 	union av_address address;
 	socklen_t length = av_address_of(gid, 0, request.gr_interface, &address);
 	int fd = av_descriptor_claim(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),
@@ -33,7 +33,7 @@ static int join(const union ibv_gid *gid)
 		av_close(fd);
 		return errno;
 	}
-	groups[group_count++] = (struct group){*gid, 1, fd};
+	groups[group_count++] = (struct group){port, *gid, 1, fd};
 	return 0;
 }
 
@@ -43,10 +43,10 @@ static void leave(struct group *group)
 	*group = groups[--group_count];
 }
 
-int av_group_change(const union ibv_gid *gid, bool member)
+int av_group_change(const struct av_port *port, const union ibv_gid *gid, bool member)
 {
 	for (struct group *group = groups; group < groups + group_count; group++) {
-		if (!av_gid_equal(&group->gid, gid))
+		if (group->port != port || !av_gid_equal(&group->gid, gid))
 			continue;
 		group->members += member ? 1 : -1;
 		if (!group->members)
@@ -55,7 +55,7 @@ int av_group_change(const union ibv_gid *gid, bool member)
 	}
 	if (!member)
 		return 0;
-	return group_count < AV_MAX_MULTICAST_GROUPS ? join(gid) : ENOMEM;
+	return group_count < AV_MAX_MULTICAST_GROUPS ? join(port, gid) : ENOMEM;
 }
 
 void av_groups_forget(void)

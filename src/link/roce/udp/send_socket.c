@@ -15,7 +15,6 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/lock.h"
-#include "topology/ports.h"
 
 #define FIRST_SOURCE_PORT 0xc000
 #define PORT_TRIES 64
@@ -26,12 +25,11 @@
 #define LONGEST_WAIT_US 2000
 
 static struct av_lock lock;
-static struct av_send_socket send_sockets[AV_MAX_GIDS];
+static struct av_send_socket send_sockets[AV_MAX_DEVICES * AV_MAX_GIDS];
 
-static int set_options(int fd, bool ipv4)
+static int set_options(int fd, bool ipv4, const char *interface)
 {
 	static struct sock_filter receive_nothing = BPF_STMT(BPF_RET | BPF_K, 0);
-	const char *interface = av_port(1)->netdev;
 	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER,
@@ -69,14 +67,16 @@ static void take_errors(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 		av_complaints_collect(watcher->fd);
 }
 
-static int open_send_socket(struct av_send_socket *send_socket, const struct av_gid *gid)
+static int open_send_socket(struct av_send_socket *send_socket, const char *interface,
+			    const struct av_gid *gid)
 {
 	bool ipv4 = av_gid_is_ipv4(&gid->gid);
 	int fd = av_descriptor_move_high(av_descriptor_claim(
 		socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), AV_FD_SOCKET));
-	int error = fd < 0 ? errno : set_options(fd, ipv4);
+	int error = fd < 0 ? errno : set_options(fd, ipv4, interface);
 
 	send_socket->watcher = (struct av_watcher){fd, take_errors};
+	send_socket->ifindex = gid->ifindex;
 	if (!error)
 		error = bind_source_port(send_socket, gid);
 	if (!error)
@@ -90,16 +90,17 @@ static int open_send_socket(struct av_send_socket *send_socket, const struct av_
 	return 0;
 }
 
-struct av_send_socket *av_send_socket(unsigned gid_index)
+struct av_send_socket *av_send_socket(const struct av_port *port, unsigned gid_index)
 {
-	struct av_send_socket *send_socket = &send_sockets[gid_index];
+	struct av_send_socket *send_socket =
+		&send_sockets[port->device->index * AV_MAX_GIDS + gid_index];
 	int error = 0;
 
 	if (likely(av_acquire(&send_socket->open)))
 		return send_socket;
 	av_lock(&lock);
 	if (!av_load(&send_socket->open))
-		error = open_send_socket(send_socket, &av_port(1)->gids[gid_index]);
+		error = open_send_socket(send_socket, port->netdev, &port->gids[gid_index]);
 	av_unlock(&lock);
 	errno = error;
 	return error ? NULL : send_socket;
@@ -107,7 +108,7 @@ struct av_send_socket *av_send_socket(unsigned gid_index)
 
 void av_send_sockets_forget(void)
 {
-	for (unsigned i = 0; i < AV_MAX_GIDS; i++)
+	for (unsigned i = 0; i < AV_COUNT(send_sockets); i++)
 		if (atomic_exchange(&send_sockets[i].open, false))
 			av_descriptor_drop(&send_sockets[i].watcher.fd, AV_FD_SOCKET);
 	lock = (struct av_lock){0};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "os/engine.h"
-#include "os/util.h"
+#include "topology/ports.h"
 #include "wire/envelope.h"
 
 /* Set on the socket, since control data for each message costs the kernel an allocation. */
@@ -11,11 +11,12 @@
 struct av_send_socket {
 	struct av_watcher watcher; /* for its error queue */
 	_Atomic uint64_t trusted_until;
+	unsigned ifindex;
 	uint16_t port;
 	_Atomic bool open;
 	_Atomic bool segments; /* the kernel cuts one send into packets for it */
 };
 
 /* NULL with errno if the GID is not an address that we can send from. Any lock may be held. */
-struct av_send_socket *av_send_socket(unsigned gid_index);
+struct av_send_socket *av_send_socket(const struct av_port *port, unsigned gid_index);
 void av_send_sockets_forget(void);

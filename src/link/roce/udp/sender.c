@@ -6,7 +6,6 @@
 #include "link/roce/udp/burst.h"
 #include "link/roce/udp/complaints.h"
 #include "link/roce/udp/impairment.h"
-#include "topology/ports.h"
 
 #define SENDERS 16
 
@@ -14,6 +13,7 @@ static struct sender {
 	AV_OWN_LINE struct av_lock lock;
 	struct av_send_socket
 		*send_socket; /* NULL if the destination cannot be reached from its GID */
+	const struct av_port *port;
 	int error;
 	struct av_outbox outbox;
 } senders[SENDERS];
@@ -24,7 +24,7 @@ static void send_outbox(struct av_outbox *outbox)
 	const struct av_wire_faults *faults = av_wire_faults();
 	int error = sender->error;
 
-	if (unlikely(!av_port_is_up(1)))
+	if (unlikely(!av_port_is_up(sender->port)))
 		return;
 	if (sender->send_socket && unlikely(faults))
 		error = av_send_impaired(faults, sender->send_socket, outbox->envelope,
@@ -53,11 +53,13 @@ static struct sender *free_sender(void)
 
 struct av_outbox *av_sender_open(const struct av_destination *destination)
 {
-	const union ibv_gid *source = &av_port(1)->gids[destination->sgid_index].gid;
+	const union ibv_gid *source = &destination->from->gids[destination->sgid_index].gid;
 	bool one_family = av_gid_is_ipv4(source) == av_gid_is_ipv4(&destination->gid);
 	struct sender *sender = free_sender();
 
-	sender->send_socket = one_family ? av_send_socket(destination->sgid_index) : NULL;
+	sender->port = destination->from;
+	sender->send_socket =
+		one_family ? av_send_socket(sender->port, destination->sgid_index) : NULL;
 	sender->error = !one_family ? EAFNOSUPPORT : sender->send_socket ? 0 : errno;
 	sender->outbox.send = send_outbox;
 	sender->outbox.envelope = (struct av_envelope){

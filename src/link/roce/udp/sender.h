@@ -4,6 +4,7 @@
 #include "link/roce/rc/outbox.h"
 
 struct av_destination {
+	const struct av_port *from;
 	union ibv_gid gid;
 	uint8_t sgid_index, traffic_class;
 	uint8_t hop_limit; /* only for multicast */
