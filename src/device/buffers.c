@@ -1,13 +1,13 @@
 /* Our own registered memory, addressed by a list of keys and ranges and checked on each access. */
 #include "device/buffers.h"
 
-#include "memory/own.h"
+#include "memory/access/own.h"
 
 /* A run of bytes within one entry of the list. */
 struct piece {
 	struct av_key_use use;
 	uint64_t address;
-	av_pin_id pin;
+	av_range_id range_id;
 	bool plain;
 };
 
@@ -15,7 +15,7 @@ static void remember(const struct av_buffers *buffers, const struct av_key_use *
 		     const struct av_grant *grant, uint32_t epoch)
 {
 	if (!buffers->cache || grant->write_only ||
-	    !av_own_is_plain(grant->pin, grant->start + grant->to_address, grant->length))
+	    !av_own_is_plain(grant->range_id, grant->start + grant->to_address, grant->length))
 		return;
 	*buffers->cache = (struct av_local_cache){
 		.key = use->key,
@@ -39,7 +39,7 @@ AV_INLINE bool resolve(const struct av_buffers *buffers, const struct ibv_sge *s
 		(struct av_key_use){buffers->role,   sge->lkey, buffers->pd, buffers->qp_number,
 				    buffers->access, sge->addr, sge->length};
 	piece->address = sge->addr;
-	piece->pin = 0;
+	piece->range_id = 0;
 	piece->plain = true;
 	if (buffers->is_inline)
 		return true;
@@ -51,8 +51,8 @@ AV_INLINE bool resolve(const struct av_buffers *buffers, const struct ibv_sge *s
 	if (!av_key_check(av_arena, &piece->use, &grant, cause))
 		return false;
 	piece->address += grant.to_address;
-	piece->pin = grant.pin;
-	piece->plain = av_own_is_plain(grant.pin, piece->address, sge->length);
+	piece->range_id = grant.range_id;
+	piece->plain = av_own_is_plain(grant.range_id, piece->address, sge->length);
 	remember(buffers, &piece->use, &grant, epoch);
 	return true;
 }
@@ -109,7 +109,7 @@ bool av_buffers_read(const struct av_buffers *buffers, uint32_t offset, void *to
 			return false;
 		if (piece.plain)
 			av_copy((char *)to + done, av_pointer(piece.address), piece.use.length);
-		else if (!av_own_read(piece.pin, piece.address, (char *)to + done,
+		else if (!av_own_read(piece.range_id, piece.address, (char *)to + done,
 				      piece.use.length))
 			return av_key_unmapped(&piece.use, cause);
 	}
@@ -127,7 +127,7 @@ bool av_buffers_write(const struct av_buffers *buffers, uint32_t offset, const v
 		if (piece.plain)
 			av_copy_ordered(av_pointer(piece.address), (const char *)from + done,
 					piece.use.length);
-		else if (!av_own_write(piece.pin, piece.address, (const char *)from + done,
+		else if (!av_own_write(piece.range_id, piece.address, (const char *)from + done,
 				       piece.use.length))
 			return av_key_unmapped(&piece.use, cause);
 	}
@@ -145,7 +145,7 @@ bool av_buffers_atomic(const struct av_buffers *buffers, const struct av_atomic 
 		return av_refuse(cause, ATOMIC_ALIGNMENT, piece.address, atomic->size);
 	if (piece.plain)
 		*old_value = av_atomic_apply(av_pointer(piece.address), atomic);
-	else if (!av_own_atomic(piece.pin, piece.address, atomic, old_value))
+	else if (!av_own_atomic(piece.range_id, piece.address, atomic, old_value))
 		return av_key_unmapped(&piece.use, cause);
 	return true;
 }

@@ -4,7 +4,7 @@
 #include <sys/uio.h>
 
 #include "device/keys.h"
-#include "memory/copy.h"
+#include "memory/access/copy.h"
 
 struct av_buffers {
 	const struct ibv_sge *sges;

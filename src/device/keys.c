@@ -152,7 +152,7 @@ uint32_t av_key_allocate(void)
 	uint32_t key = index_of_slot(own_table, slot) << TAG_BITS | random_byte();
 
 	entry->last_key = key == entry->last_key ? key ^ 0x55 : key;
-	entry->region_key = entry->bound_qp = entry->pin = entry->access = 0;
+	entry->region_key = entry->bound_qp = entry->range_id = entry->access = 0;
 	entry->start = entry->length = entry->address = entry->died = 0;
 	entry->allocated = true;
 	return entry->last_key;
@@ -211,7 +211,7 @@ static void grant_entry(char *arena, struct av_key_entry *entry, uint32_t versio
 		.start = entry->start,
 		.length = entry->length,
 		.to_address = entry->address - entry->start,
-		.pin = entry->pin,
+		.range_id = entry->range_id,
 		.access = entry->access,
 		.guard_offset = (uint32_t)((char *)&entry->version - arena),
 		.guard_value = version,

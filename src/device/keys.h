@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/device.h"
-#include "memory/hazard.h"
+#include "memory/access/hazard.h"
 #include "os/lock.h"
 
 #define AV_REMOTE_ACCESS \
@@ -30,7 +30,7 @@ struct av_key_entry {
 	uint32_t last_key;
 	uint32_t pd;
 	uint32_t region_key; /* for a window */
-	av_pin_id pin;
+	av_range_id range_id;
 	uint32_t bound_qp;        /* for a type 2 window */
 	_Atomic uint32_t version; /* rises each time that the key dies */
 	uint8_t access;
@@ -66,7 +66,7 @@ struct av_key_use {
 struct av_grant {
 	uint64_t start, length;
 	uint64_t to_address; /* add it to a request's address */
-	av_pin_id pin;
+	av_range_id range_id;
 	uint32_t access;
 	uint32_t guard_offset, guard_value;
 	bool write_only; /* a DMA mapping that the device may not read */

@@ -260,12 +260,12 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 			av_call_site = site;
 			error = check_chain(qp, wr);
 		} else {
-			av_forecast_lock(&qp->forecast, &qp->lock);
+			av_speculative_lock(&qp->speculative, &qp->lock);
 		}
 		if (likely(!error && may_skip_queue(qp)))
 			while (wr && post_directly(qp, wr))
 				wr = wr->next;
-		av_forecast_withdraw();
+		av_speculative_withdraw();
 		if (unlikely(wr && !error)) {
 			struct ibv_send_wr *rest = wr;
 

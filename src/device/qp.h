@@ -4,8 +4,8 @@
 #include "device/record.h"
 #include "device/region.h"
 #include "device/rq.h"
-#include "memory/copy.h"
-#include "memory/forecast.h"
+#include "memory/access/copy.h"
+#include "memory/access/speculative.h"
 #include "os/engine.h"
 
 /* Opcodes beyond libibverbs', for APIs that build their own requests. */
@@ -62,7 +62,7 @@ struct av_qp {
 	void *link_state;
 	/* The link's attempt, while the QP is in RTS and nothing watches its requests. */
 	bool (*fast_path)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
-	struct av_forecast forecast; /* of the fast path's section */
+	struct av_speculative_entry speculative; /* of the fast path's section */
 	struct av_sq sq;
 	struct av_local_cache local;
 	struct av_record *record;

@@ -10,7 +10,7 @@
 /* Waits out the senders that still go by what the record said before. */
 static void revoke_record(struct av_qp *qp)
 {
-	atomic_fetch_add(&qp->record->gate, 1);
+	atomic_fetch_add(&qp->record->revocations, 1);
 	av_revoke(qp->ibv.qp_num, 0);
 }
 

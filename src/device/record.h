@@ -30,8 +30,8 @@ struct av_record {
 	uint32_t rq, cq; /* offsets of an av_rq_record and an av_cq_record */
 	uint32_t srq_number;
 	uint64_t xrcd;
-	_Atomic uint32_t openers; /* handles to an XRC target QP, its maker's included */
-	_Atomic uint32_t gate;    /* changes before each revocation, as a courier's guard */
+	_Atomic uint32_t openers;     /* handles to an XRC target QP, its maker's included */
+	_Atomic uint32_t revocations; /* changes before each revocation, as a courier's guard */
 
 	/* Written by the requester. */
 	AV_OWN_LINE _Atomic uint32_t expected_psn;

@@ -26,23 +26,25 @@ static bool check_attr(const struct av_mr_attr *attr, struct av_cause *cause)
 	return true;
 }
 
-static bool pin_memory(const struct av_mr_attr *attr, av_pin_id *pin, struct av_cause *cause)
+static bool register_memory(const struct av_mr_attr *attr, av_range_id *range_id,
+			    struct av_cause *cause)
 {
 	uint64_t address = (uintptr_t)attr->address, bad_address = 0;
 	unsigned flags = 0;
 	int error = 0;
 
 	if (attr->access & IBV_ACCESS_LOCAL_WRITE)
-		flags |= AV_PIN_WRITABLE;
+		flags |= AV_RANGE_WRITABLE;
 	if (attr->access & IBV_ACCESS_ON_DEMAND)
-		flags |= AV_PIN_ON_DEMAND;
+		flags |= AV_RANGE_ON_DEMAND;
 	if (!(attr->access & (IBV_ACCESS_LOCAL_WRITE | AV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND)))
-		flags |= AV_PIN_PRIVATE;
-	*pin = 0;
+		flags |= AV_RANGE_PRIVATE;
+	*range_id = 0;
 	if (attr->kind == AV_MR_NULL)
-		error = av_pin(0, UINT64_MAX, AV_PIN_VOID | AV_PIN_WRITABLE, pin, &bad_address);
+		error = av_register_range(0, UINT64_MAX, AV_RANGE_VOID | AV_RANGE_WRITABLE,
+					  range_id, &bad_address);
 	else if (attr->kind == AV_MR_MEMORY)
-		error = av_pin(address, attr->length, flags, pin, &bad_address);
+		error = av_register_range(address, attr->length, flags, range_id, &bad_address);
 
 	if (error == EFAULT)
 		return av_refuse(cause, REGION_UNMAPPED, address, attr->length, bad_address);
@@ -54,32 +56,32 @@ static bool pin_memory(const struct av_mr_attr *attr, av_pin_id *pin, struct av_
 
 /* Returns 0 or an errno, reported. */
 static int prepare(const char *call, struct av_pd *pd, const struct av_mr_attr *attr,
-		   av_pin_id *pin)
+		   av_range_id *range_id)
 {
 	struct av_cause cause;
 	int error = av_begin_call(call, pd->object.context);
 
-	if (!error && !(check_attr(attr, &cause) && pin_memory(attr, pin, &cause)))
+	if (!error && !(check_attr(attr, &cause) && register_memory(attr, range_id, &cause)))
 		error = av_report_call(call, "memory region", &cause);
 	return error;
 }
 
-static void unpin(av_pin_id pin)
+static void deregister(av_range_id range_id)
 {
-	if (pin)
-		av_unpin(pin);
+	if (range_id)
+		av_deregister_range(range_id);
 	else
 		av_revoke(0, 0);
 }
 
 /* Under av_keys_lock. */
 static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr *attr,
-		    av_pin_id pin, uint32_t key)
+		    av_range_id range_id, uint32_t key)
 {
 	struct av_key_entry *entry = av_key_entry(av_arena, key);
 	bool memory = attr->kind == AV_MR_MEMORY;
 
-	mr->pin = pin;
+	mr->range_id = range_id;
 	mr->access = attr->access;
 	mr->iova = memory && !(attr->access & IBV_ACCESS_ZERO_BASED) ? attr->iova : 0;
 	mr->key = key;
@@ -97,7 +99,7 @@ static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr 
 	entry->one_key = mr->ibv.rkey == key;
 	entry->pd = pd->ibv.handle;
 	entry->access = (uint8_t)(attr->access & KNOWN_ACCESS);
-	entry->pin = pin;
+	entry->range_id = range_id;
 	entry->start = mr->iova;
 	entry->length = mr->ibv.length;
 	entry->address = (uintptr_t)attr->address;
@@ -107,9 +109,9 @@ static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr 
 struct av_mr *av_mr_create(struct av_pd *pd, const struct av_mr_attr *attr)
 {
 	static const char call[] = "ibv_reg_mr";
-	av_pin_id pin = 0;
+	av_range_id range_id = 0;
 
-	if (prepare(call, pd, attr, &pin))
+	if (prepare(call, pd, attr, &range_id))
 		return NULL;
 	struct av_mr *mr = av_object_allocate(call, AV_MR, sizeof(*mr), AV_MAX_REGIONS);
 
@@ -117,13 +119,13 @@ struct av_mr *av_mr_create(struct av_pd *pd, const struct av_mr_attr *attr)
 	uint32_t key = mr ? av_key_allocate() : 0;
 
 	if (key)
-		publish(mr, pd, attr, pin,
+		publish(mr, pd, attr, range_id,
 			attr->has_tag ? (key & ~AV_KEY_TAG_MASK) | attr->tag : key);
 	av_unlock(&av_keys_lock);
 	if (!key) {
 		if (mr)
 			av_fail_call(call, "memory region", EXHAUSTED, AV_MAX_KEYS);
-		unpin(pin);
+		deregister(range_id);
 		free(mr);
 		errno = ENOMEM;
 		return NULL;
@@ -153,34 +155,34 @@ static int withdraw(const char *call, struct av_mr *mr)
 int av_mr_change(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr *attr)
 {
 	static const char call[] = "ibv_rereg_mr";
-	av_pin_id pin = 0;
+	av_range_id range_id = 0;
 	int error = av_check_usable(call, pd->object.context, &mr->object);
 
 	if (!error)
-		error = prepare(call, pd, attr, &pin);
+		error = prepare(call, pd, attr, &range_id);
 	if (error)
 		return error;
 
 	pthread_mutex_lock(&av_device_lock);
 	error = withdraw(call, mr);
-	av_pin_id unused = error ? pin : mr->pin;
+	av_range_id unused = error ? range_id : mr->range_id;
 
 	if (!error) {
-		av_revoke(0, mr->pin);
+		av_revoke(0, mr->range_id);
 		av_pd(mr->ibv.pd)->object.users--;
 		pd->object.users++;
 		av_lock(&av_keys_lock);
-		publish(mr, pd, attr, pin, mr->key);
+		publish(mr, pd, attr, range_id, mr->key);
 		av_unlock(&av_keys_lock);
 	}
 	pthread_mutex_unlock(&av_device_lock);
-	unpin(unused);
+	deregister(unused);
 	return error;
 }
 
-static void free_key(uint32_t key, av_pin_id pin)
+static void free_key(uint32_t key, av_range_id range_id)
 {
-	unpin(pin);
+	deregister(range_id);
 	av_lock(&av_keys_lock);
 	av_key_free(key);
 	av_unlock(&av_keys_lock);
@@ -199,7 +201,7 @@ int av_mr_destroy(struct av_mr *mr)
 	}
 	pthread_mutex_unlock(&av_device_lock);
 	if (!error) {
-		free_key(mr->key, mr->pin);
+		free_key(mr->key, mr->range_id);
 		free(mr);
 	}
 	return error;
@@ -210,7 +212,7 @@ uint64_t av_dma_map(void *memory, size_t length, bool device_reads, bool device_
 	static const char call[] = "ib_dma_map_single";
 	struct av_mr_attr attr = {.address = memory, .length = length};
 	struct av_cause cause;
-	av_pin_id pin = 0;
+	av_range_id range_id = 0;
 	uint64_t start = 0;
 
 	errno = av_device_start();
@@ -225,7 +227,7 @@ uint64_t av_dma_map(void *memory, size_t length, bool device_reads, bool device_
 		av_fail_call(call, "size", OVER_LIMIT, length, UINT32_MAX - DMA_PAGE);
 		return 0;
 	}
-	if (!check_attr(&attr, &cause) || !pin_memory(&attr, &pin, &cause)) {
+	if (!check_attr(&attr, &cause) || !register_memory(&attr, &range_id, &cause)) {
 		av_report_call(call, "DMA mapping", &cause);
 		return 0;
 	}
@@ -237,7 +239,7 @@ uint64_t av_dma_map(void *memory, size_t length, bool device_reads, bool device_
 
 		entry->kind = AV_KEY_DMA_MAPPING;
 		entry->access = (uint8_t)attr.access;
-		entry->pin = pin;
+		entry->range_id = range_id;
 		entry->address = (uintptr_t)memory;
 		entry->start = start = av_key_dma_base(key) + entry->address % DMA_PAGE;
 		entry->length = length;
@@ -245,7 +247,7 @@ uint64_t av_dma_map(void *memory, size_t length, bool device_reads, bool device_
 	}
 	av_unlock(&av_keys_lock);
 	if (!key) {
-		unpin(pin);
+		deregister(range_id);
 		av_fail_call(call, "DMA mapping", EXHAUSTED, AV_MAX_KEYS);
 	}
 	return start;
@@ -266,6 +268,6 @@ int av_dma_unmap(uint64_t dma_address)
 	if (!found)
 		return av_fail_call("ib_dma_unmap_single", "the DMA address", BAD_ARGUMENT,
 				    dma_address);
-	free_key(entry->last_key, entry->pin);
+	free_key(entry->last_key, entry->range_id);
 	return 0;
 }

@@ -7,7 +7,7 @@
 struct av_mr {
 	struct ibv_mr ibv;
 	struct av_object object;
-	av_pin_id pin;
+	av_range_id range_id;
 	unsigned access;
 	uint32_t key; /* the program may write to ibv.lkey */
 	uint64_t iova;

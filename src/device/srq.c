@@ -293,7 +293,7 @@ int av_srq_destroy(struct av_srq *srq)
 		return error;
 
 	av_release(&srq->record->kind, AV_RECORD_DESTROYED);
-	atomic_fetch_add(&srq->record->gate, 1);
+	atomic_fetch_add(&srq->record->revocations, 1);
 	av_revoke(srq->ibv.handle, 0);
 	if (srq->cq)
 		av_cq_collect_unattended(srq->cq);

@@ -46,11 +46,11 @@ struct av_mw *av_mw_create(struct av_pd *pd, enum ibv_mw_type type)
 static void unbind(struct av_key_entry *window)
 {
 	while (av_load(&window->live_key)) {
-		av_pin_id pin = window->pin;
+		av_range_id range_id = window->range_id;
 
 		av_key_kill(window);
 		av_unlock(&av_keys_lock);
-		av_revoke(0, pin);
+		av_revoke(0, range_id);
 		av_lock(&av_keys_lock);
 	}
 }
@@ -127,7 +127,7 @@ static void cover(struct av_key_entry *window, const struct av_key_entry *region
 	window->length =
 		overlaps ? AV_MIN(info->length - skipped, region->length - into_region) : 0;
 	window->address = region->address + into_region;
-	window->pin = region->pin;
+	window->range_id = region->range_id;
 	window->region_key = region->last_key;
 	/* Nor does it do atomics through a window. */
 	window->access = info->mw_access_flags & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);

@@ -10,7 +10,7 @@
 
 enum av_root {
 	AV_ROOT_HAZARDS,
-	AV_ROOT_PINS,
+	AV_ROOT_RANGES,
 	AV_ROOT_KEYS,
 	AV_ROOT_RECORDS,
 	AV_ROOT_COUNTERS,
@@ -19,7 +19,7 @@ enum av_root {
 };
 
 struct av_arena_header {
-	AV_OWN_LINE _Atomic uint32_t epoch;               /* see memory/hazard.h */
+	AV_OWN_LINE _Atomic uint32_t epoch;               /* see memory/access/hazard.h */
 	AV_OWN_LINE _Atomic uint32_t root[AV_ROOT_COUNT]; /* where each layer's tables start */
 };
 

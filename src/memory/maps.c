@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
 
-#include "memory/pin.h"
+#include "memory/region/range.h"
 #include "os/descriptor.h"
 
 /* The kernel's struct procmap_query, which older headers lack. */

@@ -14,7 +14,7 @@ struct av_mapping {
 	bool of_pages_file; /* ours, a peer's or an ancestor's */
 };
 
-/* Pages that were adopted, and are private again but not anonymous. See memory/move.h. */
+/* Pages that were adopted, and are private again but not anonymous. See memory/adopt/move.h. */
 static inline bool av_is_remnant(const struct av_mapping *mapping)
 {
 	return mapping->of_pages_file && !mapping->shared;

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <stdarg.h>
 
-#include "memory/changes.h"
 #include "memory/kernel.h"
+#include "memory/region/changes.h"
 
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24

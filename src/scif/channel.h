@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "memory/pin.h"
+#include "memory/region/range.h"
 
 #define RING_BYTES 4096U
 #define RING_CAPACITY (RING_BYTES - 1)
@@ -16,7 +16,7 @@ struct window {
 	/* WINDOW_OPEN, above a count of holds. While it is not 0 the other members do not change.
 	 */
 	_Atomic uint32_t state;
-	_Atomic av_pin_id pin;
+	_Atomic av_range_id range_id;
 	_Atomic uint32_t protection;
 	_Atomic uint64_t offset, length, address;
 };

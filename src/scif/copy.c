@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "memory/courier.h"
-#include "memory/reach.h"
+#include "memory/access/reach.h"
+#include "memory/access/remote_copy.h"
 #include "os/clock.h"
 #include "os/lock.h"
 
@@ -31,7 +31,7 @@ struct step {
 /* Closing revokes after it has set the flag, so a section that began in time is waited for. */
 static bool enter(const struct step *step, struct av_hazard *slot)
 {
-	if (!av_hazard_enter(slot, step->target, step->target_epoch, 0, step->remote.pin))
+	if (!av_hazard_enter(slot, step->target, step->target_epoch, 0, step->remote.range_id))
 		return false;
 	if (atomic_load(&av_arena_header(av_arena)->epoch) == step->own_epoch &&
 	    !link_is_broken(step->link))
@@ -65,74 +65,76 @@ static enum progress copy_attached(const struct step *step)
 	if (!enter(step, slot))
 		return AGAIN;
 
-	enum av_attach_result result =
-		step->writes ? av_attach_write(slot, step->target, step->remote.address,
-					       step->local, step->length, step->ordered)
-			     : av_attach_read(slot, step->target, step->remote.address, step->local,
-					      step->length);
+	enum av_cma_result result = step->writes
+					    ? av_cma_write(slot, step->target, step->remote.address,
+							   step->local, step->length, step->ordered)
+					    : av_cma_read(slot, step->target, step->remote.address,
+							  step->local, step->length);
 
-	if (!av_hazard_leave(slot) || result == AV_ATTACH_AGAIN)
+	if (!av_hazard_leave(slot) || result == AV_CMA_AGAIN)
 		return AGAIN;
-	return result == AV_ATTACH_DONE ? COPIED : FAULT;
+	return result == AV_CMA_DONE ? COPIED : FAULT;
 }
 
-static enum progress run_errand(const struct step *step, struct av_parcel *parcel,
+static enum progress run_errand(const struct step *step, struct av_bounce_buffer *parcel,
 				uint64_t give_up_at)
 {
-	struct av_errand errand = {.kind = step->writes ? AV_ERRAND_WRITE_ORDERED : AV_ERRAND_READ,
-				   .pin = step->remote.pin,
-				   .length = (uint32_t)step->length,
-				   .address = step->remote.address};
-	enum av_parcel_state state;
+	struct av_copy_request errand = {.kind = step->writes ? AV_REMOTE_WRITE_ORDERED
+							      : AV_REMOTE_READ,
+					 .range_id = step->remote.range_id,
+					 .length = (uint32_t)step->length,
+					 .address = step->remote.address};
+	enum av_bounce_state state;
 	unsigned round = 0;
 
-	av_parcel_send(parcel, &errand);
-	while ((state = av_parcel_poll(parcel, NULL, 0)) == AV_PARCEL_PENDING &&
+	av_bounce_send(parcel, &errand);
+	while ((state = av_bounce_poll(parcel, NULL, 0)) == AV_BOUNCE_PENDING &&
 	       !link_is_broken(step->link)) {
-		if (av_now() > give_up_at && av_parcel_withdraw(parcel))
+		if (av_now() > give_up_at && av_bounce_withdraw(parcel))
 			return UNANSWERED;
 		av_back_off(&round);
 	}
-	if (state == AV_PARCEL_FAULT)
+	if (state == AV_BOUNCE_FAULT)
 		return FAULT;
-	return state == AV_PARCEL_DONE ? COPIED : AGAIN;
+	return state == AV_BOUNCE_DONE ? COPIED : AGAIN;
 }
 
 static enum progress copy_by_courier(struct step *step, uint64_t give_up_at)
 {
-	struct av_parcel *parcel = av_parcel_get(step->target);
+	struct av_bounce_buffer *parcel = av_bounce_get(step->target);
 	enum progress progress = parcel ? COPIED : AGAIN;
 
-	step->length = AV_MIN(step->length, AV_PARCEL_BYTES);
+	step->length = AV_MIN(step->length, AV_BOUNCE_BYTES);
 	if (progress == COPIED && step->writes)
-		progress = copy_mapped(step, av_parcel_bytes(parcel));
+		progress = copy_mapped(step, av_bounce_bytes(parcel));
 	if (progress == COPIED)
 		progress = run_errand(step, parcel, give_up_at);
 	if (progress == COPIED && !step->writes)
-		progress = copy_mapped(step, av_parcel_bytes(parcel));
+		progress = copy_mapped(step, av_bounce_bytes(parcel));
 	if (parcel)
-		av_parcel_put(parcel);
+		av_bounce_put(parcel);
 	return progress;
 }
 
 /* The kernel may tear a signal, so it stores one only if the target's engine is silent. */
 static enum progress store_word(struct step *step)
 {
-	enum progress progress = copy_by_courier(step, av_now() + AV_PATIENCE_FOR_WORD);
+	enum progress progress = copy_by_courier(step, av_now() + AV_TIMEOUT_FOR_WORD);
 
 	return progress == UNANSWERED ? copy_attached(step) : progress;
 }
 
 /* Shortens the step to what one way serves. *pointer is NULL unless the memory is mapped. */
-static enum av_way reach(struct step *step, struct av_peer *owner, const struct piece *piece,
-			 char **pointer)
+static enum av_access_method reach(struct step *step, struct av_peer *owner,
+				   const struct piece *piece, char **pointer)
 {
 	struct av_span span;
 
-	av_reach(owner, piece->pin, piece->address, &span);
-	*pointer = span.way == AV_WAY_MAPPED ? span.pointer + (piece->address - span.start) : NULL;
+	av_reach(owner, piece->range_id, piece->address, &span);
+	*pointer = span.method == AV_METHOD_MAPPED ? span.pointer + (piece->address - span.start)
+						   : NULL;
 	step->length = AV_MIN(step->length, AV_MIN(piece->length, span.end - piece->address));
-	return span.way;
+	return span.method;
 }
 
 static enum progress copy_step(struct step *step, const struct transfer *transfer, uint64_t at)
@@ -148,16 +150,16 @@ static enum progress copy_step(struct step *step, const struct transfer *transfe
 		step->local = transfer->memory + at;
 	else if (!find_piece(&transfer->local, at, &local))
 		return FAULT;
-	else if (reach(step, av_self, &local, &step->local) == AV_WAY_BUSY)
+	else if (reach(step, av_self, &local, &step->local) == AV_METHOD_BUSY)
 		return AGAIN;
 
-	enum av_way way = reach(step, step->target, &step->remote, &remote);
+	enum av_access_method method = reach(step, step->target, &step->remote, &remote);
 
-	if (way == AV_WAY_BUSY)
+	if (method == AV_METHOD_BUSY)
 		return AGAIN;
-	if (way == AV_WAY_MAPPED || way == AV_WAY_VOID)
+	if (method == AV_METHOD_MAPPED || method == AV_METHOD_VOID)
 		return copy_mapped(step, remote);
-	if (way != AV_WAY_ATTACH || !step->local)
+	if (method != AV_METHOD_CMA || !step->local)
 		return copy_by_courier(step, AV_NEVER);
 	return step->writes && step->ordered && step->length <= sizeof(uint64_t)
 		       ? store_word(step)

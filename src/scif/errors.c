@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "memory/maps.h"
-#include "memory/pin.h"
+#include "memory/region/range.h"
 
 /* Not av_report_call, which takes EOPNOTSUPP for a probe: SCIF has none. */
 int explain(enum av_severity severity, const char *call, const char *subject,

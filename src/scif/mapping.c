@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "memory/access/reach.h"
 #include "memory/kernel.h"
-#include "memory/reach.h"
 #include "scif/endpoint.h"
 #include "scif/errors.h"
 #include "scif/window.h"
@@ -81,7 +81,7 @@ static int map_pieces(const char *call, struct link *link, const struct held_ran
 
 	for (uint64_t at = 0; at < range->length; at += piece.length) {
 		int error = find_piece(range, at, &piece)
-				    ? av_reach_map(link->peer, piece.pin, piece.address,
+				    ? av_reach_map(link->peer, piece.range_id, piece.address,
 						   piece.length, where + at, protection)
 				    : ENXIO;
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "memory/hazard.h"
+#include "memory/access/hazard.h"
 #include "os/lock.h"
 #include "scif/endpoint.h"
 #include "scif/errors.h"
@@ -191,7 +191,7 @@ bool find_piece(const struct held_range *range, uint64_t skip, struct piece *pie
 	struct window *window = &range->side->windows[indices_of(range)[low]];
 	uint64_t start = start_of(window), end = end_of(window);
 
-	*piece = (struct piece){window, av_load(&window->pin),
+	*piece = (struct piece){window, av_load(&window->range_id),
 				av_load(&window->address) + (at - start),
 				AV_MIN(end - at, range->length - skip)};
 	return start <= at && at < end;
@@ -216,11 +216,11 @@ static void reap_locked(struct link *link, bool ignore_holds)
 		if (state && !ignore_holds)
 			link->lingering_windows++;
 		else
-			av_unpin(atomic_exchange(&window->pin, 0) % AV_MAX_PINS);
+			av_deregister_range(atomic_exchange(&window->range_id, 0) % AV_MAX_RANGES);
 	}
 	side->version++;
 	for (uint32_t rank = 0; rank < count; rank++)
-		if (av_load(&ranked(side, rank)->pin))
+		if (av_load(&ranked(side, rank)->range_id))
 			av_release(&side->by_offset[kept++], av_load(&side->by_offset[rank]));
 	av_release(&side->window_count, kept);
 	side->version++;
@@ -241,7 +241,7 @@ void close_all_windows(struct link *link)
 		close_window(link, window);
 		/* It stays pinned for a mapping's sake, but no copy may still be under way. */
 		if (window->state)
-			av_revoke(0, av_load(&window->pin) % AV_MAX_PINS);
+			av_revoke(0, av_load(&window->range_id) % AV_MAX_RANGES);
 	}
 	pthread_mutex_unlock(&link->windows_lock);
 }
@@ -299,7 +299,7 @@ static struct window *free_window(struct link *link)
 	uint32_t span = AV_MIN(2 * count_of(link->mine) + 1, MAX_WINDOWS);
 
 	for (uint32_t step = 0; step < span; step++)
-		if (!av_load(&windows[link->next_slot++ % span].pin))
+		if (!av_load(&windows[link->next_slot++ % span].range_id))
 			return &windows[(link->next_slot - 1) % span];
 	return NULL;
 }
@@ -322,7 +322,7 @@ static int open_window(const char *call, struct link *link, uint64_t address, ui
 {
 	bool writable = protection & SCIF_PROT_WRITE;
 	uint64_t bad_address = address;
-	av_pin_id pin;
+	av_range_id range_id;
 
 	if (link->mine->closed)
 		return link_report_reset(link, call);
@@ -335,18 +335,19 @@ static int open_window(const char *call, struct link *link, uint64_t address, ui
 		return error;
 	if (!window)
 		return refuse(call, SCIF_WINDOW_COUNT, MAX_WINDOWS);
-	error = av_pin(address, length, AV_PIN_MUST_SHARE | (writable ? AV_PIN_WRITABLE : 0), &pin,
-		       &bad_address);
+	error = av_register_range(address, length,
+				  AV_RANGE_MUST_SHARE | (writable ? AV_RANGE_WRITABLE : 0),
+				  &range_id, &bad_address);
 	if (error == ENOMEM)
 		return refuse_for_shortage(call, error);
 	if (error)
 		return refuse_argument(call, writable ? "writable" : "readable", SCIF_BAD_MEMORY,
 				       address, length, bad_address);
 	if (!fixed && (error = choose_offset(call, link, length, offset))) {
-		av_unpin(pin);
+		av_deregister_range(range_id);
 		return error;
 	}
-	av_release(&window->pin, pin);
+	av_release(&window->range_id, range_id);
 	av_release(&window->protection, (uint32_t)protection);
 	av_release(&window->address, address);
 	av_release(&window->offset, *offset);

@@ -21,7 +21,7 @@ void release_range(struct held_range *range);
 /* The pinned memory behind the bytes of a range from `skip` on, as far as one window reaches. */
 struct piece {
 	struct window *window;
-	av_pin_id pin;
+	av_range_id range_id;
 	uint64_t address, length;
 };
 

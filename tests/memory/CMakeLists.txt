@@ -5,8 +5,8 @@ target_link_options(memory_support INTERFACE LINKER:--export-dynamic-symbol=sysc
 
 av_add_program_test(memory_test
   SOURCES rig.c writer.c adoption_test.c fork_test.c mappings_test.c revocation_test.c
-    shuffle_test.c ways_test.c
+    shuffle_test.c methods_test.c
   LIBRARIES memory_support ibverbs RUN --memory mapped LABELS sanitize TIMEOUT 400)
 
 av_add_unit_test(memory_copy SOURCES copy_test.c LIBRARIES test_support LABELS sanitize)
-av_add_unit_test(memory_forecast SOURCES forecast_test.c LIBRARIES test_support LABELS sanitize)
+av_add_unit_test(memory_speculative SOURCES speculative_test.c LIBRARIES test_support LABELS sanitize)

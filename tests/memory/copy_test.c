@@ -1,7 +1,7 @@
 /* The tuned copies, against memmove. */
 #include <string.h>
 
-#include "memory/copy.h"
+#include "memory/access/copy.h"
 #include "support/harness.h"
 
 #define MIB ((size_t)1 << 20)

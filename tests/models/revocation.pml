@@ -1,5 +1,5 @@
 /*
- * src/memory/hazard.h: one WRITE, by the mapped or the attach way, against an owner that first moves
+ * src/memory/access/hazard.h: one WRITE, by the mapped or the attach way, against an owner that first moves
  * the pages and then revokes the key. The requester's plain stores wait in a store buffer.
  *
  * Nothing lands after revocation, a WRITE that succeeded is in memory, and the owner finishes.

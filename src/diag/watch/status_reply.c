@@ -75,8 +75,8 @@ static void describe_region(struct av_object *object, FILE *out)
 					 0};
 	uint64_t detached;
 
-	if (mr->pin)
-		av_pin_describe(mr->pin, &entry.mapped_bytes, &detached);
+	if (mr->range_id)
+		av_describe_range(mr->range_id, &entry.mapped_bytes, &detached);
 	fwrite(&entry, sizeof(entry), 1, out);
 }
 

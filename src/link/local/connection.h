@@ -39,11 +39,11 @@ struct av_local_qp {
 		av_member_id owner;
 	} claim;
 	struct {
-		struct av_parcel *parcel;
+		struct av_bounce_buffer *buffer;
 		struct av_peer *peer;
 		uint32_t length;
 		uint64_t give_up_at; /* on the engine, if the attach way can do it too */
-	} errand;
+	} remote_copy;
 	struct {
 		enum av_need need;
 		enum av_cause_code code;
@@ -91,7 +91,7 @@ bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr,
 		     struct av_cause *cause);
 /* Whether all of the range is mapped here. */
 bool av_local_is_mapped(struct av_remote *remote, const struct av_admission *admission);
-void av_local_drop_errand(struct av_local_qp *connection);
+void av_local_drop_remote_copy(struct av_local_qp *connection);
 
 /* message.c: requests that take a receive. */
 bool av_local_claim(struct av_qp *qp, struct av_cause *cause);

@@ -33,7 +33,7 @@ static void drop_progress(struct av_local_qp *connection)
 {
 	if (unlikely(connection->claim.held) && connection->claim.srq_number)
 		return_claim(connection);
-	av_local_drop_errand(connection);
+	av_local_drop_remote_copy(connection);
 	connection->claim.held = connection->invalidated = false;
 	connection->moved = 0;
 }
@@ -136,7 +136,7 @@ static unsigned fetches_in_flight(struct av_qp *qp)
 	struct av_local_qp *connection = av_local_qp(qp);
 
 	if (likely(!may_exceed_depth(qp, &connection->target)) || connection->moved ||
-	    connection->errand.parcel)
+	    connection->remote_copy.buffer)
 		return 0;
 	if (connection->fetches.retired != av_load(&qp->sq.retired) ||
 	    av_now() - connection->fetches.last > FETCH_GAP)

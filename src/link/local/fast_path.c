@@ -33,10 +33,10 @@ AV_INLINE char *mapped_at(const struct av_granted *granted, uint32_t key, uint32
 }
 
 AV_INLINE bool enter(struct av_qp *qp, const struct av_remote *target, struct av_hazard *slot,
-		     av_pin_id pin)
+		     av_range_id range_id)
 {
-	return av_forecast_enter(&qp->forecast, slot, target->peer, target->epoch, target->number,
-				 pin);
+	return av_speculative_enter(&qp->speculative, slot, target->peer, target->epoch,
+				    target->number, range_id);
 }
 
 /* Inside the section. */
@@ -69,7 +69,7 @@ AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv
 	/* The line then travels while the checks are made. */
 	if (!reading && theirs)
 		av_prefetch_to_write(theirs);
-	if (unlikely(!theirs || !length || !enter(qp, target, slot, target->memory.pin)))
+	if (unlikely(!theirs || !length || !enter(qp, target, slot, target->memory.range_id)))
 		return false;
 	char *ours = own_buffer(qp, wr, reading ? IBV_ACCESS_LOCAL_WRITE : 0);
 
@@ -94,7 +94,7 @@ static bool apply_atomic(struct av_qp *qp, struct av_remote *target, const struc
 
 	if (!word || length != sizeof(uint64_t) ||
 	    (wr->wr.atomic.remote_addr | (uintptr_t)word) % sizeof(uint64_t) ||
-	    !enter(qp, target, slot, target->memory.pin))
+	    !enter(qp, target, slot, target->memory.range_id))
 		return false;
 	char *result = own_buffer(qp, wr, IBV_ACCESS_LOCAL_WRITE);
 
@@ -185,7 +185,7 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 
 	if (unlikely(!target->rq.record ||
 		     !enter(qp, target, slot,
-			    writing ? target->memory.pin : target->receive_memory.pin)))
+			    writing ? target->memory.range_id : target->receive_memory.range_id)))
 		return false;
 	av_producer_prepare(target->producer);
 	if (unlikely(!av_rq_claim(&target->rq, &place, &limit_reached))) {

@@ -1,6 +1,6 @@
 /* Requests that take a receive: claiming it, filling it, and telling its CQ. */
 #include "link/local/connection.h"
-#include "memory/sections.h"
+#include "memory/access/sections.h"
 
 void av_local_hold_claim(struct av_local_qp *connection, uint32_t slot)
 {

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "memory/sections.h"
+#include "memory/access/sections.h"
 #include "os/engine.h"
 
 #define CHECK_INTERVAL (10 * AV_MILLISECOND)

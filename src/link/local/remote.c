@@ -71,7 +71,7 @@ bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *nee
 	remote->credit = 0;
 	if (!remote->record)
 		return av_refuse(cause, PEER_DESTROYED, number);
-	remote->gate = av_acquire(&remote->record->gate);
+	remote->revocations = av_acquire(&remote->record->revocations);
 	remote->incarnation = av_acquire(&remote->record->incarnation);
 
 	enum av_record_kind kind = av_acquire(&remote->record->kind);

@@ -9,7 +9,7 @@ struct av_granted {
 	uint32_t key, access;
 	uint64_t start, length;
 	char *pointer; /* to start, if it is mapped here */
-	av_pin_id pin;
+	av_range_id range_id;
 };
 
 /* While known, all of it holds for as long as the peer's epoch does. */
@@ -17,7 +17,7 @@ struct av_remote {
 	struct av_peer *peer;
 	const struct av_directory *directory;
 	struct av_record *record;
-	uint32_t number, epoch, incarnation, gate;
+	uint32_t number, epoch, incarnation, revocations;
 	struct av_granted memory, receive_memory, unmapped_receive_memory; /* the last in use */
 	struct av_rq_view rq; /* its record is NULL until the producer is open */
 	struct av_producer *producer;
@@ -55,9 +55,9 @@ AV_INLINE bool av_remote_alive(const struct av_remote *remote)
 
 /* False if it has to be found again. */
 AV_INLINE bool av_remote_enter(const struct av_remote *remote, struct av_hazard *slot,
-			       av_pin_id pin)
+			       av_range_id range_id)
 {
-	return av_hazard_enter(slot, remote->peer, remote->epoch, remote->number, pin);
+	return av_hazard_enter(slot, remote->peer, remote->epoch, remote->number, range_id);
 }
 
 /* For the record alone, whatever else has been revoked. False if the queue has stopped. */

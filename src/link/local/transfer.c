@@ -5,8 +5,8 @@
  * engine instead. Only if that engine is silent, as in a stopped process, is the word attached too.
  */
 #include "link/local/connection.h"
-#include "memory/courier.h"
-#include "memory/reach.h"
+#include "memory/access/reach.h"
+#include "memory/access/remote_copy.h"
 
 #define BOUNCE_BYTES 4096
 #define TIMEOUT_AFTER_SILENCE (200 * AV_MICROSECOND)
@@ -31,12 +31,12 @@ static void remember(struct av_remote *remote, const struct av_key_use *use,
 	uint64_t granted = grant->start + grant->to_address;
 	uint64_t start = AV_MAX(granted, span->start);
 	bool receiving = use->role == AV_KEY_RECEIVE;
-	bool mapped = span->way == AV_WAY_MAPPED;
+	bool mapped = span->method == AV_METHOD_MAPPED;
 	struct av_granted *place = !receiving ? &remote->memory
 				   : mapped   ? &remote->receive_memory
 					      : &remote->unmapped_receive_memory;
 
-	if (!mapped && (!receiving || span->way == AV_WAY_BUSY))
+	if (!mapped && (!receiving || span->method == AV_METHOD_BUSY))
 		return;
 	*place = (struct av_granted){
 		.key = use->key,
@@ -44,7 +44,7 @@ static void remember(struct av_remote *remote, const struct av_key_use *use,
 		.start = start - grant->to_address,
 		.length = AV_MIN(grant->length - (start - granted), span->end - start),
 		.pointer = mapped ? span->pointer + (start - span->start) : NULL,
-		.pin = grant->pin,
+		.range_id = grant->range_id,
 	};
 }
 
@@ -53,9 +53,9 @@ bool av_local_is_mapped(struct av_remote *remote, const struct av_admission *adm
 	uint64_t address = admission->use.start + admission->grant.to_address;
 	struct av_span span;
 
-	av_reach(remote->peer, admission->grant.pin, address, &span);
+	av_reach(remote->peer, admission->grant.range_id, address, &span);
 	remember(remote, &admission->use, &admission->grant, &span);
-	return span.way == AV_WAY_MAPPED && span.end - address >= admission->use.length;
+	return span.method == AV_METHOD_MAPPED && span.end - address >= admission->use.length;
 }
 
 /* A ConnectX has one key for both roles, but other adapters do not. */
@@ -95,9 +95,10 @@ static bool reach(struct transfer *transfer, uint32_t done, struct av_cause *cau
 {
 	transfer->address = transfer->use->start + done + transfer->grant.to_address;
 	transfer->left = (uint32_t)transfer->use->length - done;
-	av_reach(transfer->remote->peer, transfer->grant.pin, transfer->address, &transfer->span);
+	av_reach(transfer->remote->peer, transfer->grant.range_id, transfer->address,
+		 &transfer->span);
 	remember(transfer->remote, transfer->use, &transfer->grant, &transfer->span);
-	return transfer->span.way != AV_WAY_BUSY || av_remote_busy(transfer->remote, cause);
+	return transfer->span.method != AV_METHOD_BUSY || av_remote_busy(transfer->remote, cause);
 }
 
 static void answered(uint32_t qp_number)
@@ -110,13 +111,13 @@ static void answered(uint32_t qp_number)
 	}
 }
 
-void av_local_drop_errand(struct av_local_qp *connection)
+void av_local_drop_remote_copy(struct av_local_qp *connection)
 {
-	if (!connection->errand.parcel)
+	if (!connection->remote_copy.buffer)
 		return;
-	av_parcel_put(connection->errand.parcel);
-	av_peer_put(connection->errand.peer);
-	connection->errand.parcel = NULL;
+	av_bounce_put(connection->remote_copy.buffer);
+	av_peer_put(connection->remote_copy.peer);
+	connection->remote_copy.buffer = NULL;
 }
 
 /* The parcel's bytes, or NULL. */
@@ -124,48 +125,49 @@ static void *take_parcel(struct transfer *transfer, struct av_cause *cause)
 {
 	struct av_local_qp *connection = transfer->connection;
 
-	connection->errand.parcel = av_parcel_get(transfer->remote->peer);
-	if (!connection->errand.parcel) {
+	connection->remote_copy.buffer = av_bounce_get(transfer->remote->peer);
+	if (!connection->remote_copy.buffer) {
 		av_remote_busy(transfer->remote, cause);
 		return NULL;
 	}
-	av_peer_hold(connection->errand.peer = transfer->remote->peer);
-	return av_parcel_bytes(connection->errand.parcel);
+	av_peer_hold(connection->remote_copy.peer = transfer->remote->peer);
+	return av_bounce_bytes(connection->remote_copy.buffer);
 }
 
-static void send_parcel(struct transfer *transfer, struct av_errand errand)
+static void send_parcel(struct transfer *transfer, struct av_copy_request errand)
 {
 	const struct av_remote *remote = transfer->remote;
 
 	errand.streaming = transfer->qp->sq.posted - transfer->qp->sq.completed > 1;
 	errand.channel = remote->number;
-	errand.pin = transfer->grant.pin;
+	errand.range_id = transfer->grant.range_id;
 	errand.address = transfer->address;
 	errand.guards[0] =
 		(struct av_guard){transfer->grant.guard_offset, transfer->grant.guard_value};
 	errand.guards[1] = (struct av_guard){
-		(uint32_t)((char *)&remote->record->gate - remote->peer->arena), remote->gate};
-	transfer->connection->errand.length = errand.length;
-	transfer->connection->errand.give_up_at = AV_NEVER;
-	av_parcel_send(transfer->connection->errand.parcel, &errand);
+		(uint32_t)((char *)&remote->record->revocations - remote->peer->arena),
+		remote->revocations};
+	transfer->connection->remote_copy.length = errand.length;
+	transfer->connection->remote_copy.give_up_at = AV_NEVER;
+	av_bounce_send(transfer->connection->remote_copy.buffer, &errand);
 }
 
 /* On success the parcel is still held, for its bytes. */
 static bool await_parcel(struct transfer *transfer, struct av_cause *cause)
 {
 	struct av_local_qp *connection = transfer->connection;
-	enum av_parcel_state state =
-		av_parcel_poll(connection->errand.parcel, answered, transfer->qp->ibv.qp_num);
+	enum av_bounce_state state =
+		av_bounce_poll(connection->remote_copy.buffer, answered, transfer->qp->ibv.qp_num);
 
-	if (state == AV_PARCEL_DONE)
+	if (state == AV_BOUNCE_DONE)
 		return true;
-	if (state == AV_PARCEL_PENDING) {
+	if (state == AV_BOUNCE_PENDING) {
 		connection->wait.need = AV_NEED_ANSWER;
 		return av_remote_busy(transfer->remote, cause);
 	}
-	av_local_drop_errand(connection);
+	av_local_drop_remote_copy(connection);
 	transfer->remote->known = false;
-	return state == AV_PARCEL_FAULT && av_key_unmapped(transfer->use, cause);
+	return state == AV_BOUNCE_FAULT && av_key_unmapped(transfer->use, cause);
 }
 
 static void note_progress(struct av_local_qp *connection, uint32_t length)
@@ -178,10 +180,10 @@ static bool do_without_engine(struct transfer *transfer, struct av_cause *cause)
 {
 	struct av_local_qp *connection = transfer->connection;
 
-	if (!connection->errand.parcel || av_now() < connection->errand.give_up_at ||
-	    !av_parcel_withdraw(connection->errand.parcel))
+	if (!connection->remote_copy.buffer || av_now() < connection->remote_copy.give_up_at ||
+	    !av_bounce_withdraw(connection->remote_copy.buffer))
 		return false;
-	av_local_drop_errand(connection);
+	av_local_drop_remote_copy(connection);
 	connection->engine_silent = true;
 	connection->wait.need = AV_NEED_NOTHING;
 	transfer->word_by_engine = false;
@@ -196,13 +198,13 @@ static bool finish_errand(struct transfer *transfer, struct av_cause *cause)
 	if (!await_parcel(transfer, cause))
 		return do_without_engine(transfer, cause);
 	connection->engine_silent = false;
-	bool done =
-		!transfer->reading || av_buffers_copy_in(&transfer->own, connection->moved,
-							 av_parcel_bytes(connection->errand.parcel),
-							 connection->errand.length, cause);
+	bool done = !transfer->reading ||
+		    av_buffers_copy_in(&transfer->own, connection->moved,
+				       av_bounce_bytes(connection->remote_copy.buffer),
+				       connection->remote_copy.length, cause);
 
-	av_local_drop_errand(connection);
-	note_progress(connection, connection->errand.length);
+	av_local_drop_remote_copy(connection);
+	note_progress(connection, connection->remote_copy.length);
 	return done;
 }
 
@@ -213,13 +215,13 @@ static uint32_t final_word(const struct transfer *transfer)
 
 static bool leaves_word_to_engine(const struct transfer *transfer)
 {
-	return transfer->span.way == AV_WAY_ATTACH && transfer->word_by_engine &&
+	return transfer->span.method == AV_METHOD_CMA && transfer->word_by_engine &&
 	       final_word(transfer) > 1;
 }
 
 static bool needs_engine(const struct transfer *transfer)
 {
-	return transfer->span.way == AV_WAY_COPY ||
+	return transfer->span.method == AV_METHOD_COPY ||
 	       (leaves_word_to_engine(transfer) && transfer->left == final_word(transfer));
 }
 
@@ -242,9 +244,9 @@ static uint32_t piece_length(const struct transfer *transfer, uint32_t most)
 
 static bool start_errand(struct transfer *transfer, struct av_cause *cause)
 {
-	struct av_errand errand = {
-		.kind = transfer->reading ? AV_ERRAND_READ : AV_ERRAND_WRITE_ORDERED,
-		.length = piece_length(transfer, AV_PARCEL_BYTES),
+	struct av_copy_request errand = {
+		.kind = transfer->reading ? AV_REMOTE_READ : AV_REMOTE_WRITE_ORDERED,
+		.length = piece_length(transfer, AV_BOUNCE_BYTES),
 	};
 	void *bytes = take_parcel(transfer, cause);
 
@@ -254,10 +256,10 @@ static bool start_errand(struct transfer *transfer, struct av_cause *cause)
 						       bytes, errand.length, cause))
 		return false;
 	send_parcel(transfer, errand);
-	if (transfer->span.way == AV_WAY_ATTACH)
-		transfer->connection->errand.give_up_at =
+	if (transfer->span.method == AV_METHOD_CMA)
+		transfer->connection->remote_copy.give_up_at =
 			av_now() + (transfer->connection->engine_silent ? TIMEOUT_AFTER_SILENCE
-									: AV_PATIENCE_FOR_WORD);
+									: AV_TIMEOUT_FOR_WORD);
 	return true;
 }
 
@@ -268,25 +270,25 @@ static bool touch(struct transfer *transfer, struct av_hazard *slot, void *ours,
 	const struct av_span *span = &transfer->span;
 	struct av_peer *peer = transfer->remote->peer;
 
-	if (span->way == AV_WAY_MAPPED) {
+	if (span->method == AV_METHOD_MAPPED) {
 		char *theirs = span->pointer + (transfer->address - span->start);
 
 		av_copy_ordered(transfer->reading ? ours : theirs,
 				transfer->reading ? theirs : ours, length);
 		return true;
 	}
-	if (span->way == AV_WAY_VOID) {
+	if (span->method == AV_METHOD_VOID) {
 		if (transfer->reading)
 			memset(ours, 0, length);
 		return true;
 	}
-	enum av_attach_result result =
-		transfer->reading ? av_attach_read(slot, peer, transfer->address, ours, length)
-				  : av_attach_write(slot, peer, transfer->address, ours, length,
-						    length == transfer->left);
+	enum av_cma_result result =
+		transfer->reading ? av_cma_read(slot, peer, transfer->address, ours, length)
+				  : av_cma_write(slot, peer, transfer->address, ours, length,
+						 length == transfer->left);
 
-	return result == AV_ATTACH_DONE ||
-	       (result == AV_ATTACH_FAULT && av_key_unmapped(transfer->use, cause));
+	return result == AV_CMA_DONE ||
+	       (result == AV_CMA_FAULT && av_key_unmapped(transfer->use, cause));
 }
 
 /* Inside the section. For memory of ours that is not plain, or is in pieces too small to be worth a
@@ -310,14 +312,14 @@ static bool move_piece(struct transfer *transfer, struct av_cause *cause)
 	uint32_t wanted = piece_length(transfer, AV_SECTION_BYTES);
 	struct iovec ours;
 
-	if (!av_remote_enter(transfer->remote, slot, transfer->grant.pin))
+	if (!av_remote_enter(transfer->remote, slot, transfer->grant.range_id))
 		return false;
 	bool done = av_buffers_locate(&transfer->own, transfer->connection->moved, wanted, &ours,
 				      cause);
 	uint32_t length =
 		done && ours.iov_base ? spare_final_word(transfer, (uint32_t)ours.iov_len) : 0;
-	bool gather =
-		transfer->span.way == AV_WAY_ATTACH && length < wanted && length < BOUNCE_BYTES / 2;
+	bool gather = transfer->span.method == AV_METHOD_CMA && length < wanted &&
+		      length < BOUNCE_BYTES / 2;
 
 	if (length && !gather)
 		done = touch(transfer, slot, ours.iov_base, length, cause);
@@ -339,7 +341,7 @@ bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr,
 
 	begin(&transfer, qp, wr, admission);
 	while (going && connection->moved < offset + admission->use.length) {
-		if (connection->errand.parcel)
+		if (connection->remote_copy.buffer)
 			going = finish_errand(&transfer, cause);
 		else if (!reach(&transfer, connection->moved - offset, cause))
 			going = false;
@@ -356,7 +358,7 @@ static bool apply_here(struct transfer *transfer, const struct av_atomic *atomic
 {
 	struct av_hazard *slot = av_hazard_slot();
 
-	if (!av_remote_enter(transfer->remote, slot, transfer->grant.pin))
+	if (!av_remote_enter(transfer->remote, slot, transfer->grant.range_id))
 		return false;
 	*old_value = av_atomic_apply(
 		transfer->span.pointer + (transfer->address - transfer->span.start), atomic);
@@ -375,23 +377,23 @@ bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr,
 
 	*old_value = 0;
 	begin(&transfer, qp, wr, admission);
-	if (!connection->errand.parcel) {
+	if (!connection->remote_copy.buffer) {
 		if (!reach(&transfer, 0, cause))
 			return false;
 		if (transfer.address % atomic.size)
 			return av_refuse(cause, ATOMIC_ALIGNMENT, transfer.address, atomic.size);
-		if (transfer.span.way == AV_WAY_VOID)
+		if (transfer.span.method == AV_METHOD_VOID)
 			return true;
-		if (transfer.span.way == AV_WAY_MAPPED)
+		if (transfer.span.method == AV_METHOD_MAPPED)
 			return apply_here(&transfer, &atomic, old_value, cause);
 		if (!take_parcel(&transfer, cause))
 			return false;
 		send_parcel(&transfer,
-			    (struct av_errand){.kind = AV_ERRAND_ATOMIC, .atomic = atomic});
+			    (struct av_copy_request){.kind = AV_REMOTE_ATOMIC, .atomic = atomic});
 	}
 	if (!await_parcel(&transfer, cause))
 		return false;
-	memcpy(old_value, av_parcel_bytes(connection->errand.parcel), sizeof(*old_value));
-	av_local_drop_errand(connection);
+	memcpy(old_value, av_bounce_bytes(connection->remote_copy.buffer), sizeof(*old_value));
+	av_local_drop_remote_copy(connection);
 	return true;
 }

@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "memory/ways.h"
+#include "memory/machine.h"
 #include "os/settings.h"
 #include "programs/cli/command.h"
 #include "programs/cli/libraries.h"
@@ -46,7 +46,7 @@ static void advise(enum verdict verdict, const char *topic, const char *finding,
 	fputs(text.data, stdout);
 }
 
-static void check_ways(const struct av_ways *ways)
+static void check_ways(const struct av_machine *ways)
 {
 	if (ways->no_mapping)
 		advise(LIMITED, "mapped memory", ways->no_mapping,
@@ -155,7 +155,7 @@ static int doctor(int argc, char **argv)
 	else
 		tell(FINE, "fabric", av_fabric_directory());
 
-	struct av_ways ways = av_probe_ways();
+	struct av_machine ways = av_probe_machine();
 
 	check_ways(&ways);
 	check_resources();

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "diag/names.h"
-#include "memory/ways.h"
+#include "memory/machine.h"
 #include "os/settings.h"
 #include "programs/cli/command.h"
 
@@ -17,14 +17,14 @@ static uint32_t most_rows = USUAL_ROWS;
 const char *av_way_to(const struct av_status_process *process,
 		      const struct av_status_region *region)
 {
-	static struct av_ways ways;
+	static struct av_machine ways;
 	static bool probed;
 	uint32_t mode = process->head.memory_mode;
 
 	if (region->mapped_bytes)
 		return "mapped";
 	if (!probed)
-		ways = av_probe_ways();
+		ways = av_probe_machine();
 	probed = true;
 	return mode != AV_MEMORY_COPY && (!ways.no_attach ||
 					  (ways.attach_on_request && mode == AV_MEMORY_ATTACH))

@@ -12,7 +12,7 @@ struct av_umem {
 	char *address;
 	char *copy; /* what the device goes on with once the program has unmapped it */
 	size_t size;
-	av_pin_id pin;
+	av_range_id range_id;
 	uint32_t generation;
 	unsigned users;
 	bool has_rings;

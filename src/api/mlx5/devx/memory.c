@@ -42,10 +42,11 @@ static void before_unmap(uint64_t address, uint64_t length)
 	pthread_mutex_unlock(&av_mlx5_lock);
 }
 
-static bool pin(const char *call, struct av_umem *umem, uint32_t access)
+static bool range_id(const char *call, struct av_umem *umem, uint32_t access)
 {
 	uint64_t address = (uintptr_t)umem->address, bad_address = 0;
-	unsigned flags = AV_PIN_PRIVATE | (access & IBV_ACCESS_LOCAL_WRITE ? AV_PIN_WRITABLE : 0);
+	unsigned flags =
+		AV_RANGE_PRIVATE | (access & IBV_ACCESS_LOCAL_WRITE ? AV_RANGE_WRITABLE : 0);
 	int error = av_device_start();
 
 	if (error) {
@@ -56,14 +57,14 @@ static bool pin(const char *call, struct av_umem *umem, uint32_t access)
 		av_fail_call(call, "umem", REGION_RANGE, address, umem->size);
 		return false;
 	}
-	error = av_pin(address, umem->size, flags, &umem->pin, &bad_address);
+	error = av_register_range(address, umem->size, flags, &umem->range_id, &bad_address);
 	if (error == EFAULT)
 		av_fail_call(call, "umem", REGION_UNMAPPED, address, umem->size, bad_address);
 	else if (error == EACCES)
 		av_fail_call(call, "umem", REGION_READ_ONLY, address, umem->size, bad_address,
 			     access);
 	else if (error)
-		av_fail_call(call, "umem", EXHAUSTED, AV_MAX_PINS);
+		av_fail_call(call, "umem", EXHAUSTED, AV_MAX_RANGES);
 	return !error;
 }
 
@@ -80,7 +81,7 @@ static struct mlx5dv_devx_umem *register_umem(const char *call, struct ibv_conte
 				 .address = address,
 				 .size = size,
 				 .generation = av_fork_generation};
-	if (!pin(call, umem, access)) {
+	if (!range_id(call, umem, access)) {
 		free(umem);
 		return NULL;
 	}
@@ -115,7 +116,7 @@ static void free_umem(struct av_umem *umem)
 	if (av_list_linked(&umem->everywhere))
 		av_list_remove(&umem->everywhere);
 	if (umem->generation == av_fork_generation)
-		av_unpin(umem->pin);
+		av_deregister_range(umem->range_id);
 	free(umem->copy);
 	free(umem);
 }
