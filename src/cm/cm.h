@@ -85,6 +85,7 @@ struct av_cm_connection {
 	uint64_t dreq_due;  /* when a DREQ that is held back takes effect at the latest; else 0 */
 	uint64_t grace_end; /* until when a request that found no listener is repeated; else 0 */
 	uint8_t last_sent[AV_MAD_BYTES]; /* zero if there is nothing to repeat */
+	struct av_parting *parting;
 	struct av_list by_local_id, by_remote_id, timed;
 };
 

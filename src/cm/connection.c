@@ -19,6 +19,7 @@ static void enter(struct av_cm_id *id, enum av_cm_state state)
 	struct av_cm_connection *connection = &id->connection;
 
 	id->state = state;
+	av_cm_update_parting(id);
 	connection->resend_at = connection->deadline = AV_NEVER;
 	if (state == AV_CM_TIME_WAIT)
 		connection->deadline = av_now() + av_cm_duration(av_cm_ack_timeout(id));
@@ -77,14 +78,9 @@ static void send_rejection(struct av_cm_id *id, enum av_cm_reason reason)
 	send_and_enter(id, &rejection, AV_CM_CLOSED);
 }
 
-static void new_transaction(struct av_cm_id *id)
-{
-	id->connection.transaction = (uint64_t)av_cm_random() << 32 | id->connection.local_id;
-}
-
 static void send_dreq(struct av_cm_id *id)
 {
-	new_transaction(id);
+	id->connection.transaction = av_cm_new_transaction(id);
 	struct av_cm_message dreq = av_cm_message(id, AV_CM_DREQ);
 
 	dreq.qp_number = id->connection.remote_qp;
@@ -168,7 +164,7 @@ int av_cm_connect(struct av_cm_id *id, const struct av_cm_terms *terms)
 		av_peer_put(transport.peer);
 	if (error)
 		return error;
-	new_transaction(id);
+	id->connection.transaction = av_cm_new_transaction(id);
 	request.transaction = id->connection.transaction;
 	request.sender_id = id->connection.local_id;
 	request.psn = id->connection.receive_psn;

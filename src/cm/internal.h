@@ -65,7 +65,12 @@ void av_cm_time_out(struct av_cm_id *id);
 /* Tells the peer that the id is being destroyed. */
 void av_cm_abandon(struct av_cm_id *id);
 
+/* parting.c */
+/* Call after each change of state, before the peer or the program can learn of it. */
+void av_cm_update_parting(struct av_cm_id *id);
+
 /* messages.c */
+uint64_t av_cm_new_transaction(const struct av_cm_id *id);
 struct av_cm_message av_cm_message(const struct av_cm_id *id, enum av_cm_kind kind);
 /* Each of these three records what it offers in the id, and fails if the private data is too long.
  */

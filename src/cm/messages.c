@@ -7,6 +7,11 @@
 #define PERMISSIVE_LID 0xffff
 #define RATE_100_GBPS 16
 
+uint64_t av_cm_new_transaction(const struct av_cm_id *id)
+{
+	return (uint64_t)av_cm_random() << 32 | id->connection.local_id;
+}
+
 struct av_cm_message av_cm_message(const struct av_cm_id *id, enum av_cm_kind kind)
 {
 	const struct av_cm_address *listener =

@@ -119,6 +119,7 @@ void av_cm_free(struct av_cm_id *id)
 	lingering_count -= leave(&id->node);
 	leave(&connection->by_remote_id);
 	leave(&connection->timed);
+	av_mad_set_parting(&connection->parting, NULL, NULL);
 	if (connection->transport.peer)
 		av_peer_put(connection->transport.peer);
 	free(id);

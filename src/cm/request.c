@@ -98,6 +98,7 @@ static bool offer(struct av_cm_id *listener, struct av_cm_id *id,
 	connection->retry_count = request->retry_count;
 	connection->cm_retries = request->cm_retries;
 	connection->response_timeout = AV_MIN(request->sender_timeout, AV_CM_SERVICE_TIMEOUT);
+	av_cm_update_parting(id);
 	return av_cm_client->request(listener, id,
 				     &(struct av_cm_event){.type = AV_CM_EVENT_CONNECT_REQUEST,
 							   .terms = av_cm_take_terms(id, request)});

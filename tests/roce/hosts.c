@@ -2,10 +2,13 @@
 #include "roce/hosts.h"
 
 #include <limits.h>
+#include <net/if.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 void shell(const char *format, ...)
@@ -76,6 +79,38 @@ void become_routed_host(struct peer *peer)
 	use_eth0(peer, is_first(peer) ? 1 : 2);
 	shell("ip route add default via fe80::ff dev eth0");
 	barrier(peer);
+}
+
+struct peer *introduce(struct peer *child, struct peer *other_host)
+{
+	struct card card;
+
+	hear(child, &card, sizeof(card));
+	exchange(other_host, &card, &card, sizeof(card));
+	tell(child, &card, sizeof(card));
+	barrier(child);
+	barrier(other_host);
+	return child;
+}
+
+pid_t find_daemon(void)
+{
+	struct sockaddr_un name = {.sun_family = AF_UNIX};
+	int length = sprintf(name.sun_path + 1, "anyverbs-keeper-%u", if_nametoindex("eth0"));
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	struct ucred sender = {0};
+	char control[CMSG_SPACE(sizeof(sender))];
+	struct msghdr reply = {.msg_control = control, .msg_controllen = sizeof(control)};
+
+	/* It answers even a bad request, and the kernel says who answered. */
+	setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int));
+	if (!connect(fd, (struct sockaddr *)&name,
+		     offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
+	    send(fd, "", 1, MSG_NOSIGNAL) == 1 && recvmsg(fd, &reply, 0) >= 0 &&
+	    reply.msg_controllen)
+		memcpy(&sender, CMSG_DATA((struct cmsghdr *)control), sizeof(sender));
+	close(fd);
+	return sender.pid;
 }
 
 void filter(const char *hook, const char *rule)

@@ -18,6 +18,11 @@ void become_routed_host(struct peer *peer);
 #define open_on_wire(...) open_endpoint(.gid_index = IPV4_GID, __VA_ARGS__)
 #define connect_on_wire(peer, ...) connect_endpoint(peer, open_on_wire(__VA_ARGS__))
 
+/* Passes the cards and the barrier of connect_on_wire between a child and the other host. */
+struct peer *introduce(struct peer *child, struct peer *other_host);
+/* The port daemon of eth0, or 0 if there is none. */
+pid_t find_daemon(void);
+
 /* Runs a shell command on this host, which must succeed. */
 void shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Adds an nftables rule for UDP port 4791, at the hook "input" or "output". */

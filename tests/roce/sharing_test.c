@@ -1,10 +1,8 @@
 /* Many processes on the first host's address, and the port daemon that makes it possible. */
-#include <net/if.h>
 #include <netinet/udp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,39 +16,6 @@ static void be_target(struct peer *parent)
 {
 	connect_on_wire(parent);
 	idle_until_joined(parent);
-}
-
-static struct peer *introduce(struct peer *child, struct peer *other_host)
-{
-	struct card card;
-
-	hear(child, &card, sizeof(card));
-	exchange(other_host, &card, &card, sizeof(card));
-	tell(child, &card, sizeof(card));
-	barrier(child);
-	barrier(other_host);
-	return child;
-}
-
-/* 0 if there is none. */
-static pid_t find_daemon(void)
-{
-	struct sockaddr_un name = {.sun_family = AF_UNIX};
-	int length = sprintf(name.sun_path + 1, "anyverbs-keeper-%u", if_nametoindex("eth0"));
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-	struct ucred sender = {0};
-	char control[CMSG_SPACE(sizeof(sender))];
-	struct msghdr reply = {.msg_control = control, .msg_controllen = sizeof(control)};
-
-	/* It answers even a bad request, and the kernel says who answered. */
-	av_set_option(fd, SOL_SOCKET, SO_PASSCRED, 1);
-	if (!connect(fd, (struct sockaddr *)&name,
-		     offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
-	    send(fd, "", 1, MSG_NOSIGNAL) == 1 && recvmsg(fd, &reply, 0) >= 0 &&
-	    reply.msg_controllen)
-		memcpy(&sender, CMSG_DATA((struct cmsghdr *)control), sizeof(sender));
-	close(fd);
-	return sender.pid;
 }
 
 static int take_port(void)

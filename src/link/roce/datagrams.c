@@ -8,10 +8,10 @@
 #include "link/roce/mad.h"
 #include "link/roce/udp/complaints.h"
 #include "link/roce/udp/daemon_client.h"
+#include "link/roce/udp/parting.h"
 #include "link/roce/udp/sender.h"
 #include "os/clock.h"
 
-#define MAD_QKEY 0x80010000U
 #define OWN_QKEY 0x80000000U
 /* Hosts send about one ICMP error a second. */
 #define LATELY (2 * AV_SECOND)
@@ -96,8 +96,8 @@ void av_mad_receive(const struct av_envelope *envelope, const struct av_packet *
 {
 	av_mad_receiver *receiver = av_acquire(&mad_receiver);
 
-	if (!receiver || packet->opcode != (AV_UD | AV_OP_SEND_ONLY) || packet->qkey != MAD_QKEY ||
-	    packet->length != AV_MAD_BYTES)
+	if (!receiver || packet->opcode != (AV_UD | AV_OP_SEND_ONLY) ||
+	    packet->qkey != AV_MAD_QKEY || packet->length != AV_MAD_BYTES)
 		return;
 	av_complaint_note(&envelope->source, (struct av_complaint){0});
 	receiver(&(struct av_mad_path){envelope->dest, envelope->source,
@@ -120,11 +120,27 @@ int av_mad_send(const struct av_mad_path *path, const uint8_t mad[AV_MAD_BYTES])
 	av_outbox_add(outbox, &(struct av_packet){.opcode = AV_UD | AV_OP_SEND_ONLY,
 						  .dest_qp = AV_MAD_QP,
 						  .source_qp = AV_MAD_QP,
-						  .qkey = MAD_QKEY,
+						  .qkey = AV_MAD_QKEY,
 						  .psn = psn++ & AV_PSN_MASK,
 						  .payload = mad,
 						  .length = AV_MAD_BYTES});
 	return av_sender_close(outbox);
+}
+
+void av_mad_set_parting(struct av_parting **parting, const struct av_mad_path *path,
+			const uint8_t *mad)
+{
+	if (!mad) {
+		av_parting_destroy(*parting);
+		*parting = NULL;
+		return;
+	}
+	if (!*parting)
+		*parting = av_parting_create(
+			&(struct av_parting_address){path->local, path->remote, AV_MAD_QP,
+						     AV_UD | AV_OP_SEND_ONLY, path->traffic_class});
+	if (*parting)
+		av_parting_set_mad(*parting, mad);
 }
 
 int av_mad_listen(uint64_t service_id, const union ibv_gid *address, bool listening)

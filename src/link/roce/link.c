@@ -2,7 +2,6 @@
 #include "link/roce/link.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #include "link/roce/allow.h"
 #include "link/roce/datagrams.h"
@@ -11,6 +10,7 @@
 #include "link/roce/receiver.h"
 #include "link/roce/udp/daemon_client.h"
 #include "link/roce/udp/groups.h"
+#include "link/roce/udp/parting.h"
 #include "link/roce/udp/sender.h"
 
 #define LONGEST_BATCH (500 * AV_MICROSECOND)
@@ -32,6 +32,7 @@ static void forget_parent(void)
 	av_daemon_client_forget();
 	av_senders_forget();
 	av_groups_forget();
+	av_parting_forget();
 }
 
 static int start(void)
@@ -90,11 +91,8 @@ static void halt(struct av_qp *qp)
 
 static void release(void *link_state)
 {
-	struct av_session *session = link_state;
-
-	if (session)
-		av_timer_cancel(&session->timer);
-	free(session);
+	if (link_state)
+		av_session_destroy(link_state);
 }
 
 static void transmit(struct av_qp *qp)

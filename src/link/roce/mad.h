@@ -30,6 +30,14 @@ void av_mad_serve(av_mad_receiver *receiver);
 int av_mad_send(const struct av_mad_path *path, const uint8_t mad[AV_MAD_BYTES]);
 
 /*
+ * Sets the MAD that the port daemon sends if this process ends. *parting starts as NULL, and a mad
+ * of NULL frees it. Any lock may be held.
+ */
+struct av_parting;
+void av_mad_set_parting(struct av_parting **parting, const struct av_mad_path *path,
+			const uint8_t *mad);
+
+/*
  * Starts or stops listening for a service, on one address or with NULL on all. It is in effect on
  * return, and ends with the process. Any lock but a QP's may be held. Returns 0 or an errno.
  */

@@ -1,15 +1,29 @@
 /*
- * An ACK costs as much to send as a small message. So when a program has been answering at once,
- * its ACK is held for the answer, and both leave in one system call.
+ * An ACK costs as much to send as a small message. So if the program has been replying at once, an
+ * ACK is held for the reply, and both leave in one system call. If the process ends while it owes
+ * an ACK, the port daemon sends it: see udp/parting.h.
  */
 #include "link/roce/session.h"
 
 #include <stdlib.h>
 
 #include "device/hooks.h"
+#include "link/roce/udp/parting.h"
 #include "link/roce/udp/sender.h"
 
 #define SOON (20 * AV_MICROSECOND)
+
+static void prepare_parting_ack(struct av_session *session)
+{
+	const struct av_qp *qp = session->flow.qp;
+	const struct ibv_global_route *grh = &qp->route.attr.grh;
+
+	session->parting = av_parting_create(&(struct av_parting_address){
+		qp->route.sgid, grh->dgid, qp->attr.dest_qp_num,
+		session->flow.transport | AV_OP_ACK, grh->traffic_class & ~AV_ECN_BITS});
+	if (session->parting)
+		session->flow.parting_ack = &session->parting->message;
+}
 
 struct av_session *av_session_create(struct av_qp *qp, void (*expired)(struct av_timer *timer))
 {
@@ -20,7 +34,16 @@ struct av_session *av_session_create(struct av_qp *qp, void (*expired)(struct av
 	av_flow_init(&session->flow, qp);
 	session->timer.expired = expired;
 	session->heard_at = av_now();
+	if (session->flow.transport != AV_UC)
+		prepare_parting_ack(session);
 	return session;
+}
+
+void av_session_destroy(struct av_session *session)
+{
+	av_timer_cancel(&session->timer);
+	av_parting_destroy(session->parting);
+	free(session);
 }
 
 static struct av_outbox *outbox_of(struct av_session *session)
@@ -41,6 +64,8 @@ static void rest_until(struct av_session *session, uint64_t deadline)
 {
 	av_sender_close(session->outbox);
 	session->outbox = NULL;
+	if (session->parting && (!session->flow.responder.unacknowledged || session->flow.halted))
+		av_store(&session->parting->message, 0);
 	av_store(&session->deadline, deadline);
 	av_full_fence();
 	av_timer_arm(&session->timer, deadline);

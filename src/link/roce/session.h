@@ -9,8 +9,9 @@ struct av_session {
 	struct av_timer timer;
 	_Atomic uint64_t
 		deadline; /* the timer may be set for an earlier one; read without the lock */
-	struct av_outbox *outbox; /* set while the transport is at work */
-	uint64_t heard_at;        /* the last packet, or else the connecting */
+	struct av_outbox *outbox;   /* set while the transport is at work */
+	struct av_parting *parting; /* NULL on UC */
+	uint64_t heard_at;          /* the last packet, or else the connecting */
 	bool heard;
 	bool misaddressed; /* a packet for the QP had other addresses than its route */
 	bool replies_soon; /* the program tends to answer a message at once */
@@ -19,6 +20,8 @@ struct av_session {
 /* NULL if memory is short. The timer's callback must end in av_session_expire. */
 struct av_session *av_session_create(struct av_qp *qp, void (*expired)(struct av_timer *timer));
 void av_session_halt(struct av_session *session);
+/* After halt, without the lock. */
+void av_session_destroy(struct av_session *session);
 
 /* The program has posted; a timer has expired; an ACK has been held for long enough. */
 void av_session_transmit(struct av_session *session);

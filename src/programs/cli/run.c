@@ -14,12 +14,14 @@
 #include <unistd.h>
 
 #include "ipc/fabric.h"
+#include "link/roce/udp/launch.h"
 #include "os/say.h"
 #include "os/settings.h"
 #include "os/user.h"
 #include "os/util.h"
 #include "programs/cli/command.h"
 #include "programs/cli/environment.h"
+#include "programs/cli/libraries.h"
 
 /* As env(1) and the shells have them. */
 #define EXIT_CANNOT_START 125
@@ -157,6 +159,15 @@ static int run_checked(char **command)
 	return WEXITSTATUS(status) ? WEXITSTATUS(status) : findings.st_size > 0;
 }
 
+/* The command may be a static program that puts the real one under a seccomp filter. */
+static void start_port_daemon(const char *interface)
+{
+	char directory[PATH_MAX];
+
+	if (interface && av_find_libraries(directory))
+		av_daemon_hold(interface, directory);
+}
+
 static int run(int argc, char **argv)
 {
 	av_read_options(argc, argv);
@@ -164,6 +175,7 @@ static int run(int argc, char **argv)
 		return av_usage_error("no program given");
 	if (!av_prepare_environment())
 		return AV_EXIT_USAGE;
+	start_port_daemon(av_settings()->net);
 	/* A static program, such as gosu, drops root without passing through our library. */
 	av_fabric_keep_access();
 	return av_settings()->check ? run_checked(argv + optind) : become(argv + optind);

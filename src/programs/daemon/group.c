@@ -33,7 +33,7 @@ static int open_socket(union av_address *address)
 	return fd;
 }
 
-static int open_client(unsigned client_index, const char *interface)
+static int open_client(unsigned index, const char *interface)
 {
 	union av_address address;
 	int fd = open_socket(&address), error;
@@ -44,8 +44,9 @@ static int open_client(unsigned client_index, const char *interface)
 	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strnlen(interface, IF_NAMESIZE));
 	av_set_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER);
 	av_udp_ask_for_envelopes(fd);
-	/* The first binds before it agrees to share, so that it cannot join a stranger's group. */
-	if (client_index != OWN_INDEX) {
+	/* The first socket sets SO_REUSEPORT after bind, so it cannot join another program's group.
+	 */
+	if (index != OWN_INDEX) {
 		av_set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 		av_set_option(fd, IPPROTO_UDP, UDP_GRO, 1);
 	}
@@ -69,36 +70,36 @@ static void steer(void)
 {
 	static struct sock_filter code[BPF_MAXINSNS];
 	struct sock_fprog program = {.filter = code};
-	unsigned client_index = OWN_INDEX;
+	unsigned index = OWN_INDEX;
 
 	code[program.len++] = INSTRUCTION(BPF_LD | BPF_H | BPF_ABS, 0, AV_BTH_BLOCK_OFFSET);
 	for (uint32_t block = 1; block < AV_NUMBER_BLOCKS; block++) {
-		if (owners[block] == OWN_INDEX || owners[block] == client_index)
+		if (owners[block] == OWN_INDEX || owners[block] == index)
 			continue;
 		if (program.len + 3 > BPF_MAXINSNS)
 			break;
 		code[program.len++] = INSTRUCTION(BPF_JMP | BPF_JGE | BPF_K, 1, block);
-		code[program.len++] = INSTRUCTION(BPF_RET | BPF_K, 0, client_index);
-		client_index = owners[block];
+		code[program.len++] = INSTRUCTION(BPF_RET | BPF_K, 0, index);
+		index = owners[block];
 	}
-	code[program.len++] = INSTRUCTION(BPF_RET | BPF_K, 0, client_index);
+	code[program.len++] = INSTRUCTION(BPF_RET | BPF_K, 0, index);
 	setsockopt(sockets[OWN_INDEX], SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
 		   sizeof(program));
 }
 
-int group_socket(unsigned client_index, const char *interface)
+int group_socket(unsigned index, const char *interface)
 {
-	if (client_index == socket_count) {
-		errno = open_client(client_index, interface);
+	if (index == socket_count) {
+		errno = open_client(index, interface);
 		if (errno)
 			return -1;
-		if (client_index == OWN_INDEX + 1)
-			steer(); /* only now is there a group */
+		if (index == OWN_INDEX + 1)
+			steer(); /* the kernel makes the group at the second bind */
 	}
-	for (unsigned i = 0; client_index != OWN_INDEX && i < MOST_STALE_PACKETS; i++)
-		if (recv(sockets[client_index], NULL, 0, 0) < 0)
+	for (unsigned i = 0; index != OWN_INDEX && i < MOST_STALE_PACKETS; i++)
+		if (recv(sockets[index], NULL, 0, 0) < 0)
 			break;
-	return sockets[client_index];
+	return sockets[index];
 }
 
 void group_close(void)
@@ -107,20 +108,20 @@ void group_close(void)
 		close(sockets[--socket_count]);
 }
 
-int group_assign(uint32_t block, unsigned client_index)
+int group_assign(uint32_t block, unsigned index)
 {
 	if (!block || block >= AV_NUMBER_BLOCKS)
 		return EINVAL;
-	owners[block] = (uint16_t)client_index;
-	if (client_index != OWN_INDEX)
+	owners[block] = (uint16_t)index;
+	if (index != OWN_INDEX)
 		steer();
 	return 0;
 }
 
-void group_vacate(unsigned client_index)
+void group_vacate(unsigned index)
 {
 	for (uint32_t block = 0; block < AV_NUMBER_BLOCKS; block++)
-		if (owners[block] == client_index)
+		if (owners[block] == index)
 			owners[block] = OWN_INDEX;
 	steer();
 }

@@ -1,7 +1,7 @@
 /*
  * anyverbs-keeper holds UDP port 4791 on one interface for all the processes of a fabric, and gives
- * each a socket that the kernel steers its packets to. The first of them starts it, with the
- * listening socket as stdin, and it exits when the last has gone.
+ * each a socket that the kernel steers its packets to. It is started with its listening socket as
+ * stdin. It has the port only while a process uses it, and exits when no program holds it.
  */
 #include <errno.h>
 #include <signal.h>
@@ -12,11 +12,12 @@
 #include <unistd.h>
 
 #include "link/roce/udp/udp.h"
+#include "os/clock.h"
 #include "programs/daemon/daemon.h"
 
 #define BATCH 64
-/* A caller that never says hello must not keep us alive. */
-#define LONELY_MS 5000
+/* An idle daemon checks its holds this often. It also covers the exec after `anyverbs run`. */
+#define IDLE_TIME AV_SECOND
 
 struct source {
 	int fd;
@@ -24,14 +25,17 @@ struct source {
 };
 
 struct client {
-	struct source control, mail;
-	unsigned client_index; /* OWN_SEAT until it is welcome */
+	struct source control, relay;
+	unsigned index; /* OWN_INDEX until its HELLO has been accepted */
+	int arena_fd;   /* -1 until it has told us of its parting packets */
+	uint32_t parting_list;
 };
 
 static int poll_fd;
-static unsigned client_count, welcomed_count;
+static unsigned joined_count;
+static bool in_the_way; /* of another user or version, while no process has joined */
 static bool taken[MAX_CLIENTS];
-static struct av_daemon_hello founder;
+static struct av_daemon_hello first_hello;
 
 static bool watch(struct source *source)
 {
@@ -58,7 +62,7 @@ static void take_packets(struct source *source)
 	}
 }
 
-static void take_mail(struct source *source)
+static void take_relayed(struct source *source)
 {
 	struct av_relayed relayed;
 	ssize_t length = recv(source->fd, &relayed, sizeof(relayed), MSG_DONTWAIT);
@@ -69,14 +73,22 @@ static void take_mail(struct source *source)
 		epoll_ctl(poll_fd, EPOLL_CTL_DEL, source->fd, NULL);
 }
 
+static struct source port = {-1, take_packets};
+
+static void close_port(void)
+{
+	if (port.fd >= 0)
+		epoll_ctl(poll_fd, EPOLL_CTL_DEL, port.fd, NULL);
+	port.fd = -1;
+	group_close();
+}
+
 static int open_port(const struct av_daemon_hello *hello)
 {
-	static struct source port = {-1, take_packets};
-
-	if (!welcomed_count)
-		founder = *hello;
-	if (hello->fabric_device != founder.fabric_device ||
-	    hello->fabric_inode != founder.fabric_inode)
+	if (!joined_count)
+		first_hello = *hello;
+	if (hello->fabric_device != first_hello.fabric_device ||
+	    hello->fabric_inode != first_hello.fabric_inode)
 		return EXDEV;
 	if (port.fd >= 0)
 		return 0;
@@ -84,47 +96,71 @@ static int open_port(const struct av_daemon_hello *hello)
 	return port.fd >= 0 && watch(&port) ? 0 : errno;
 }
 
-/* Gives the UDP socket and the far end of the mail socket. */
-static int welcome(struct client *client, const struct av_daemon_hello *hello, int fds[2])
+/* Gives the UDP socket and the far end of the relay socket. */
+static int join(struct client *client, const struct av_daemon_hello *hello, int fds[2])
 {
-	int error = open_port(hello), mail[2];
-	unsigned client_index = OWN_INDEX + 1;
+	int error = open_port(hello), relay[2];
+	unsigned index = OWN_INDEX + 1;
 
 	if (error)
 		return error;
-	while (client_index < MAX_CLIENTS && taken[client_index])
-		client_index++;
-	if (client_index == MAX_CLIENTS)
+	while (index < MAX_CLIENTS && taken[index])
+		index++;
+	if (index == MAX_CLIENTS)
 		return EUSERS;
-	fds[0] = group_socket(client_index, hello->interface);
-	if (fds[0] < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, mail))
+	fds[0] = group_socket(index, hello->interface);
+	if (fds[0] < 0 || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, relay))
 		return errno;
-	fds[1] = mail[1];
-	client->mail.fd = mail[0];
-	client->client_index = client_index;
-	taken[client_index] = true;
-	welcomed_count++;
-	routing_enter(client_index, hello->member, mail[0]);
-	return watch(&client->mail) ? 0 : errno;
+	fds[1] = relay[1];
+	client->relay.fd = relay[0];
+	client->index = index;
+	taken[index] = true;
+	joined_count++;
+	routing_enter(index, hello->member, relay[0]);
+	return watch(&client->relay) ? 0 : errno;
 }
 
-static int serve(struct client *client, const struct av_daemon_request *request, int fds[2])
+static int take_fd(int *passed_fd)
 {
-	if (request->version != AV_DAEMON_VERSION ||
-	    (request->kind == AV_DAEMON_HELLO) != (client->client_index == OWN_INDEX))
-		return EPROTO;
-	if (request->kind == AV_DAEMON_HELLO)
-		return welcome(client, &request->hello, fds);
-	if (request->kind == AV_DAEMON_BLOCK)
-		return group_assign(request->block,
-				    request->adding ? client->client_index : OWN_INDEX);
-	return routing_listen(client->client_index, &request->service, request->adding);
+	int fd = *passed_fd;
+
+	*passed_fd = -1;
+	return fd;
 }
 
-static void answer(struct client *client, const struct av_daemon_request *request)
+/* Sets *passed_fd to -1 if it keeps that descriptor. */
+static int serve(struct client *client, const struct av_daemon_request *request, int *passed_fd,
+		 int fds[2])
+{
+	bool joined = client->index != OWN_INDEX;
+
+	if (request->version != AV_DAEMON_VERSION) {
+		in_the_way = request->version && !joined_count;
+		return EPROTO;
+	}
+	if (request->kind == AV_DAEMON_HELLO && !joined)
+		return join(client, &request->hello, fds);
+	if (request->kind == AV_DAEMON_BLOCK && joined)
+		return group_assign(request->block, request->adding ? client->index : OWN_INDEX);
+	if (request->kind == AV_DAEMON_SERVICE && joined)
+		return routing_listen(client->index, &request->service, request->adding);
+	if (*passed_fd < 0)
+		return EBADF;
+	if (request->kind == AV_DAEMON_HOLD) {
+		holds_add(take_fd(passed_fd));
+		return 0;
+	}
+	if (request->kind != AV_DAEMON_PARTING || !joined || client->arena_fd >= 0)
+		return EPROTO;
+	client->arena_fd = take_fd(passed_fd);
+	client->parting_list = request->parting_list;
+	return 0;
+}
+
+static void answer(struct client *client, const struct av_daemon_request *request, int *passed_fd)
 {
 	int fds[2] = {-1, -1};
-	struct av_daemon_reply reply = {request->serial, serve(client, request, fds)};
+	struct av_daemon_reply reply = {request->serial, serve(client, request, passed_fd, fds)};
 	struct msghdr message = {.msg_iov = &(struct iovec){&reply, sizeof(reply)},
 				 .msg_iovlen = 1};
 	union av_daemon_control control = {.header = {.cmsg_len = CMSG_LEN(sizeof(fds)),
@@ -141,17 +177,20 @@ static void answer(struct client *client, const struct av_daemon_request *reques
 		close(fds[1]);
 }
 
-static void dismiss(struct client *client)
+static void remove_client(struct client *client)
 {
-	if (client->client_index != OWN_INDEX) {
-		routing_leave(client->client_index);
-		group_vacate(client->client_index);
-		taken[client->client_index] = false;
-		welcomed_count--;
-		close(client->mail.fd);
+	if (client->arena_fd >= 0) {
+		parting_start(client->arena_fd, client->parting_list, first_hello.interface);
+		close(client->arena_fd);
+	}
+	if (client->index != OWN_INDEX) {
+		routing_leave(client->index);
+		group_vacate(client->index);
+		taken[client->index] = false;
+		joined_count--;
+		close(client->relay.fd);
 	}
 	close(client->control.fd);
-	client_count--;
 	free(client);
 }
 
@@ -159,34 +198,46 @@ static void take_request(struct source *source)
 {
 	struct client *client = av_container(source, struct client, control);
 	struct av_daemon_request request = {0};
-	ssize_t length = recv(source->fd, &request, sizeof(request), MSG_DONTWAIT);
+	union av_daemon_control control;
+	struct msghdr message = {.msg_iov = &(struct iovec){&request, sizeof(request)},
+				 .msg_iovlen = 1,
+				 .msg_control = &control,
+				 .msg_controllen = CMSG_LEN(sizeof(int))};
+	ssize_t length = recvmsg(source->fd, &message, MSG_DONTWAIT);
+	int passed_fd = -1;
 
+	if (length >= 0 && message.msg_controllen >= CMSG_LEN(sizeof(int)))
+		memcpy(&passed_fd, CMSG_DATA(&control.header), sizeof(int));
 	if (length > 0)
-		answer(client, &request);
+		answer(client, &request, &passed_fd);
 	else if (!length || errno != EAGAIN)
-		dismiss(client);
+		remove_client(client);
+	if (passed_fd >= 0)
+		close(passed_fd);
 }
 
-static void take_caller(struct source *listener)
+static void accept_client(struct source *listener)
 {
 	int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK);
 	struct client *client;
 
 	if (fd < 0)
 		return;
-	client = av_is_own_user(fd) ? malloc(sizeof(*client)) : NULL;
+	bool allowed = av_is_own_user(fd);
+
+	in_the_way = !allowed && !joined_count;
+	client = allowed ? malloc(sizeof(*client)) : NULL;
 	if (client) {
-		*client = (struct client){{fd, take_request}, {-1, take_mail}, OWN_INDEX};
-		if (watch(&client->control)) {
-			client_count++;
+		*client = (struct client){
+			{fd, take_request}, {-1, take_relayed}, OWN_INDEX, .arena_fd = -1};
+		if (watch(&client->control))
 			return;
-		}
 	}
 	free(client);
 	close(fd);
 }
 
-/* We must hold nothing of the program that started us: not its pipes, nor its directory. */
+/* Keeps nothing of the starting program's: whoever reads its pipes would wait for us. */
 static void detach(void)
 {
 	struct rlimit files;
@@ -201,11 +252,42 @@ static void detach(void)
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+/* Handles one event at a time, so that no event can refer to a client that has been freed. */
+static void run(void)
+{
+	uint64_t idle_until = av_now() + IDLE_TIME;
+
+	while (!in_the_way) {
+		uint64_t now = av_now(), request_due = route_waiting_requests(now);
+		uint64_t deadline = parting_send_due(now);
+		struct epoll_event event;
+
+		/* With no process left, a closed port makes ICMP refuse a new connection. */
+		if (!joined_count && (!parting_is_pending() || request_due != AV_NEVER))
+			close_port();
+		if (joined_count || parting_is_pending() || (now >= idle_until && holds_remain()))
+			idle_until = now + IDLE_TIME;
+		if (now >= idle_until)
+			return;
+		deadline = AV_MIN(deadline, request_due);
+		if (!joined_count)
+			deadline = AV_MIN(deadline, idle_until);
+
+		int timeout = deadline == AV_NEVER
+				      ? -1
+				      : (int)((AV_MAX(deadline, now) - now) / AV_MILLISECOND) + 1;
+
+		if (epoll_wait(poll_fd, &event, 1, timeout) > 0) {
+			((struct source *)event.data.ptr)->ready(event.data.ptr);
+			idle_until = av_now() + IDLE_TIME;
+		}
+	}
+}
+
 int main(void)
 {
-	static struct source listener = {STDIN_FILENO, take_caller};
-	struct epoll_event event;
-	int listening = 0, count;
+	static struct source listener = {STDIN_FILENO, accept_client};
+	int listening = 0;
 
 	getsockopt(listener.fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof(int)});
 	if (!listening) {
@@ -218,13 +300,7 @@ int main(void)
 	poll_fd = epoll_create1(0);
 	if (!watch(&listener))
 		return EXIT_FAILURE;
-	/* One event at a time, so that none can outlive its client. */
-	do {
-		count = epoll_wait(poll_fd, &event, 1,
-				   welcomed_count ? route_waiting_requests() : LONELY_MS);
-		if (count > 0)
-			((struct source *)event.data.ptr)->ready(event.data.ptr);
-	} while (client_count && (count || welcomed_count));
-	group_close(); /* before our name is free for the next port daemon */
+	run();
+	close_port(); /* before the next daemon can take our name */
 	return EXIT_SUCCESS;
 }

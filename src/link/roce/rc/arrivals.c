@@ -1,6 +1,7 @@
 /* Request packets: describes each to the responder, and places it or arranges its NAK. */
 #include "device/hooks.h"
 #include "link/roce/rc/parts.h"
+#include "link/roce/udp/parting.h"
 
 #define MESSAGE_KINDS (AV_IS_SEND | AV_IS_WRITE)
 #define WORD 8
@@ -117,6 +118,10 @@ static bool take_data(struct av_flow *flow, const struct av_packet *packet, unsi
 	/* An ACK also takes the place of a NAK that this packet has made untrue. */
 	if (flow->transport != AV_UC && (packet->ack_request || responder->due))
 		responder->due = AV_SYNDROME_ACK;
+	if (traits & AV_IS_LAST && flow->parting_ack) {
+		responder->unacknowledged = true;
+		av_release(flow->parting_ack, av_parting_ack(packet->psn, responder->msn));
+	}
 	if (traits & AV_IS_LAST && responder->claim.rq)
 		complete_receive(flow, packet, traits);
 	return true;

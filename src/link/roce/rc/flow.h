@@ -56,6 +56,7 @@ struct av_responder_resource {
 struct av_responder {
 	uint32_t expected, msn;
 	uint8_t due;           /* the syndrome of an ACK or NAK that is yet to be sent, or 0 */
+	bool unacknowledged;   /* a message has been executed since the last ACK or NAK */
 	bool refusing;         /* a NAK has said what we expect, and nothing else gets an answer */
 	bool after_gap;        /* that NAK was for a lost packet, and not for a missing receive */
 	uint32_t last_refused; /* the PSN of the latest packet that came too early */
@@ -81,6 +82,8 @@ struct av_flow {
 	bool halted;
 	/* Optional: replaces AV_CAUSE_WIRE_SILENCE with what the network knows. */
 	void (*diagnose)(struct av_flow *flow, struct av_cause *cause);
+	/* Optional: set to av_parting_ack's value before the program can learn of a message. */
+	_Atomic uint64_t *parting_ack;
 	struct av_requester requester;
 	struct av_responder responder;
 };

@@ -159,4 +159,5 @@ void av_send_replies(struct av_flow *flow, struct av_outbox *outbox)
 	add_acknowledgement(flow, outbox, responder->due,
 			    responder->expected - (responder->due == AV_SYNDROME_ACK));
 	responder->due = 0;
+	responder->unacknowledged = false;
 }

@@ -1,4 +1,4 @@
-/* Talks to the port daemon, and remembers what it was told, so as to tell the next one the same. */
+/* Requests to the port daemon. They are remembered, and repeated to its successor if it dies. */
 #include "link/roce/udp/daemon_client.h"
 
 #include <errno.h>
@@ -9,7 +9,9 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "ipc/connection.h"
 #include "link/roce/udp/launch.h"
+#include "link/roce/udp/parting.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/engine.h"
@@ -20,19 +22,19 @@
 #define REFUSAL_TIMEOUT (200 * AV_MILLISECOND)
 #define PAUSE (10 * AV_MILLISECOND)
 #define LONGEST_PAUSE (2 * AV_SECOND)
-#define MAIL_BATCH 32
+#define RELAY_BATCH 32
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct client_index {
-	const struct av_daemon_client_ops *user;
+static struct client {
+	const struct av_daemon_client_ops *ops;
 	int control_fd;
 	uint32_t serial;
-	struct av_watcher mail;
+	struct av_watcher relay;
 	struct av_timer retry;
 	uint64_t pause;
 	struct av_mad_service *services;
 	size_t service_count;
-} client_index = {.control_fd = -1, .mail.fd = -1};
+} client = {.control_fd = -1, .relay.fd = -1};
 static _Atomic uint8_t blocks[AV_NUMBER_BLOCKS / 8];
 
 static int await_reply(int fds[2])
@@ -47,13 +49,13 @@ static int await_reply(int fds[2])
 					 .msg_control = &control,
 					 .msg_controllen = fds ? sizeof(control) : 0};
 
-		poll(&(struct pollfd){.fd = client_index.control_fd, .events = POLLIN}, 1,
+		poll(&(struct pollfd){.fd = client.control_fd, .events = POLLIN}, 1,
 		     (int)((deadline - now) / AV_MILLISECOND) + 1);
-		ssize_t length = recvmsg(client_index.control_fd, &message, MSG_CMSG_CLOEXEC);
+		ssize_t length = recvmsg(client.control_fd, &message, MSG_CMSG_CLOEXEC);
 
 		if (length != sizeof(reply) && (length >= 0 || errno != EAGAIN))
 			return EPIPE;
-		if (length < 0 || reply.serial != client_index.serial)
+		if (length < 0 || reply.serial != client.serial)
 			continue;
 		if (fds && message.msg_controllen)
 			memcpy(fds, CMSG_DATA(&control.header),
@@ -64,15 +66,14 @@ static int await_reply(int fds[2])
 }
 
 /* EPIPE if there is no port daemon. */
-static int ask(struct av_daemon_request request, int fds[2])
+static int ask(struct av_daemon_request request, int passed_fd, int fds[2])
 {
 	int error = EPIPE, cancel_state;
 
-	request.version = AV_DAEMON_VERSION;
-	request.serial = ++client_index.serial;
+	request.serial = ++client.serial;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	if (av_descriptor_is_ours(client_index.control_fd, AV_FD_SOCKET) &&
-	    send(client_index.control_fd, &request, sizeof(request), MSG_NOSIGNAL) > 0)
+	if (av_descriptor_is_ours(client.control_fd, AV_FD_SOCKET) &&
+	    av_daemon_send(client.control_fd, request, passed_fd))
 		error = await_reply(fds);
 	pthread_setcancelstate(cancel_state, NULL);
 	return error;
@@ -83,7 +84,7 @@ static int ask_for_block(uint32_t block, bool adding)
 	return ask((struct av_daemon_request){.kind = AV_DAEMON_BLOCK,
 					      .adding = adding,
 					      .block = block},
-		   NULL);
+		   -1, NULL);
 }
 
 static int ask_for_service(const struct av_mad_service *service, bool adding)
@@ -91,10 +92,10 @@ static int ask_for_service(const struct av_mad_service *service, bool adding)
 	return ask((struct av_daemon_request){.kind = AV_DAEMON_SERVICE,
 					      .adding = adding,
 					      .service = *service},
-		   NULL);
+		   -1, NULL);
 }
 
-static int introduce(int fds[2])
+static int say_hello(int fds[2])
 {
 	const struct av_port *port = av_device(0)->ports;
 	struct av_daemon_request request = {.kind = AV_DAEMON_HELLO};
@@ -102,38 +103,43 @@ static int introduce(int fds[2])
 	int error = stat(av_fabric_directory(), &fabric) ? errno : 0;
 
 	if (!error)
-		error = av_daemon_connect(port->gids[0].ifindex, &client_index.control_fd);
+		error = av_daemon_connect(port->gids[0].ifindex, &client.control_fd);
 	if (error)
 		return error;
 	request.hello =
 		(struct av_daemon_hello){av_fabric_self(), fabric.st_dev, fabric.st_ino, ""};
 	memcpy(request.hello.interface, port->netdev, IF_NAMESIZE);
-	error = ask(request, fds);
+	error = ask(request, -1, fds);
 	for (uint32_t block = 0; !error && block < AV_NUMBER_BLOCKS; block++)
 		if (av_daemon_client_has_block(block))
 			error = ask_for_block(block, true);
-	for (size_t i = 0; !error && i < client_index.service_count; i++)
-		error = ask_for_service(&client_index.services[i], true);
+	for (size_t i = 0; !error && i < client.service_count; i++)
+		error = ask_for_service(&client.services[i], true);
+	/* This comes last, because from here on the daemon takes a hang-up for our end. */
+	if (!error && av_descriptor_is_ours(av_own_arena_fd, AV_FD_MEMORY))
+		error = ask((struct av_daemon_request){.kind = AV_DAEMON_PARTING,
+						       .parting_list = av_parting_list()},
+			    av_own_arena_fd, NULL);
 	return error;
 }
 
-static int sit_down(void)
+static int join_daemon(void)
 {
 	int fds[2] = {-1, -1}, error;
 
 	pthread_mutex_lock(&lock);
-	error = introduce(fds);
+	error = say_hello(fds);
 	if (error) {
 		av_close(fds[0]);
 		av_close(fds[1]);
-		av_descriptor_drop(&client_index.control_fd, AV_FD_SOCKET);
+		av_descriptor_drop(&client.control_fd, AV_FD_SOCKET);
 	}
 	pthread_mutex_unlock(&lock);
 	if (error)
 		return error;
-	client_index.mail.fd = av_descriptor_claim(fds[1], AV_FD_SOCKET);
-	client_index.user->use_socket(av_descriptor_claim(fds[0], AV_FD_SOCKET));
-	return av_engine_watch(&client_index.mail, EPOLLIN);
+	client.relay.fd = av_descriptor_claim(fds[1], AV_FD_SOCKET);
+	client.ops->use_socket(av_descriptor_claim(fds[0], AV_FD_SOCKET));
+	return av_engine_watch(&client.relay, EPOLLIN);
 }
 
 static const char *explain(int error)
@@ -149,6 +155,10 @@ static const char *explain(int error)
 		return "another version of anyverbs has it";
 	case ENOEXEC:
 		return "cannot run " AV_DAEMON_PROGRAM ", which belongs beside libanyverbs.so";
+	case EPERM:
+		return "the " AV_DAEMON_PROGRAM
+		       " process has gone, and this program's seccomp filter "
+		       "may forbid starting another; any other program under --net starts one";
 	case EPIPE:
 	case EAGAIN:
 	case ETIMEDOUT:
@@ -167,32 +177,32 @@ static void complain(enum av_severity severity, int error)
 /* The port is free for a new port daemon only when every process has closed its old socket. */
 static void try_again(struct av_timer *timer)
 {
-	int error = sit_down();
+	int error = join_daemon();
 
 	if (!error)
 		return;
-	if (client_index.pause < LONGEST_PAUSE && (client_index.pause *= 2) >= LONGEST_PAUSE)
+	if (client.pause < LONGEST_PAUSE && (client.pause *= 2) >= LONGEST_PAUSE)
 		complain(AV_WARNING, error);
-	av_timer_arm(timer, av_now() + client_index.pause);
+	av_timer_arm(timer, av_now() + client.pause);
 }
 
 static void lose_daemon(void)
 {
-	client_index.user->use_socket(-1);
-	av_engine_unwatch(&client_index.mail);
-	av_descriptor_drop(&client_index.mail.fd, AV_FD_SOCKET);
+	client.ops->use_socket(-1);
+	av_engine_unwatch(&client.relay);
+	av_descriptor_drop(&client.relay.fd, AV_FD_SOCKET);
 	pthread_mutex_lock(&lock);
-	av_descriptor_drop(&client_index.control_fd, AV_FD_SOCKET);
+	av_descriptor_drop(&client.control_fd, AV_FD_SOCKET);
 	pthread_mutex_unlock(&lock);
-	client_index.pause = AV_MILLISECOND;
-	av_timer_arm(&client_index.retry, av_now() + client_index.pause);
+	client.pause = AV_MILLISECOND;
+	av_timer_arm(&client.retry, av_now() + client.pause);
 }
 
-static void take_mail(struct av_watcher *watcher, uint32_t events AV_UNUSED)
+static void take_relayed(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 {
 	struct av_relayed relayed;
 
-	for (unsigned i = 0; i < MAIL_BATCH; i++) {
+	for (unsigned i = 0; i < RELAY_BATCH; i++) {
 		ssize_t length = av_descriptor_is_ours(watcher->fd, AV_FD_SOCKET)
 					 ? recv(watcher->fd, &relayed, sizeof(relayed), 0)
 					 : 0;
@@ -202,31 +212,30 @@ static void take_mail(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 				lose_daemon();
 			return;
 		}
-		client_index.user->relayed(&relayed.envelope, relayed.bytes,
-					   (size_t)length - AV_RELAYED_HEADER);
+		client.ops->relayed(&relayed.envelope, relayed.bytes,
+				    (size_t)length - AV_RELAYED_HEADER);
 	}
 }
 
-/* We may have met a port daemon that was just leaving, or a port that a process has only just left.
- */
+/* A daemon that is exiting, or a port that is just being closed, fails only for a moment. */
 static uint64_t timeout_for(int error)
 {
 	return error == EPIPE || error == EAGAIN ? REPLY_TIMEOUT : REFUSAL_TIMEOUT;
 }
 
-int av_daemon_client_start(const struct av_daemon_client_ops *user)
+int av_daemon_client_start(const struct av_daemon_client_ops *ops)
 {
 	uint64_t start = av_now();
 	int error, cancel_state;
 
-	client_index.user = user;
-	client_index.mail.ready = take_mail;
-	client_index.retry.expired = try_again;
+	client.ops = ops;
+	client.relay.ready = take_relayed;
+	client.retry.expired = try_again;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	error = sit_down();
+	error = join_daemon();
 	while (error && av_now() < start + timeout_for(error)) {
 		usleep(PAUSE / AV_MICROSECOND);
-		error = sit_down();
+		error = join_daemon();
 	}
 	pthread_setcancelstate(cancel_state, NULL);
 	if (error)
@@ -236,10 +245,9 @@ int av_daemon_client_start(const struct av_daemon_client_ops *user)
 
 void av_daemon_client_forget(void)
 {
-	av_descriptor_drop(&client_index.control_fd, AV_FD_SOCKET);
-	av_descriptor_drop(&client_index.mail.fd, AV_FD_SOCKET);
-	client_index = (struct client_index){
-		.control_fd = -1, .mail.fd = -1, .services = client_index.services};
+	av_descriptor_drop(&client.control_fd, AV_FD_SOCKET);
+	av_descriptor_drop(&client.relay.fd, AV_FD_SOCKET);
+	client = (struct client){.control_fd = -1, .relay.fd = -1, .services = client.services};
 	memset((void *)blocks, 0, sizeof(blocks));
 	pthread_mutex_init(&lock, NULL);
 }
@@ -274,19 +282,18 @@ static bool remember(const struct av_mad_service *service, bool wanted)
 	struct av_mad_service *grown;
 
 	if (!wanted) {
-		for (size_t i = 0; i < client_index.service_count; i++)
-			if (av_same_service(&client_index.services[i], service)) {
-				client_index.services[i] =
-					client_index.services[--client_index.service_count];
+		for (size_t i = 0; i < client.service_count; i++)
+			if (av_same_service(&client.services[i], service)) {
+				client.services[i] = client.services[--client.service_count];
 				break;
 			}
 		return true;
 	}
-	grown = reallocarray(client_index.services, client_index.service_count + 1, sizeof(*grown));
+	grown = reallocarray(client.services, client.service_count + 1, sizeof(*grown));
 	if (!grown)
 		return false;
-	client_index.services = grown;
-	client_index.services[client_index.service_count++] = *service;
+	client.services = grown;
+	client.services[client.service_count++] = *service;
 	return true;
 }
 
@@ -303,14 +310,14 @@ int av_daemon_client_want_service(const struct av_mad_service *service, bool wan
 	return error;
 }
 
-/* The mail socket changes only while our user has no socket to receive from. */
+/* The relay socket changes only while there is no UDP socket, so this needs no lock. */
 void av_daemon_client_pass_on(const struct av_envelope *envelope, const uint8_t *bytes,
 			      size_t length)
 {
 	struct iovec parts[] = {{(void *)envelope, AV_RELAYED_HEADER}, {(void *)bytes, length}};
 
-	if (av_descriptor_is_ours(client_index.mail.fd, AV_FD_SOCKET))
-		syscall(SYS_sendmsg, client_index.mail.fd,
+	if (av_descriptor_is_ours(client.relay.fd, AV_FD_SOCKET))
+		syscall(SYS_sendmsg, client.relay.fd,
 			&(struct msghdr){.msg_iov = parts, .msg_iovlen = AV_COUNT(parts)},
 			MSG_DONTWAIT | MSG_NOSIGNAL);
 }

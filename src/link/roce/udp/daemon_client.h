@@ -13,7 +13,7 @@ struct av_daemon_client_ops {
 
 /* Returns 0, or an errno after one line on stderr. If the port daemon dies, we join the next one.
  */
-int av_daemon_client_start(const struct av_daemon_client_ops *user);
+int av_daemon_client_start(const struct av_daemon_client_ops *ops);
 void av_daemon_client_forget(void);
 
 /* What should come to us. Each is in effect on return. Returns 0 or an errno. */

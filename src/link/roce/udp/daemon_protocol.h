@@ -1,6 +1,6 @@
 /*
- * Between a process and the port daemon of its interface. The port daemon listens on an abstract
- * socket, whose name elects it and belongs to the network namespace, as the UDP port does.
+ * Between a process and the port daemon of its interface. The daemon listens on an abstract socket.
+ * Only one process can bind that name, and it belongs to the network namespace, as the port does.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 #include "wire/envelope.h"
 
 #define AV_DAEMON_PROGRAM "anyverbs-keeper"
-#define AV_DAEMON_VERSION 1
+#define AV_DAEMON_VERSION 2
 
 /* A service that a process listens for; an address of zeros stands for all. */
 struct av_mad_service {
@@ -28,9 +28,11 @@ struct av_daemon_request {
 	uint32_t version;
 	uint32_t serial;
 	enum {
-		AV_DAEMON_HELLO, /* its reply carries a UDP socket and a mail socket */
+		AV_DAEMON_HELLO, /* its reply carries a UDP socket and a relay socket */
 		AV_DAEMON_BLOCK,
 		AV_DAEMON_SERVICE,
+		AV_DAEMON_PARTING, /* it carries the arena */
+		AV_DAEMON_HOLD,    /* it carries a mapped memfd, and needs no HELLO */
 	} kind;
 	uint32_t adding; /* or else removing */
 	union {
@@ -39,7 +41,7 @@ struct av_daemon_request {
 			uint64_t fabric_device, fabric_inode;
 			char interface[IF_NAMESIZE];
 		} hello;
-		uint32_t block;
+		uint32_t block, parting_list;
 		struct av_mad_service service;
 	};
 };
@@ -50,7 +52,7 @@ struct av_daemon_reply {
 	int32_t error;
 };
 
-/* The mail socket carries packets that the wrong socket has received, in both directions. */
+/* The relay socket carries packets that the wrong socket has received, in both directions. */
 struct av_relayed {
 	struct av_envelope envelope;
 	uint8_t bytes[AV_MAX_PACKET];
@@ -58,7 +60,7 @@ struct av_relayed {
 
 #define AV_RELAYED_HEADER offsetof(struct av_relayed, bytes)
 
-/* The control data for the two descriptors of a reply. */
+/* The control data for the descriptors of a request or a reply. */
 union av_daemon_control {
 	struct cmsghdr header;
 	char space[CMSG_SPACE(2 * sizeof(int))];

@@ -1,8 +1,4 @@
-/*
- * Sending sockets. They stay unconnected and forbid fragments, because Linux then gives a packet
- * the IPv4 identification 0, and the segments of one send 0, 1, 2 and so on. The ICRC covers that
- * field.
- */
+/* Sending sockets. They stay unconnected: see av_udp_bind_source. */
 #include "link/roce/udp/send_socket.h"
 
 #include <errno.h>
@@ -12,13 +8,9 @@
 
 #include "link/roce/udp/complaints.h"
 #include "link/roce/udp/udp.h"
-#include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/lock.h"
 
-#define FIRST_SOURCE_PORT 0xc000
-#define PORT_TRIES 64
-#define PORT_STRIDE 251
 /* The kernel cuts this down to net.core.wmem_max. */
 #define WANTED_BUFFER (4 << 20)
 /* A full buffer paces a sender that has no window, but must not hold it for long. */
@@ -27,14 +19,13 @@
 static struct av_lock lock;
 static struct av_send_socket send_sockets[AV_MAX_DEVICES * AV_MAX_GIDS];
 
-static int set_options(int fd, bool ipv4, const char *interface)
+static void set_options(int fd, bool ipv4)
 {
 	static struct sock_filter receive_nothing = BPF_STMT(BPF_RET | BPF_K, 0);
 	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 
 	setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER,
 		   &(struct sock_fprog){.len = 1, &receive_nothing}, sizeof(struct sock_fprog));
-	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){0, LONGEST_WAIT_US},
 		   sizeof(struct timeval));
 	av_set_option(fd, SOL_SOCKET, SO_SNDBUF, WANTED_BUFFER);
@@ -42,23 +33,6 @@ static int set_options(int fd, bool ipv4, const char *interface)
 	av_set_option(fd, level, ipv4 ? IP_TOS : IPV6_TCLASS, AV_USUAL_TRAFFIC_CLASS);
 	/* The local link serves this host's members of a group. */
 	av_set_option(fd, level, ipv4 ? IP_MULTICAST_LOOP : IPV6_MULTICAST_LOOP, 0);
-	return av_set_option(fd, level, ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_DO);
-}
-
-static int bind_source_port(struct av_send_socket *send_socket, const struct av_gid *gid)
-{
-	uint64_t start = av_now();
-	union av_address address;
-	int error = EADDRINUSE;
-
-	for (unsigned i = 0; i < PORT_TRIES && error == EADDRINUSE; i++) {
-		send_socket->port = (uint16_t)(FIRST_SOURCE_PORT | (start + i * PORT_STRIDE));
-		socklen_t length =
-			av_address_of(&gid->gid, send_socket->port, gid->ifindex, &address);
-
-		error = bind(send_socket->watcher.fd, &address.any, length) ? errno : 0;
-	}
-	return error;
 }
 
 static void take_errors(struct av_watcher *watcher, uint32_t events AV_UNUSED)
@@ -73,12 +47,14 @@ static int open_send_socket(struct av_send_socket *send_socket, const char *inte
 	bool ipv4 = av_gid_is_ipv4(&gid->gid);
 	int fd = av_descriptor_move_high(av_descriptor_claim(
 		socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0), AV_FD_SOCKET));
-	int error = fd < 0 ? errno : set_options(fd, ipv4, interface);
+	int error;
 
+	if (fd < 0)
+		return errno;
+	set_options(fd, ipv4);
 	send_socket->watcher = (struct av_watcher){fd, take_errors};
 	send_socket->ifindex = gid->ifindex;
-	if (!error)
-		error = bind_source_port(send_socket, gid);
+	error = av_udp_bind_source(fd, &gid->gid, interface, gid->ifindex, &send_socket->port);
 	if (!error)
 		error = av_engine_watch(&send_socket->watcher, EPOLLERR);
 	if (error) {

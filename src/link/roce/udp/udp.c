@@ -4,6 +4,12 @@
 #include <errno.h>
 #include <netinet/udp.h>
 
+#include "os/clock.h"
+
+#define FIRST_SOURCE_PORT 0xc000
+#define PORT_TRIES 64
+#define PORT_STRIDE 251
+
 socklen_t av_address_of(const union ibv_gid *gid, uint16_t port, unsigned ifindex,
 			union av_address *address)
 {
@@ -22,6 +28,28 @@ socklen_t av_address_of(const union ibv_gid *gid, uint16_t port, unsigned ifinde
 int av_set_option(int fd, int level, int name, int value)
 {
 	return setsockopt(fd, level, name, &value, sizeof(value)) ? errno : 0;
+}
+
+int av_udp_bind_source(int fd, const union ibv_gid *source, const char *interface, unsigned ifindex,
+		       uint16_t *port)
+{
+	bool ipv4 = av_gid_is_ipv4(source);
+	int error = av_set_option(fd, ipv4 ? IPPROTO_IP : IPPROTO_IPV6,
+				  ipv4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_DO);
+	uint64_t start = av_now();
+	union av_address address;
+
+	if (error)
+		return error;
+	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface));
+	for (unsigned i = 0; i < PORT_TRIES; i++) {
+		*port = (uint16_t)(FIRST_SOURCE_PORT | (start + i * PORT_STRIDE));
+		if (!bind(fd, &address.any, av_address_of(source, *port, ifindex, &address)))
+			return 0;
+		if (errno != EADDRINUSE)
+			break;
+	}
+	return errno;
 }
 
 void av_udp_ask_for_envelopes(int fd)

@@ -18,6 +18,15 @@ socklen_t av_address_of(const union ibv_gid *gid, uint16_t port, unsigned ifinde
 /* For an int option. Returns 0 or an errno. */
 int av_set_option(int fd, int level, int name, int value);
 
+/*
+ * Prepares a socket for sending from this address, on a port of RoCE's source range. It forbids
+ * fragments, because Linux then gives a packet of an unconnected socket the IPv4 identification 0,
+ * and the segments of one send 0, 1, 2 and so on. The ICRC covers that field. Returns 0 or an
+ * errno.
+ */
+int av_udp_bind_source(int fd, const union ibv_gid *source, const char *interface, unsigned ifindex,
+		       uint16_t *port);
+
 /* What recvmsg needs beside the bytes. */
 struct av_udp_slot {
 	union av_address from;
