@@ -10,8 +10,8 @@
 /*
  * Each file in causes/ lists AV_CAUSE(NAME, "stable-code", outcome, "values"). The values are named
  * in order; a suffix says how one prints: none for decimal, :signed, :x for hexadecimal, :time for
- * nanoseconds, or the name of a set of constants (:access, :state, :mask, :opcode, :qptype, :mtu,
- * :status, :errno).
+ * nanoseconds, :device for an index, :port for an av_port_id, or the name of a set of constants
+ * (:access, :state, :mask, :opcode, :qptype, :mtu, :status, :errno).
  */
 enum av_cause_code {
 	AV_NO_CAUSE,

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "diag/names.h"
+#include "topology/ports.h"
 #include "wire/gid.h"
 
 #define NAME_SIZE 40
@@ -74,11 +75,17 @@ static void add_value(struct av_text *text, const struct field *field, uint64_t 
 	else if (!strcmp(field->suffix, "time"))
 		av_text_add_duration(text, value);
 	else if (!strcmp(field->suffix, "device"))
-		av_text_add(text, "anyverbs%" PRIu64, value);
+		av_text_add(text, "%s", av_device_name((unsigned)value).text);
 	else if (!strcmp(field->suffix, "signed"))
 		av_text_add(text, "%" PRId64, (int64_t)value);
 	else
 		av_text_add(text, "%" PRIu64, value);
+}
+
+/* A sentence names the port, and JSON gives its number. */
+static bool is_port(const struct field *field)
+{
+	return !strcmp(field->suffix, "port");
 }
 
 static void add_gid(struct av_text *text, uint64_t high, uint64_t low)
@@ -109,6 +116,8 @@ static bool add_named(struct av_text *text, const char *name, enum av_cause_code
 		av_text_add(text, "%s", subject ? subject : "it");
 	else if (is_gid)
 		add_gid(text, cause->value[i], cause->value[i + 1]);
+	else if (is_port(&fields[i]))
+		av_text_add(text, "%s", av_port_name((av_port_id)cause->value[i]).text);
 	else
 		add_value(text, &fields[i], cause->value[i]);
 	return known;
@@ -139,8 +148,10 @@ void av_text_add_values(struct av_text *text, const struct av_cause *cause)
 
 	av_text_add(text, "{");
 	for (unsigned i = 0; i < count; i++) {
-		const char *quote =
-			*fields[i].suffix && strcmp(fields[i].suffix, "signed") != 0 ? "\"" : "";
+		const char *quote = *fields[i].suffix && strcmp(fields[i].suffix, "signed") != 0 &&
+						    !is_port(&fields[i])
+					    ? "\""
+					    : "";
 
 		av_text_add(text, "%s\"%s\":%s", i ? "," : "", fields[i].name, quote);
 		add_value(text, &fields[i], cause->value[i]);

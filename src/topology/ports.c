@@ -67,7 +67,7 @@ static int make_device(struct av_device *device, unsigned index, const char *int
 	device->identity = av_identity();
 	device->port_count = one_port ? 1 : AV_MAX_PORTS;
 	device->guid = htobe64(FIRST_GUID + (one_port ? index + 1 : 0));
-	snprintf(device->name, sizeof(device->name), "anyverbs%u", index % AV_MAX_DEVICES);
+	snprintf(device->name, sizeof(device->name), "%.15s", av_device_name(index).text);
 	av_each_port(port, device) {
 		port->device = device;
 		port->number = (uint8_t)(port - device->ports + 1);
@@ -158,4 +158,25 @@ const struct av_port *av_port_by_address(const union ibv_gid *address, unsigned 
 		port = devices->ports;
 	*gid_index = port ? nearest_gid(port, address) : 0;
 	return port;
+}
+
+struct av_name_text av_device_name(unsigned index)
+{
+	struct av_name_text name;
+
+	snprintf(name.text, sizeof(name.text), "anyverbs%u", index);
+	return name;
+}
+
+/* With one device, the number says it all. */
+struct av_name_text av_port_name(av_port_id id)
+{
+	const struct av_port *port = av_port_by_id(id);
+	struct av_name_text name;
+
+	if (port && device_count > 1)
+		snprintf(name.text, sizeof(name.text), "%s:%u", port->device->name, port->number);
+	else
+		snprintf(name.text, sizeof(name.text), "%u", id);
+	return name;
 }

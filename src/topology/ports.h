@@ -55,6 +55,14 @@ int av_topology_init(void);
 /* NULL past this host's last device. */
 struct av_device *av_device(unsigned index);
 
+struct av_name_text {
+	char text[40];
+};
+
+/* For messages. They also name what only another process has. */
+struct av_name_text av_device_name(unsigned index);
+struct av_name_text av_port_name(av_port_id id);
+
 /* NULL if there is no such port. */
 static inline const struct av_port *av_port(const struct av_device *device, unsigned number)
 {

@@ -56,6 +56,7 @@ class BadInput(Case):
             (["--bogus"], '"--bogus"'), (["-x"], '"-x"'), (["--check=no"], "--check"),
             (["--link", "token-ring"], "infiniband or roce"), (["--memory", "fast"], "mapped"),
             (["--as", "efa"], "mlx5"), (["--node", "-1"], "65535"), (["--node", "65536"], "65535"),
+            (["--devices", "0"], "1 to 16"), (["--devices", "17"], "1 to 16"),
             (["--node", "1x"], "65535"), (["--fabric", ""], "needs a value"),
             (["--fabric", "/usr"], "another user"), (["--fabric", "open"], "mode 700"),
             (["--fabric", "file"], "Not a directory"), (["--fabric", "no/parent"], "No such file"),

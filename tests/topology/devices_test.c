@@ -1,5 +1,6 @@
 /* Several devices in one process. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "support/endpoint.h"
 
@@ -107,4 +108,32 @@ TEST(address__of_another_device_does_not_reach_the_qp, TWO_DEVICES, .each = EACH
 	connect_locally(a, b);
 	perform(a, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE);
 	expect_stderr(NULL, "[peer-port]");
+	expect_stderr(NULL, "0:1, but the target");
+}
+
+static uint64_t sent_words(const struct endpoint *e)
+{
+	char path[320];
+
+	snprintf(path, sizeof(path), "%s/ports/1/counters/port_xmit_data",
+		 e->context->device->ibdev_path);
+	char *text = read_text(path);
+	uint64_t words = strtoull(text, NULL, 10);
+
+	assert_true(*text);
+	free(text);
+	return words;
+}
+
+TEST(counters__are_each_devices_own, .env = "ANYVERBS_DEVICES=3")
+{
+	struct endpoint *e[] = {open_endpoint(.device = 0), open_endpoint(.device = 1),
+				open_endpoint(.device = 2)};
+
+	connect_locally(e[1], e[2]);
+	perform(e[1], IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = 4000);
+	perform(e[2], IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = 400);
+	assert_int_equal(sent_words(e[0]), 0);
+	assert_int_equal(sent_words(e[1]), 1000);
+	assert_int_equal(sent_words(e[2]), 100);
 }

@@ -33,7 +33,7 @@ static const struct {
 	{"node", "ANYVERBS_NODE", WORD},     {"check", "ANYVERBS_CHECK", FLAG},
 	{"fault", "ANYVERBS_FAULT", WORD},   {"pcap", "ANYVERBS_PCAP", PATH},
 	{"report", "ANYVERBS_REPORT", PATH}, {"quiet", "ANYVERBS_QUIET", FLAG},
-	{"group", "ANYVERBS_GROUP", WORD},
+	{"group", "ANYVERBS_GROUP", WORD},   {"devices", "ANYVERBS_DEVICES", WORD},
 };
 
 void av_read_options(int argc, char **argv)

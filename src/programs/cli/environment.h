@@ -5,6 +5,7 @@
 
 #define AV_OPTIONS_HELP                                                                    \
 	"Options:\n"                                                                       \
+	"  --devices N             N devices with one port each; up to 16\n"               \
 	"  --link infiniband|roce  the link layer of the ports; both stay on this host\n"  \
 	"  --net IFACE             one RoCEv2 port on IFACE, which reaches other hosts\n"  \
 	"  --allow LIST            with --net, accept packets only from these addresses\n" \
