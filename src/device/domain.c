@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "device/object.h"
+#include "os/descriptor.h"
+#include "os/file_lock.h"
 
 struct av_pd *av_pd_create(struct av_context *context, struct av_pd *parent)
 {
@@ -53,42 +55,55 @@ int av_pd_destroy(struct av_pd *pd)
 }
 
 #define PRIVATE_XRCD (UINT64_C(1) << 62)
+#define ANY_XRCD 0
 
 /*
  * A domain exists while some process holds a read lock on its byte of the fabric's "xrcd" table, so
- * it ends with its last user however that user ends.
+ * it ends with its last user however that user ends. Locks may belong to the process, so all of its
+ * domains share one descriptor. These need av_device_lock.
  */
+static const struct av_xrcd *find_shared(uint64_t id)
+{
+	av_list_each(node, &av_objects[AV_XRCD]) {
+		const struct av_xrcd *other = av_container(node, struct av_xrcd, object.node);
+
+		if (other->fd >= 0 && (other->id == id || id == ANY_XRCD))
+			return other;
+	}
+	return NULL;
+}
+
 static int hold_shared_domain(struct av_xrcd *xrcd, int fd, int open_flags)
 {
+	const struct av_xrcd *other = find_shared(ANY_XRCD);
 	struct stat file;
 
 	if (fstat(fd, &file))
 		return errno;
-	/* Each device has its own domain for a file. */
-	file.st_dev += (uint64_t)av_device_of(xrcd->ibv.context)->ports->id << 40;
 	xrcd->id = ((uint64_t)file.st_ino ^ (uint64_t)file.st_dev * UINT64_C(0x9e3779b97f4a7c15)) %
 			   (PRIVATE_XRCD - 1) +
 		   1;
-	xrcd->fd = av_fabric_open_table("xrcd");
+	xrcd->fd = other ? other->fd : av_fabric_open_table("xrcd");
 	if (xrcd->fd < 0)
 		return errno;
 
-	struct flock probe = {.l_type = F_WRLCK, .l_start = (off_t)xrcd->id, .l_len = 1};
-	struct flock hold = {.l_type = F_RDLCK, .l_start = (off_t)xrcd->id, .l_len = 1};
+	int exists = find_shared(xrcd->id) ? 1 : av_byte_is_locked(xrcd->fd, (off_t)xrcd->id);
 
-	if (fcntl(xrcd->fd, F_OFD_GETLK, &probe))
+	if (exists < 0)
 		return errno;
-	if (probe.l_type == F_UNLCK && !(open_flags & O_CREAT))
+	if (!exists && !(open_flags & O_CREAT))
 		return EAGAIN;
-	if (probe.l_type != F_UNLCK && open_flags & O_EXCL)
+	if (exists && open_flags & O_EXCL)
 		return EINVAL;
-	return fcntl(xrcd->fd, F_OFD_SETLK, &hold) ? errno : 0;
+	return av_lock_byte(xrcd->fd, F_RDLCK, (off_t)xrcd->id) ? 0 : errno;
 }
 
 static void free_xrcd(struct av_xrcd *xrcd)
 {
-	if (xrcd->fd >= 0)
-		close(xrcd->fd);
+	if (xrcd->fd >= 0 && !find_shared(xrcd->id))
+		av_lock_byte(xrcd->fd, F_UNLCK, (off_t)xrcd->id);
+	if (!find_shared(ANY_XRCD))
+		av_close(xrcd->fd);
 	free(xrcd);
 }
 
@@ -108,17 +123,18 @@ struct av_xrcd *av_xrcd_open(struct av_context *context, int fd, int open_flags)
 	xrcd->id = PRIVATE_XRCD | (uint64_t)av_fabric_self() << 24 |
 		   (++private_count & AV_NUMBER_MASK);
 
+	pthread_mutex_lock(&av_device_lock);
+
 	int error = fd == -1 ? 0 : hold_shared_domain(xrcd, fd, open_flags);
 
-	if (error) {
+	if (error)
 		free_xrcd(xrcd);
-		errno = error;
-		return NULL;
-	}
-	pthread_mutex_lock(&av_device_lock);
-	av_object_add(&xrcd->object, AV_XRCD, context);
+	else
+		av_object_add(&xrcd->object, AV_XRCD, context);
 	pthread_mutex_unlock(&av_device_lock);
-	return xrcd;
+	if (error)
+		errno = error;
+	return error ? NULL : xrcd;
 }
 
 int av_xrcd_close(struct av_xrcd *xrcd)

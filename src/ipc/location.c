@@ -27,6 +27,7 @@
 #include "os/descriptor.h"
 #include "os/kept.h"
 #include "os/lock.h"
+#include "os/namespace.h"
 #include "os/say.h"
 #include "os/settings.h"
 #include "os/user.h"
@@ -66,18 +67,10 @@ static const char *base_directory(void)
 	return eaccess("/dev/shm", W_OK | X_OK) ? "/tmp" : "/dev/shm";
 }
 
-static unsigned long network_namespace(void)
-{
-	struct stat network = {0};
-
-	stat("/proc/self/ns/net", &network);
-	return (unsigned long)network.st_ino;
-}
-
 static void name_private_default(char *path, size_t size)
 {
 	(void)snprintf(path, size, "%s/anyverbs-%lu-net%lu", base_directory(),
-		       av_current_user().outer_uid, network_namespace());
+		       av_current_user().outer_uid, av_network_namespace());
 }
 
 static void name_home(char home[PATH_MAX], unsigned long owner)
@@ -105,7 +98,8 @@ static void use_key(const struct credential *credential)
 		       credential->key);
 	draft.network[0] = '\0';
 	if (!av_settings()->fabric)
-		(void)snprintf(draft.network, sizeof(draft.network), "net%lu", network_namespace());
+		(void)snprintf(draft.network, sizeof(draft.network), "net%lu",
+			       av_network_namespace());
 }
 
 static void use_no_key(void)

@@ -3,7 +3,8 @@
  *
  * Locks on its bytes say who lives. They belong to an open file that only a mapping keeps open, so
  * they last exactly as long as the process image: closing descriptors does not drop them, no forked
- * child inherits them, and they mean the same in every PID namespace.
+ * child inherits them, and they mean the same in every PID namespace. Where locks belong to
+ * the process instead (os/file_lock.h), the file stays open, and no descriptor of it is closed.
  *
  *   PRESENCE_BYTE     shared by all members; whoever gets it alone clears what a dead fabric left
  *   PLACE_BYTES + n   held by the occupant of place n
@@ -25,6 +26,7 @@
 #include "ipc/location.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
+#include "os/file_lock.h"
 #include "os/lock.h"
 #include "os/say.h"
 
@@ -59,13 +61,6 @@ static struct roster *roster;
 static av_member_id self;
 static int holder_fd = -1;         /* holds our locks; open only while joining */
 static _Atomic int asking_fd = -1; /* holds none, and so sees ours too */
-
-static bool set_lock(int fd, short type, off_t byte)
-{
-	struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
-
-	return !fcntl(fd, F_OFD_SETLK, &range);
-}
 
 static bool is_contention(int error)
 {
@@ -113,9 +108,9 @@ static int found_fabric(int fd)
 static int try_presence(int fd, uint32_t *version)
 {
 	struct stat status;
-	bool alone = set_lock(fd, F_WRLCK, PRESENCE_BYTE);
+	bool alone = av_lock_byte(fd, F_WRLCK, PRESENCE_BYTE);
 
-	if (!alone && !set_lock(fd, F_RDLCK, PRESENCE_BYTE))
+	if (!alone && !av_lock_byte(fd, F_RDLCK, PRESENCE_BYTE))
 		return is_contention(errno) ? EAGAIN : errno;
 	if (fstat(fd, &status) || !status.st_nlink)
 		return EAGAIN;
@@ -124,7 +119,7 @@ static int try_presence(int fd, uint32_t *version)
 
 		if (error)
 			return error;
-		set_lock(fd, F_RDLCK, PRESENCE_BYTE);
+		av_lock_byte(fd, F_RDLCK, PRESENCE_BYTE);
 	}
 	return pread(fd, version, sizeof(*version), 0) == sizeof(*version) && *version ? 0 : EAGAIN;
 }
@@ -137,13 +132,13 @@ static int take_presence(void)
 	int error;
 
 	do {
-		av_close(holder_fd);
-		holder_fd = -1;
+		av_descriptor_drop(&holder_fd, AV_FD_ROSTER);
 		av_back_off(&round);
 		error = av_location_settle();
 		if (error)
 			return error;
-		holder_fd = av_directory_open(AV_ROSTER_FILE, true);
+		holder_fd =
+			av_descriptor_claim(av_directory_open(AV_ROSTER_FILE, true), AV_FD_ROSTER);
 		error = holder_fd < 0 ? errno : try_presence(holder_fd, &version);
 	} while ((error == EAGAIN || error == ENOENT) && av_now() < deadline);
 
@@ -166,7 +161,7 @@ static bool is_dead(int roster_fd)
 {
 	struct stat status;
 
-	return set_lock(roster_fd, F_WRLCK, PRESENCE_BYTE) && !fstat(roster_fd, &status) &&
+	return av_lock_byte(roster_fd, F_WRLCK, PRESENCE_BYTE) && !fstat(roster_fd, &status) &&
 	       status.st_nlink;
 }
 
@@ -195,9 +190,9 @@ static void sweep_dead_members(void)
 
 		if (place->id == place->swept)
 			continue;
-		if (set_lock(holder_fd, F_WRLCK, PLACE_BYTES + index)) {
+		if (av_lock_byte(holder_fd, F_WRLCK, PLACE_BYTES + index)) {
 			sweep(place);
-			set_lock(holder_fd, F_UNLCK, PLACE_BYTES + index);
+			av_lock_byte(holder_fd, F_UNLCK, PLACE_BYTES + index);
 		} else {
 			living++;
 		}
@@ -212,7 +207,7 @@ static bool take_place(void)
 		struct place *place = &roster->places[index];
 		char name[sizeof(place->name)] = {0};
 
-		if (!set_lock(holder_fd, F_WRLCK, PLACE_BYTES + index))
+		if (!av_lock_byte(holder_fd, F_WRLCK, PLACE_BYTES + index))
 			continue;
 		sweep(place);
 		self = (place->id / AV_MAX_MEMBERS % LIVES_PER_PLACE + 1) * AV_MAX_MEMBERS + index;
@@ -258,10 +253,10 @@ int av_roster_enter(void)
 
 int av_roster_announce(void)
 {
-	if (!set_lock(holder_fd, F_WRLCK, (off_t)LIFE_BYTES + self))
+	if (!av_lock_byte(holder_fd, F_WRLCK, (off_t)LIFE_BYTES + self))
 		return errno;
-	av_close(holder_fd);
-	holder_fd = -1;
+	if (!av_locks_belong_to_process())
+		av_descriptor_drop(&holder_fd, AV_FD_ROSTER);
 	return 0;
 }
 
@@ -270,6 +265,7 @@ void av_roster_forget(void)
 	int fd = atomic_exchange(&asking_fd, -1);
 
 	av_descriptor_drop(&fd, AV_FD_ROSTER);
+	av_descriptor_drop(&holder_fd, AV_FD_ROSTER);
 	roster = NULL;
 	self = 0;
 	av_location_release();
@@ -278,8 +274,6 @@ void av_roster_forget(void)
 void av_roster_leave(void)
 {
 	av_unmap_shared(roster, sizeof(*roster));
-	av_close(holder_fd);
-	holder_fd = -1;
 	av_roster_forget();
 }
 
@@ -290,8 +284,6 @@ av_member_id av_fabric_self(void)
 
 bool av_fabric_alive(av_member_id member)
 {
-	struct flock range = {.l_type = F_WRLCK, .l_start = (off_t)LIFE_BYTES + member, .l_len = 1};
-
 	if (!member || !roster)
 		return false;
 
@@ -300,12 +292,15 @@ bool av_fabric_alive(av_member_id member)
 	if (place->id != member || place->swept == member)
 		return false;
 
+	if (member == self && av_locks_belong_to_process())
+		return true;
+
 	int fd = asking_fd;
 
 	if (!av_descriptor_is_ours(fd, AV_FD_ROSTER))
 		asking_fd = fd = open_for_asking();
 	/* In doubt it lives: what the dead held is handed to others. */
-	return fcntl(fd, F_OFD_GETLK, &range) || range.l_type != F_UNLCK;
+	return av_byte_is_locked(fd, (off_t)LIFE_BYTES + member) != 0;
 }
 
 size_t av_fabric_members(av_member_id members[AV_MAX_MEMBERS])
