@@ -37,12 +37,12 @@ static void forget_parent(void)
 	random_left = 0;
 	av_cm_transport_forget_parent();
 	av_cm_registry_reset();
-	unlock();
+	pthread_mutex_init(&av_cm_lock, NULL);
 }
 
 void av_cm_start(const struct av_cm_client *client)
 {
-	static const struct av_fork_handlers handlers = {lock, unlock, forget_parent};
+	static const struct av_fork_handlers handlers = {.child = forget_parent};
 	static const struct av_cm_transport_ops ops = {av_cm_receive, av_cm_request_returned, gone};
 
 	av_on_fork(AV_FORK_CM, &handlers);

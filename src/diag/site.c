@@ -10,6 +10,7 @@
 #include "os/clock.h"
 #include "os/engine.h"
 #include "os/lock.h"
+#include "os/scratch.h"
 
 #define KEPT_SITES 1024
 #define KEPT_PROBES 16
@@ -97,6 +98,33 @@ const void *av_site_keep(const void *site)
 	return site && !is_kept(site) && only_returns(site) ? keep_with_caller(site) : site;
 }
 
+const void *av_site_of_program(void)
+{
+	extern const char own_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
+	extern const char own_end[] __asm__("_end") __attribute__((visibility("hidden")));
+	void *stack[STACK_DEPTH];
+	int depth = backtrace(stack, STACK_DEPTH);
+	bool was_inside = false; /* a sanitizer's backtrace comes before our frames */
+
+	for (int i = 0; i < depth; i++) {
+		bool inside = (uintptr_t)stack[i] >= (uintptr_t)own_start &&
+			      (uintptr_t)stack[i] < (uintptr_t)own_end;
+
+		if (was_inside && !inside)
+			return keep_with_caller(stack[i]);
+		was_inside = inside;
+	}
+	return NULL;
+}
+
+/* The first backtrace loads the unwinder. */
+void av_site_prepare(void)
+{
+	void *frame;
+
+	backtrace(&frame, 1);
+}
+
 static bool is_wrapper(const struct av_frame *frame)
 {
 	const char *name = frame->function + strspn(frame->function, "_");
@@ -113,9 +141,9 @@ static void choose_frames(struct job *job)
 {
 	struct av_place *place = &job->place;
 	bool in_executable = false;
+	AV_SCRATCH(struct av_frame, inlined, AV_MAX_INLINED);
 
 	for (unsigned i = 0; i < job->depth; i++) {
-		struct av_frame inlined[AV_MAX_INLINED];
 		bool in_libraries = !in_executable && place->count < AV_SITE_FRAMES - 1;
 		unsigned count = av_symbols_find(job->stack[i], in_libraries, inlined);
 

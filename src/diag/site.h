@@ -13,6 +13,11 @@
  */
 const void *av_site_keep(const void *site);
 
+/* The same for the nearest caller outside this library. Only the stack says who that is. */
+const void *av_site_of_program(void);
+/* After this, keeping a site allocates nothing. */
+void av_site_prepare(void);
+
 struct av_frame {
 	char function[96]; /* each of the three is empty if it is not known */
 	char file[160];

@@ -38,12 +38,15 @@ struct slab {
 char *av_arena;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct {
+static struct heap {
+	struct heap *older;
 	struct av_list with_room[CLASSES];
 	size_t first_free; /* no granule below it is free */
 	uint64_t taken[GRANULES / WORD_BITS];
 	struct slab *slabs[GRANULES];
 } * heap;
+/* Those of our ancestors. A fork handler may not free them, and a leak checker must find them. */
+static struct heap *volatile inherited;
 
 static void set_bits(uint64_t *bits, size_t first, size_t count, bool value)
 {
@@ -230,8 +233,9 @@ int av_allocator_start(int arena_fd)
 	return 0;
 }
 
-static void drop_heap(void)
+void av_allocator_stop(void)
 {
+	av_unmap_shared(av_arena, AV_ARENA_SIZE);
 	for (size_t i = 0; heap && (i = find_bit(heap->taken, i, GRANULES, true)) < GRANULES; i++)
 		free(heap->slabs[i]);
 	free(heap);
@@ -239,29 +243,18 @@ static void drop_heap(void)
 	av_arena = NULL;
 }
 
-void av_allocator_stop(void)
-{
-	av_unmap_shared(av_arena, AV_ARENA_SIZE);
-	drop_heap();
-}
-
-void av_allocator_lock(void)
-{
-	pthread_mutex_lock(&lock);
-}
-
-void av_allocator_unlock(void)
-{
-	pthread_mutex_unlock(&lock);
-}
-
 void av_allocator_forget(void)
 {
 	/* Inherited objects still point here. They find zeros, and never the child's own arena. */
 	if (av_arena) {
-		syscall(SYS_mmap, av_arena, AV_ARENA_SIZE, PROT_READ | PROT_WRITE,
-			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0L);
+		av_map_sparse_at(av_arena, AV_ARENA_SIZE);
 		av_valgrind_hide((uintptr_t)av_arena, AV_ARENA_SIZE);
 	}
-	drop_heap();
+	if (heap) {
+		heap->older = inherited;
+		inherited = heap;
+	}
+	heap = NULL;
+	av_arena = NULL;
+	pthread_mutex_init(&lock, NULL);
 }

@@ -6,7 +6,5 @@ int av_allocator_start(int arena_fd);
 /* Undoes a join that failed. */
 void av_allocator_stop(void);
 
-/* Around fork. */
-void av_allocator_lock(void);
-void av_allocator_unlock(void);
+/* In a forked child. */
 void av_allocator_forget(void);

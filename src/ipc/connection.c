@@ -403,16 +403,15 @@ void av_connections_forget(void)
 
 		av_descriptor_drop(&connection->socket.fd, AV_FD_SOCKET);
 		av_descriptor_drop(&connection->peer.pages_fd, AV_FD_MEMORY);
-		/* Another thread may have been changing the outbox. */
-		if (!pthread_mutex_trylock(&connection->lock)) {
-			av_connection_empty_outbox(connection);
-			pthread_mutex_unlock(&connection->lock);
-		}
+		av_list_each(entry, &connection->outbox)
+			av_close(av_container(entry, struct queued, link)->fd);
+		pthread_mutex_init(&connection->lock, NULL);
+		connection->deaf = true;
 		connection->peer.state = AV_PEER_GONE;
 		by_place[connection->peer.id % AV_MAX_MEMBERS] = NULL;
-		av_list_remove(node);
 		av_list_append(&inherited, node);
 	}
+	av_list_init(&av_connections);
 	av_descriptor_drop(&av_own_arena_fd, AV_FD_MEMORY);
 	av_self = NULL;
 }

@@ -404,9 +404,16 @@ int av_handshake_start(int pages_fd)
 
 void av_handshake_forget(void)
 {
+	/* A fork handler may not free them. */
+	static struct av_list abandoned = AV_LIST_INIT(abandoned);
+
 	av_engine_unwatch(&listener);
 	av_descriptor_drop(&listener.fd, AV_FD_SOCKET);
-	av_list_each(node, &strangers)
-		dismiss(av_container(node, struct stranger, link));
+	av_list_each(node, &strangers) {
+		av_descriptor_drop(&av_container(node, struct stranger, link)->socket.fd,
+				   AV_FD_SOCKET);
+		av_list_append(&abandoned, node);
+	}
+	av_list_init(&strangers);
 	av_connections_forget();
 }

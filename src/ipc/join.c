@@ -102,32 +102,20 @@ bool av_fabric_lost(void)
 	return joined && !av_descriptor_is_ours(av_own_arena_fd, AV_FD_MEMORY);
 }
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&joining);
-	pthread_mutex_lock(&av_connections_lock);
-	av_allocator_lock();
-}
-
-static void in_parent(void)
-{
-	av_allocator_unlock();
-	pthread_mutex_unlock(&av_connections_lock);
-	pthread_mutex_unlock(&joining);
-}
-
 static void in_child(void)
 {
 	av_allocator_forget();
 	av_handshake_forget();
 	av_roster_forget();
+	av_descriptor_drop_sockets();
 	joined = false;
-	in_parent();
+	pthread_mutex_init(&av_connections_lock, NULL);
+	pthread_mutex_init(&joining, NULL);
 }
 
 __attribute__((constructor)) static void install_fork_handlers(void)
 {
-	static const struct av_fork_handlers handlers = {before_fork, in_parent, in_child};
+	static const struct av_fork_handlers handlers = {.child = in_child};
 
 	av_on_fork(AV_FORK_FABRIC, &handlers);
 }

@@ -17,6 +17,42 @@ enum {
 	FIRST_MARK = 41
 };
 
+/* Each number that one of our sockets has had. Linux gives out none above this by default. */
+#define NUMBERS (1 << 20)
+#define WORD_BITS 64
+static _Atomic uint64_t socket_numbers[NUMBERS / WORD_BITS];
+static _Atomic int socket_words;
+
+static void note_socket(int fd)
+{
+	if (fd < 0 || fd >= NUMBERS)
+		return;
+	socket_numbers[fd / WORD_BITS] |= UINT64_C(1) << fd % WORD_BITS;
+	for (int words = socket_words; words <= fd / WORD_BITS;)
+		atomic_compare_exchange_weak(&socket_words, &words, fd / WORD_BITS + 1);
+}
+
+static bool is_marked_as_socket(int fd)
+{
+	return syscall(SYS_fcntl, fd, F_GETSIG, 0) == FIRST_MARK + AV_FD_SOCKET;
+}
+
+void av_descriptor_drop_sockets(void)
+{
+	int saved = errno;
+
+	for (int word = 0; word < socket_words; word++) {
+		for (uint64_t bits = atomic_exchange(&socket_numbers[word], 0); bits;
+		     bits &= bits - 1) {
+			int fd = word * WORD_BITS + __builtin_ctzll(bits);
+
+			if (is_marked_as_socket(fd))
+				av_close(fd);
+		}
+	}
+	errno = saved;
+}
+
 void av_close(int fd)
 {
 	int saved = errno;
@@ -34,6 +70,8 @@ int av_descriptor_claim(int fd, enum av_descriptor_kind kind)
 		fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 		av_close(low);
 	}
+	if (kind == AV_FD_SOCKET)
+		note_socket(fd);
 	if (fd >= 0)
 		syscall(SYS_fcntl, fd, F_SETSIG, FIRST_MARK + kind);
 	return fd;
@@ -55,6 +93,8 @@ int av_descriptor_move_high(int fd)
 
 	if (high < 0)
 		return fd;
+	if (is_marked_as_socket((int)high))
+		note_socket((int)high);
 	av_close(fd);
 	return (int)high;
 }

@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "os/sparse.h"
+
 enum av_descriptor_kind {
 	AV_FD_POLL,
 	AV_FD_TIMER,
@@ -31,6 +33,8 @@ bool av_descriptor_is_ours(int fd, enum av_descriptor_kind kind);
  */
 int av_descriptor_move_high(int fd);
 bool av_descriptor_is_trusted(int fd, enum av_descriptor_kind kind, _Atomic uint64_t *until);
+/* For a forked child, which cannot trust its lists: closes all that were claimed as sockets. */
+void av_descriptor_drop_sockets(void);
 /* Closes it if it is still ours, and sets *fd to -1. */
 void av_descriptor_drop(int *fd, enum av_descriptor_kind kind);
 /*
@@ -38,8 +42,3 @@ void av_descriptor_drop(int *fd, enum av_descriptor_kind kind);
  * engine's other calls on that descriptor either: make them with syscall().
  */
 void av_close(int fd);
-
-/* Maps a file shared and writable, but not into children, core dumps or mlockall. NULL with errno.
- */
-void *av_map_shared(int fd, size_t size);
-void av_unmap_shared(void *memory, size_t size);

@@ -46,6 +46,14 @@ static inline void av_list_append(struct av_list *head, struct av_list *node)
 	head->prev = node;
 }
 
+/* Empties a list by `next` alone, so a forked child may do it. */
+static inline void av_list_abandon(struct av_list *head)
+{
+	av_list_each(node, head)
+		node->next = node->prev = NULL;
+	av_list_init(head);
+}
+
 static inline void av_list_remove(struct av_list *node)
 {
 	node->prev->next = node->next;

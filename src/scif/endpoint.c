@@ -24,32 +24,21 @@ static size_t table_size;
 /* Closed links with windows that the peer still maps. */
 static struct av_list lingering = AV_LIST_INIT(lingering);
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&endpoints_lock);
-}
-
-static void in_parent(void)
-{
-	pthread_mutex_unlock(&endpoints_lock);
-}
-
 static void in_child(void)
 {
-	av_list_each(node, &endpoints) {
+	av_list_each(node, &endpoints)
 		forget_requests(av_container(node, struct endpoint, node));
-		av_list_remove(node);
-	}
+	av_list_abandon(&endpoints);
 	av_list_init(&lingering);
 	forget_ports();
 	forget_mappings();
 	forget_late_work();
-	pthread_mutex_unlock(&endpoints_lock);
+	pthread_mutex_init(&endpoints_lock, NULL);
 }
 
 int start_library(const char *call)
 {
-	static const struct av_fork_handlers handlers = {before_fork, in_parent, in_child};
+	static const struct av_fork_handlers handlers = {.child = in_child};
 
 	av_on_fork(AV_FORK_SCIF, &handlers);
 	serve_requests();
@@ -164,13 +153,18 @@ static struct link *remove_endpoint(struct endpoint *endpoint, bool has_descript
 static bool grow_table(size_t fd)
 {
 	size_t size = av_power_of_two((uint32_t)fd + 1);
-	struct endpoint **grown = reallocarray(by_descriptor, size, sizeof(*grown));
+	struct endpoint **old = by_descriptor, **grown = calloc(size, sizeof(*grown));
 
 	if (!grown)
 		return false;
-	memset(grown + table_size, 0, (size - table_size) * sizeof(*grown));
+	if (old)
+		memcpy(grown, old, table_size * sizeof(*grown));
+	/* A child that is forked at any point of this must find a whole table. */
+	atomic_signal_fence(memory_order_release);
 	by_descriptor = grown;
+	atomic_signal_fence(memory_order_release);
 	table_size = size;
+	free(old);
 	return true;
 }
 

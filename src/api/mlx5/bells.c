@@ -160,11 +160,10 @@ void av_bell_forget(struct av_queue *queue)
 
 void av_bells_start_over(void)
 {
-	av_list_each(node, &queues)
-		av_list_remove(node);
+	av_list_abandon(&queues);
 	running = false;
 	waiting = 0;
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_init(&lock, NULL);
 }
 
 int av_queue_destroyed(struct av_queue *queue, int error)

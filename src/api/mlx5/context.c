@@ -137,18 +137,6 @@ static void close_context(struct av_context *device)
 	free(context);
 }
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&av_mlx5_lock);
-	av_bells_lock();
-}
-
-static void in_parent(void)
-{
-	av_bells_unlock();
-	pthread_mutex_unlock(&av_mlx5_lock);
-}
-
 static void in_child(void)
 {
 	av_bells_start_over();
@@ -158,7 +146,7 @@ static void in_child(void)
 
 static int open_and_watch_forks(struct av_context *device)
 {
-	static const struct av_fork_handlers handlers = {before_fork, in_parent, in_child};
+	static const struct av_fork_handlers handlers = {.child = in_child};
 
 	av_on_fork(AV_FORK_MLX5, &handlers);
 	return open_context(device);

@@ -5,9 +5,11 @@
 #include "diag/watch/check/heap.h"
 #include "diag/watch/check/state.h"
 #include "diag/watch/incident.h"
+#include "os/clock.h"
+#include "os/engine.h"
 
 static struct av_lock lock;
-/* The checker frees memory too, and must not be told of that. */
+/* Other fork handlers may free memory while ours holds the lock. */
 static AV_THREAD_LOCAL bool holds_lock;
 static _Atomic size_t region_count;
 
@@ -16,6 +18,16 @@ static struct leak {
 	uint64_t count;
 	const void *first_site;
 } leaks[AV_OBJECT_KINDS];
+
+/* Findings that the engine is to report, by their running count. Under the lock. */
+#define DEFERRED 16
+#define REPORT_TIMEOUT AV_SECOND
+static struct av_finding deferred[DEFERRED];
+static unsigned deferred_count, taken_count;
+static _Atomic unsigned reported_count;
+
+static void report_deferred(struct av_timer *timer);
+static struct av_timer report_timer = {.expired = report_deferred};
 
 void av_check_lock(void)
 {
@@ -36,6 +48,7 @@ bool av_check_watches_heap(void)
 
 void av_check_start(void)
 {
+	av_site_prepare();
 	av_regions_start();
 }
 
@@ -43,6 +56,7 @@ void av_check_start(void)
 void av_check_forget(void)
 {
 	av_store(&region_count, 0);
+	deferred_count = taken_count = reported_count = 0;
 	for (size_t kind = 0; kind < AV_OBJECT_KINDS; kind++)
 		leaks[kind] = (struct leak){0};
 	av_regions_forget();
@@ -86,6 +100,43 @@ void av_check_conclude(const struct av_finding *finding)
 	av_check_unlock();
 	if (unlikely(finding->cause.code))
 		report_finding(finding);
+}
+
+static void report_deferred(struct av_timer *timer AV_UNUSED)
+{
+	av_check_lock();
+	while (taken_count != deferred_count) {
+		struct av_finding finding = deferred[taken_count++ % DEFERRED];
+
+		av_check_conclude(&finding);
+		reported_count++;
+		av_check_lock();
+	}
+	av_check_unlock();
+}
+
+/*
+ * The program may crash next, so this waits for the report. If the caller does hold the allocator's
+ * lock, the report cannot be made before we return, and the wait runs out.
+ */
+void av_check_conclude_elsewhere(const struct av_finding *finding)
+{
+	bool queued = finding->cause.code && deferred_count - taken_count < DEFERRED;
+
+	if (queued) {
+		deferred[deferred_count % DEFERRED] = *finding;
+		deferred[deferred_count++ % DEFERRED].site = av_site_of_program();
+	}
+
+	unsigned ours = deferred_count, round = 0;
+
+	av_check_unlock();
+	if (!queued)
+		return;
+	av_timer_arm(&report_timer, av_now());
+	for (uint64_t deadline = av_now() + REPORT_TIMEOUT;
+	     (int)(reported_count - ours) < 0 && !av_on_engine_thread() && av_now() < deadline;)
+		av_back_off(&round);
 }
 
 void av_check_advise(const struct av_cause *cause, const char *what, const char *subject,
@@ -160,9 +211,12 @@ void av_check_destroying(struct av_object *object, bool leaked)
 		av_check_lock();
 		if (object->kind == AV_SRQ && object->watch)
 			av_receives_drop(object->watch);
-		free(object->watch);
+
+		void *watch = object->watch;
+
 		object->watch = NULL;
 		av_check_unlock();
+		free(watch);
 	}
 }
 

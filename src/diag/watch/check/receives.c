@@ -1,5 +1,4 @@
 /* Posted receives, whose buffers belong to the device until it has filled or flushed them. */
-#include <stdlib.h>
 
 #include "diag/site.h"
 #include "diag/watch/check/state.h"
@@ -34,7 +33,7 @@ static void discard(struct receive *receive)
 		if (!receive->buffers[i].withdrawn)
 			av_interval_remove(&buffers, &receive->buffers[i].range);
 	av_list_remove(&receive->node);
-	free(receive);
+	av_check_release(receive);
 }
 
 void av_receives_drop(struct av_receives *receives)
@@ -68,7 +67,7 @@ static void track(struct av_receives *receives, const struct ibv_recv_wr *wr, co
 {
 	uint32_t header = receives->for_datagrams ? AV_GRH_BYTES : 0;
 	struct receive *receive =
-		malloc(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
+		av_check_allocate(sizeof(*receive) + (size_t)wr->num_sge * sizeof(struct buffer));
 
 	if (!receive)
 		return;

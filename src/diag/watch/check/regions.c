@@ -63,11 +63,11 @@ void av_regions_remove(struct av_mr *mr, bool leaked)
 		 &finding);
 	if (region)
 		av_interval_remove(&regions, &region->range);
-	free(region);
 	mr->object.watch = NULL;
 	if (leaked)
 		finding.cause.code = AV_NO_CAUSE;
 	av_check_conclude(&finding);
+	free(region);
 }
 
 static bool has_lost(struct av_interval *range, void *argument)
@@ -145,8 +145,8 @@ static bool take_away(const struct av_withdrawal *withdrawal, bool by_free,
  * A block that stays in the heap keeps its pages: a cached registration of it is still good, but a
  * message would land in whatever is allocated there next. Unmapped pages are the other way round.
  */
-static void conclude(const struct av_withdrawal *withdrawal, bool unmapped,
-		     struct av_finding *finding)
+static void lock_and_judge(const struct av_withdrawal *withdrawal, bool unmapped,
+			   struct av_finding *finding)
 {
 	struct loss loss = {withdrawal->start, withdrawal->end, 0};
 
@@ -155,7 +155,6 @@ static void conclude(const struct av_withdrawal *withdrawal, bool unmapped,
 		av_interval_find(regions, loss.start, loss.end, mark_lost, &loss);
 		finding->is_bug &= !finding->of_receive;
 	}
-	av_check_conclude(finding);
 }
 
 void av_check_free(void *block, size_t length, void (*release)(void *block), const void *site)
@@ -166,8 +165,10 @@ void av_check_free(void *block, size_t length, void (*release)(void *block), con
 	bool registered = take_away(&withdrawal, true, &finding);
 
 	release(block);
-	if (registered)
-		conclude(&withdrawal, !is_mapped(withdrawal.start, length), &finding);
+	if (!registered)
+		return;
+	lock_and_judge(&withdrawal, !is_mapped(withdrawal.start, length), &finding);
+	av_check_conclude(&finding);
 }
 
 static void unmapping(uint64_t address, uint64_t length)
@@ -176,8 +177,10 @@ static void unmapping(uint64_t address, uint64_t length)
 		address, address + length, 0, "memory was unmapped", __builtin_return_address(0)};
 	struct av_finding finding = {0};
 
-	if (av_check_watches_heap() && take_away(&withdrawal, false, &finding))
-		conclude(&withdrawal, true, &finding);
+	if (!av_check_watches_heap() || !take_away(&withdrawal, false, &finding))
+		return;
+	lock_and_judge(&withdrawal, true, &finding);
+	av_check_conclude_elsewhere(&finding);
 }
 
 void av_regions_start(void)

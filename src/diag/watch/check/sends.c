@@ -3,7 +3,6 @@
  * one, is polled; or when a message from the peer is, since programs rightly take that for an
  * answer.
  */
-#include <stdlib.h>
 #include <string.h>
 
 #include "diag/fault_spec.h"
@@ -51,7 +50,7 @@ static void put_snapshot(struct av_snapshot **snapshot)
 {
 	if (*snapshot && !--(*snapshot)->users) {
 		snapshot_bytes -= (*snapshot)->length;
-		free(*snapshot);
+		av_check_release(*snapshot);
 	}
 	*snapshot = NULL;
 }
@@ -73,7 +72,7 @@ static struct av_snapshot *take_snapshot(struct av_checked_qp *checked, uint64_t
 		put_snapshot(&checked->last_snapshot);
 		if (snapshot_bytes + length > SNAPSHOT_BUDGET)
 			length = AV_MIN(length, SHORT_SNAPSHOT);
-		snapshot = checked->last_snapshot = malloc(sizeof(*snapshot) + length);
+		snapshot = checked->last_snapshot = av_check_allocate(sizeof(*snapshot) + length);
 		if (!snapshot)
 			return NULL;
 		*snapshot = (struct av_snapshot){address, length, 1};
@@ -285,16 +284,16 @@ void av_sends_withdraw(const struct av_withdrawal *withdrawal, struct av_finding
 
 void av_sends_add_qp(struct av_qp *qp)
 {
-	struct av_checked_qp *checked = calloc(1, sizeof(*checked));
+	struct av_checked_qp *checked = av_check_allocate(sizeof(*checked));
 
 	if (!checked)
 		return;
-	checked->qp = qp;
+	*checked = (struct av_checked_qp){.qp = qp};
 	checked->stride = sizeof(struct request) +
 			  AV_MAX(qp->attr.cap.max_send_sge, 1) * sizeof(struct buffer);
-	checked->ring = malloc(av_power_of_two(qp->sq.capacity) * checked->stride);
+	checked->ring = av_check_allocate(av_power_of_two(qp->sq.capacity) * checked->stride);
 	if (!checked->ring) {
-		free(checked);
+		av_check_release(checked);
 		return;
 	}
 	checked->receives.queue = qp->ibv.qp_num;
@@ -309,8 +308,8 @@ void av_sends_remove_qp(struct av_qp *qp)
 
 	av_qp_watch(qp)->checked = NULL;
 	av_list_remove(&checked->node);
-	free(checked->ring);
-	free(checked);
+	av_check_release(checked->ring);
+	av_check_release(checked);
 }
 
 void av_sends_forget(void)

@@ -3,7 +3,6 @@
  * at a sleeper's CQs now and then, and speaks only if nothing has moved between two looks.
  */
 #include <fcntl.h>
-#include <stdlib.h>
 
 #include "device/object.h"
 #include "diag/site.h"
@@ -51,8 +50,8 @@ void av_check_sleeping(struct av_channel *channel, bool asleep)
 
 	if (sleep)
 		av_list_remove(&sleep->node);
-	free(sleep);
-	sleep = blocks ? malloc(sizeof(*sleep)) : NULL;
+	av_check_release(sleep);
+	sleep = blocks ? av_check_allocate(sizeof(*sleep)) : NULL;
 	if (sleep) {
 		*sleep = (struct sleep){.channel = channel, .site = site};
 		av_list_append(&sleeps, &sleep->node);

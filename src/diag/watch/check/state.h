@@ -18,6 +18,17 @@ struct av_finding {
 /* Unlocks, then reports the finding if it has a cause. */
 void av_check_conclude(const struct av_finding *finding);
 
+/* For a caller that may be the program's allocator: the engine makes the report. It unlocks too. */
+void av_check_conclude_elsewhere(const struct av_finding *finding);
+
+/*
+ * The munmap hook and fork wait for the lock, perhaps while the program's allocator is locked. So
+ * malloc and free are never called under it, but these. The memory is not zeroed; NULL if it is
+ * short.
+ */
+void *av_check_allocate(size_t size);
+void av_check_release(void *memory);
+
 /* The receives that a QP or an SRQ has posted, oldest first. An SRQ's object.watch. */
 struct av_receives {
 	struct av_list posted;
