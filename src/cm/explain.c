@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "cm/internal.h"
+#include "diag/held.h"
 
 #define EVIDENCE_BYTES 512
 
@@ -87,7 +88,11 @@ int av_cm_explain_taken(const char *call, const struct av_cm_port *wanted,
 	snprintf(what, sizeof(what), "%s failed with %s", call,
 		 same ? "EADDRINUSE" : "EADDRNOTAVAIL");
 	describe_port(holder, evidence);
-	return report(AV_NOTE, what, address.text, evidence,
-		      &(struct av_cause){.code = same ? AV_CAUSE_CM_PORT_IN_USE
-						      : AV_CAUSE_CM_PORT_OVERLAPS});
+	av_hold_try(&(struct av_report){
+		.cause = &(struct av_cause){.code = same ? AV_CAUSE_CM_PORT_IN_USE
+							 : AV_CAUSE_CM_PORT_OVERLAPS},
+		.what = what,
+		.subject = address.text,
+		.evidence = evidence});
+	return error;
 }

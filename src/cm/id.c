@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cm/internal.h"
+#include "diag/held.h"
 #include "os/fork.h"
 #include "os/settings.h"
 
@@ -180,6 +181,7 @@ int av_cm_bind(struct av_cm_id *id, const struct av_cm_address *address)
 	if (!av_settings()->net || !av_gid_is_loopback(&address->gid))
 		id->path = path;
 	id->state = AV_CM_BOUND;
+	av_forget_tries();
 	return 0;
 }
 

@@ -3,8 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/dependents.h"
 #include "device/hooks.h"
 #include "device/object.h"
+#include "diag/held.h"
 #include "os/event_queue.h"
 #include "os/yield.h"
 
@@ -147,6 +149,7 @@ static void start_over_if_lost(void)
 
 struct av_context *av_context_open(struct av_device *device)
 {
+	av_forget_probe();
 	start_over_if_lost();
 
 	int error = av_device_start();
@@ -236,6 +239,7 @@ int av_begin_call(const char *call, struct av_context *context)
 {
 	int error = av_device_start();
 
+	av_forget_probe();
 	if (!error && context->generation != av_fork_generation) {
 		pthread_mutex_lock(&av_device_lock);
 		error = context->generation == av_fork_generation ? 0 : enlist_context(context);
@@ -287,8 +291,7 @@ void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size
 
 int av_object_check_unused(const char *call, const struct av_object *object)
 {
-	return object->users ? av_fail_call(call, kind_names[object->kind], IN_USE, object->users)
-			     : 0;
+	return object->users ? av_refuse_in_use(call, kind_names[object->kind], object, NULL) : 0;
 }
 
 void av_object_add(struct av_object *object, enum av_object_kind kind, struct av_context *context)

@@ -39,6 +39,9 @@ struct av_record {
 	/* Written by the owner, and read only to explain a refusal: rights that DEVX did not grant.
 	 */
 	uint8_t by_devx, ignored_access;
+	/* Likewise: the cause that moved the QP to ERR, and the receives that RESET threw away. */
+	_Atomic uint16_t failure;
+	_Atomic uint32_t discarded_receives;
 };
 
 /* The root of a process's records. */
@@ -89,6 +92,13 @@ static inline void av_record_fail(struct av_record *record)
 	while (state >= IBV_QPS_RTR &&
 	       !atomic_compare_exchange_weak(&record->state, &state, IBV_QPS_ERR))
 		;
+}
+
+/* The first cause stands until RESET. record may be NULL. */
+static inline void av_record_note_failure(struct av_record *record, enum av_cause_code code)
+{
+	if (record && !av_load(&record->failure))
+		av_store(&record->failure, (uint16_t)code);
 }
 
 /* NULL unless that process has the number's block. */

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/dependents.h"
 #include "device/object.h"
 #include "device/window.h"
 
@@ -149,7 +150,7 @@ static int withdraw(const char *call, struct av_mr *mr)
 	if (!windows)
 		av_key_kill(av_key_entry(av_arena, mr->key));
 	av_unlock(&av_keys_lock);
-	return windows ? av_fail_call(call, "memory region", IN_USE, windows) : 0;
+	return windows ? av_refuse_in_use(call, "memory region", &mr->object, NULL) : 0;
 }
 
 int av_mr_change(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr *attr)

@@ -57,6 +57,8 @@ static void fail_qps(const struct av_device *device, const struct av_cq *cq)
 		    (cq && qp->ibv.send_cq != &cq->ibv && qp->ibv.recv_cq != &cq->ibv))
 			continue;
 		av_lock(&qp->lock);
+		av_record_note_failure(qp->record,
+				       cq ? AV_CAUSE_CQ_OVERRUN : AV_CAUSE_DEVICE_FATAL);
 		if (qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR) {
 			if (cq)
 				av_raise_event(&qp->object, IBV_EVENT_QP_FATAL);

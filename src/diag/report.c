@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "diag/held.h"
 #include "diag/names.h"
 #include "diag/output.h"
 #include "diag/site.h"
@@ -14,6 +15,7 @@
 #include "os/engine.h"
 #include "os/fork.h"
 #include "os/lock.h"
+#include "os/settings.h"
 
 #define FOLDS 256
 #define HEADLINE_SIZE 160
@@ -37,13 +39,6 @@ struct fold {
 	char what[HEADLINE_SIZE];
 };
 
-struct probe {
-	struct av_cause cause;
-	const void *site;
-	uint64_t time;
-	char what[HEADLINE_SIZE], subject[HEADLINE_SIZE];
-};
-
 static void summarise_due(struct av_timer *timer);
 
 /* Nothing is written, and no other lock is taken, under this one. */
@@ -51,7 +46,6 @@ static struct av_lock lock;
 static _Atomic unsigned being_written;
 static struct fold folds[FOLDS];
 static _Atomic unsigned folds_made;
-static struct probe last_probe;
 static struct av_timer summary_timer = {.expired = summarise_due};
 
 static uint64_t mix(uint64_t hash, const void *data, size_t length)
@@ -66,6 +60,8 @@ static uint64_t key_of(const struct av_report *report)
 	uint64_t hash = mix(report->cause->code * 4 + report->severity, &report->site,
 			    sizeof(report->site));
 
+	if (report->brief && report->cause->code == AV_CAUSE_PORT_DOWN)
+		hash = mix(hash, report->what, strlen(report->what));
 	/* A call's subject tells its mistakes apart; a request's only names one peer of many. */
 	if (report->subject && av_outcome(report->cause).effect == AV_EFFECT_CALL)
 		hash = mix(hash, report->subject, strlen(report->subject));
@@ -130,25 +126,6 @@ static void summarise_due(struct av_timer *timer AV_UNUSED)
 	summarise(av_now());
 }
 
-/* A probe that a program gives up on at once was no probe. */
-static void at_exit(int status, void *argument AV_UNUSED)
-{
-	av_lock(&lock);
-	struct probe probe = last_probe;
-
-	av_unlock(&lock);
-	if (status && probe.cause.code && av_now() - probe.time < AV_SECOND)
-		av_output_report(&(struct av_report){
-			.severity = AV_NOTE,
-			.cause = &probe.cause,
-			.what = probe.what,
-			.subject = *probe.subject ? probe.subject : NULL,
-			.evidence =
-				"This looked like a probe for a capability, but the program then failed.",
-			.site = probe.site,
-		});
-}
-
 /* The failure that makes a program exit may still be on its way out of the engine. */
 __attribute__((destructor)) static void finish(void)
 {
@@ -165,7 +142,7 @@ static void in_child(void)
 	lock = (struct av_lock){0};
 	memset(folds, 0, sizeof(folds));
 	folds_made = being_written = 0;
-	last_probe.cause.code = AV_NO_CAUSE;
+	av_held_forget();
 	summary_timer = (struct av_timer){.expired = summarise_due};
 }
 
@@ -174,10 +151,9 @@ static void install_handlers(void)
 	static const struct av_fork_handlers handlers = {.child = in_child};
 
 	av_on_fork(AV_FORK_INSIGHT, &handlers);
-	on_exit(at_exit, NULL);
 }
 
-static void begin(void)
+void av_report_start(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -222,14 +198,12 @@ void av_report(const struct av_report *report)
 {
 	int saved_errno = errno;
 
-	begin();
+	av_report_start();
 	if (!fold_in(report, true)) {
 		being_written++;
 		av_output_report(report);
 		being_written--;
-		av_lock(&lock);
-		last_probe.cause.code = AV_NO_CAUSE;
-		av_unlock(&lock);
+		av_forget_probe();
 	}
 	errno = saved_errno;
 }
@@ -246,17 +220,20 @@ static bool is_probe(const char *call, const char *subject, const struct av_caus
 	return cause->code == AV_CAUSE_OVER_LIMIT && subject && strstr(subject, "max_inline_data");
 }
 
-static void hold_probe(const struct av_report *report)
+/* Libraries post until the queue is full, and tell their caller to try again. */
+static bool is_back_pressure(const struct av_report *report)
 {
-	struct probe probe = {.cause = *report->cause, .site = report->site, .time = av_now()};
+	enum av_cause_code code = report->cause->code;
 
-	snprintf(probe.what, sizeof(probe.what), "%s", report->what);
-	snprintf(probe.subject, sizeof(probe.subject), "%s",
-		 report->subject ? report->subject : "");
-	begin();
-	av_lock(&lock);
-	last_probe = probe;
-	av_unlock(&lock);
+	return (code == AV_CAUSE_RQ_FULL || code == AV_CAUSE_SQ_FULL) &&
+	       report->severity == AV_WARNING && !av_settings()->check &&
+	       av_site_is_in_library(report->site);
+}
+
+/* To ask whether the device is another vendor's is no mistake, and no is an answer. */
+static bool is_vendor_query(const char *call, const struct av_cause *cause)
+{
+	return cause->code == AV_CAUSE_UNSUPPORTED && strstr(call, "dv_query_device");
 }
 
 /*
@@ -281,25 +258,29 @@ static enum av_severity severity_of_call(const char *call, const struct av_cause
 	}
 }
 
-int av_report_call(const char *call, const char *subject, const struct av_cause *cause)
+int av_report_refusal(const char *call, struct av_report report)
 {
+	const struct av_cause *cause = report.cause;
 	int error = av_outcome(cause).error;
 	AV_TEXT(what, HEADLINE_SIZE);
-	struct av_report report = {
-		.severity = severity_of_call(call, cause),
-		.cause = cause,
-		.what = what.data,
-		.subject = subject,
-		.site = av_site_keep(av_call_site),
-	};
 
+	report.severity = severity_of_call(call, cause);
+	report.what = what.data;
+	report.site = av_site_keep(av_call_site);
 	av_text_add(&what, "%s %s with ", call,
 		    report.severity == AV_WARNING ? "was refused" : "failed");
 	av_text_add_name(&what, AV_NAMES_ERRNO, (uint64_t)error);
-	if (is_probe(call, subject, cause))
-		hold_probe(&report);
+	if (is_vendor_query(call, cause) || is_back_pressure(&report))
+		av_forget_probe();
+	else if (is_probe(call, report.subject, cause))
+		av_hold_probe(&report);
 	else
 		av_report(&report);
 	errno = error;
 	return error;
+}
+
+int av_report_call(const char *call, const char *subject, const struct av_cause *cause)
+{
+	return av_report_refusal(call, (struct av_report){.cause = cause, .subject = subject});
 }

@@ -39,10 +39,14 @@ bool av_report_folded(const struct av_report *report);
 
 /*
  * Reports a refused call, with the site of the calling thread, unless it looks like a probe for a
- * capability. The last such probe is shown only if the program then exits with a failure. Sets
- * errno to the cause's, and returns it.
+ * capability (see held.h). Sets errno to the cause's, and returns it.
  */
 int av_report_call(const char *call, const char *subject, const struct av_cause *cause);
+/* The same, with the cause, subject, evidence and fix of a report. */
+int av_report_refusal(const char *call, struct av_report report);
+
+/* For held.c: installs the fork handler of reports. */
+void av_report_start(void);
 
 /* Where the program called us from. Each API sets it on entry. */
 extern AV_THREAD_LOCAL const void *av_call_site;

@@ -1,10 +1,13 @@
 /* From a return address to the frames that are worth showing. */
 #include "diag/site.h"
 
+#include <dlfcn.h>
 #include <execinfo.h>
 #include <inttypes.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "diag/symbols.h"
 #include "os/clock.h"
@@ -123,6 +126,36 @@ void av_site_prepare(void)
 	void *frame;
 
 	backtrace(&frame, 1);
+}
+
+static const void *address_of(const void *site)
+{
+	return is_kept(site) ? av_load(&((const struct kept *)site)->site) : site;
+}
+
+bool av_site_is_in_library(const void *site)
+{
+	const ElfW(Phdr) *headers = av_pointer(getauxval(AT_PHDR));
+	uintptr_t address = (uintptr_t)address_of(site);
+
+	/* PT_PHDR comes before the segments, and gives the address at which they are loaded. */
+	for (size_t i = 0, count = getauxval(AT_PHNUM); i < count; i++) {
+		if (headers[i].p_type == PT_PHDR)
+			address -= (uintptr_t)headers - headers[i].p_vaddr;
+		if (headers[i].p_type == PT_LOAD &&
+		    address - headers[i].p_vaddr < headers[i].p_memsz)
+			return false;
+	}
+	return site;
+}
+
+bool av_site_is_in_middleware(const void *site)
+{
+	Dl_info object;
+
+	/* A library that has been unloaded since is no longer found. */
+	return av_site_is_in_library(site) &&
+	       !(dladdr(address_of(site), &object) && strstr(object.dli_fname, "librdmacm"));
 }
 
 static bool is_wrapper(const struct av_frame *frame)

@@ -18,6 +18,11 @@ const void *av_site_of_program(void);
 /* After this, keeping a site allocates nothing. */
 void av_site_prepare(void);
 
+/* Whether the call came from outside the executable. Takes no lock. */
+bool av_site_is_in_library(const void *site);
+/* The same, but librdmacm counts as the program, whose wishes it passes on. Asks the loader. */
+bool av_site_is_in_middleware(const void *site);
+
 struct av_frame {
 	char function[96]; /* each of the three is empty if it is not known */
 	char file[160];

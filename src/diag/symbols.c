@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "diag/demangle.h"
+
 #define LIBDW_FUNCTIONS(X)               \
 	X(dwfl_begin);                   \
 	X(dwfl_end);                     \
@@ -27,6 +29,8 @@
 	X(dwarf_siblingof);              \
 	X(dwarf_tag);                    \
 	X(dwarf_diename);                \
+	X(dwarf_attr_integrate);         \
+	X(dwarf_formstring);             \
 	X(dwarf_attr);                   \
 	X(dwarf_formudata);              \
 	X(dwarf_getsrcfiles);            \
@@ -58,6 +62,25 @@ static void set_text(char *field, size_t size, const char *string)
 }
 
 #define SET(field, string) set_text(field, sizeof(field), string)
+
+static void set_function(struct av_frame *frame, const char *symbol)
+{
+	av_function_name(frame->function, sizeof(frame->function), symbol ? symbol : "");
+}
+
+/* The plain name of a C++ function lacks its class and namespace, which the mangled one has. */
+static void name_frame(struct av_frame *frame, Dwarf_Die *function, const char *symbol)
+{
+	Dwarf_Attribute attribute;
+	const char *name = dw.dwarf_formstring(
+		dw.dwarf_attr_integrate(function, DW_AT_linkage_name, &attribute));
+
+	if (!name || strncmp(name, "_Z", strlen("_Z")) != 0)
+		name = symbol && !strncmp(symbol, "_Z", strlen("_Z")) ? symbol
+								      : dw.dwarf_diename(function);
+	if (name)
+		set_function(frame, name);
+}
 
 /* The functions that hold an address, outermost first. */
 struct scopes {
@@ -104,7 +127,8 @@ static void set_call_line(struct av_frame *frame, Dwarf_Die *unit, Dwarf_Die *in
 	frame->line = (unsigned)line;
 }
 
-static unsigned read_unit(Dwarf_Die *unit, Dwarf_Addr address, struct av_frame *frames)
+static unsigned read_unit(Dwarf_Die *unit, Dwarf_Addr address, const char *symbol,
+			  struct av_frame *frames)
 {
 	Dwarf_Line *line = dw.dwarf_getsrc_die(unit, address);
 	struct scopes scopes = {0};
@@ -119,8 +143,7 @@ static unsigned read_unit(Dwarf_Die *unit, Dwarf_Addr address, struct av_frame *
 	while (scopes.count--) {
 		Dwarf_Die *function = &scopes.functions[scopes.count];
 
-		if (dw.dwarf_diename(function))
-			SET(frames[count - 1].function, dw.dwarf_diename(function));
+		name_frame(&frames[count - 1], function, scopes.count ? NULL : symbol);
 		if (!scopes.count || count == AV_MAX_INLINED)
 			break;
 		frames[count] = frames[0];
@@ -135,11 +158,11 @@ static unsigned read_module(Dwfl_Module *module, Dwarf_Addr address, struct av_f
 	Dwarf_Addr bias;
 
 	if (symbol)
-		SET(frames->function, symbol);
+		set_function(frames, symbol);
 	/* Clang writes no index of addresses, so each unit is asked. */
 	for (Dwarf_Die *unit = NULL; (unit = dw.dwfl_module_nextcu(module, unit, &bias));)
 		if (dw.dwarf_haspc(unit, address - bias) > 0)
-			return read_unit(unit, address - bias, frames);
+			return read_unit(unit, address - bias, symbol, frames);
 	return 1;
 }
 
@@ -175,7 +198,7 @@ unsigned av_symbols_find(const void *return_address, bool in_libraries,
 	};
 	SET(frames->object,
 	    frames->in_executable ? program_invocation_short_name : basename(object->l_name));
-	SET(frames->function, info.dli_sname);
+	set_function(frames, info.dli_sname);
 	pthread_once(&once, load_libdw);
 	if (!dw.loaded || !(in_libraries || frames->in_executable))
 		return 1;

@@ -254,6 +254,10 @@ int scif_close(scif_epd_t epd)
 {
 	av_note_call_site();
 
+	/* Clean-up code closes whatever it may have opened. */
+	if (epd == SCIF_OPEN_FAILED)
+		return result_of(EBADF);
+
 	bool is_open = av_descriptor_is_ours(epd, AV_FD_ENDPOINT);
 
 	pthread_mutex_lock(&endpoints_lock);

@@ -8,7 +8,11 @@ av_add_program_test(diag_extensions SOURCES extensions_test.c explained.c
 av_add_program(diag_check SOURCES check_test.c explained.c LIBRARIES test_support ibverbs)
 av_add_test(diag_check COMMAND env -u ANYVERBS_FINDINGS $<TARGET_FILE:diag_check>
   RUN --check DEPENDS diag_check LABELS sanitize)
-av_add_unit_test(diag_tables SOURCES tables_test.c LIBRARIES test_support LABELS sanitize)
+add_library(diag_middleware SHARED middleware.c)
+target_link_libraries(diag_middleware PRIVATE ibverbs)
+av_add_program_test(diag_misleading SOURCES misleading_test.c explained.c
+  LIBRARIES test_support diag_middleware ibverbs rdmacm LABELS sanitize)
+av_add_unit_test(diag_tables SOURCES tables_test.c demangle_test.c LIBRARIES test_support LABELS sanitize)
 
 foreach(level O0 O2)
   av_add_program(diag_sample_${level} SOURCES sample.c LIBRARIES ibverbs)

@@ -93,6 +93,8 @@ int main(int argc, char **argv)
 				      &(struct ibv_qp_init_attr){.send_cq = cq,
 								 .recv_cq = cq,
 								 .qp_type = IBV_QPT_RAW_PACKET});
+		else if (!strcmp(*step, "receive"))
+			ibv_post_recv(qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){NULL});
 		else if (!strcmp(*step, "wait"))
 			say_and_wait("waiting");
 		else

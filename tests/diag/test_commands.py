@@ -78,6 +78,15 @@ class Messages(Case):
         stderr = anyverbs("run", self.directory / "bare", "bad-key").stderr
         self.assertRegex(stderr, r"\n  at:    bare\+0x[0-9a-f]+\n")
 
+    def test_site__in_cxx(self):
+        for flags in ["-g", "-O0"], ["-g", "-O2"], ["-O0", "-static-libstdc++"]:
+            program = self.directory / "cxx"
+            subprocess.run(["c++", *flags, SOURCE / "tests/diag/sample.cpp", "-o", program,
+                            "-libverbs"], check=True)
+            self.assertRegex(anyverbs("run", program).stderr,
+                             r"\n  at:    storage::messenger::Connection::create_queue \(.*\), "
+                             r"called from storage::messenger::Worker<>::start<> \(")
+
     def test_repeats__are_counted_at_exit(self):
         stderr = anyverbs("run", "--report", self.report, SAMPLE, *["busy"] * 50).stderr
         self.assertEqual(stderr.count("warning[in-use]"), 1)
@@ -183,6 +192,15 @@ class Views(Case):
         self.assertGreater(qp["rnrs"], 0)
         self.assertEqual((region["length"], region["way"]), (65536, "mapped"))
         self.assertRegex(text, rf"0x{qp['number']:06x} +RC +ERR .* 0/4 +0/4 +1 .*no-receive\n")
+
+    def test_ps__flushed_receives_do_not_wait(self):
+        with background(SAMPLE, "receive", "receive", "wait", "bad-key", "wait") as sample:
+            reach_wait(sample)
+            self.assertRegex(anyverbs("ps").stdout, r" RTS .* 0/\d+ +2/\d+ ")
+            sample.stdin.write("\n")
+            sample.stdin.flush()
+            reach_wait(sample)
+            self.assertRegex(anyverbs("ps").stdout, r" ERR .* 0/\d+ +0/\d+ ")
 
     def test_ps__the_way_follows_the_option(self):
         with background("--memory", "copy", SAMPLE, "wait") as sample:

@@ -41,7 +41,10 @@ TEST(create__is_refused_with_a_status)
 		qp_command(end.pd, end.uar->page_id, end.cq.number, end.qp_place);
 	struct mailbox in = good;
 
-	refuse_create(command_for(0x710, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR, "[devx-opcode]");
+	refuse_create(command_for(0x908, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR, "[devx-opcode]");
+	expect_stderr(NULL, "(CREATE_RQ, status");
+	expect_stderr(NULL, "0x908 is CREATE_RQ, which a ConnectX has, but which is not emulated");
+	refuse_create(command_for(0x7777, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR, "0x7777 is no command");
 	refuse_create(command_for(MLX5_CMD_OP_NOP, 0), 16, MLX5_CMD_STAT_BAD_OP_ERR,
 		      "mlx5dv_devx_general_cmd");
 	refuse_create(in, DEVX_ST_SZ_DW(create_qp_in), MLX5_CMD_STAT_BAD_INP_LEN_ERR,

@@ -45,6 +45,8 @@ TEST(calls__on_a_bad_descriptor)
 	struct scif_portID from;
 
 	assert_ok(scif_close(closed));
+	assert_fails(scif_close(SCIF_OPEN_FAILED), EBADF);
+	assert_string_equal(stderr_of(NULL), "");
 
 	const int cases[][2] = {{-1, EBADF}, {closed, EBADF}, {STDERR_FILENO, ENOTTY}};
 

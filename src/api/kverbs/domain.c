@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/kverbs/objects.h"
+#include "device/dependents.h"
 
 struct kernel_mr {
 	struct ib_mr ib;
@@ -44,11 +45,13 @@ int ib_dealloc_pd(struct ib_pd *pd)
 
 	pthread_mutex_lock(&av_device_lock);
 
-	unsigned others = own->pd->object.users - 1;
+	int error = own->pd->object.users > 1 ? av_refuse_in_use(__func__, "PD", &own->pd->object,
+								 &own->local_dma->object)
+					      : 0;
 
 	pthread_mutex_unlock(&av_device_lock);
-	if (others)
-		return -av_fail_call(__func__, "the PD", IN_USE, others);
+	if (error)
+		return -error;
 	av_mr_destroy(own->local_dma);
 	return dispose(own, av_pd_destroy(own->pd));
 }

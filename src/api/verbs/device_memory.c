@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "api/verbs/internal.h"
+#include "device/dependents.h"
 
 enum {
 	COPY_UNIT = 4
@@ -132,7 +133,8 @@ static int free_dm(struct ibv_dm *dm)
 
 	av_note_call_site();
 	if (regions)
-		return av_fail_call("ibv_free_dm", "device memory", IN_USE, regions);
+		return av_refuse_in_use_by("ibv_free_dm", "device memory", regions,
+					   "region that is registered in it");
 	release(device_memory(dm));
 	return 0;
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/verbs/internal.h"
+#include "device/dependents.h"
 
 struct thread_domain {
 	struct ibv_td ibv;
@@ -84,7 +85,8 @@ static int dealloc_td(struct ibv_td *td)
 
 	av_note_call_site();
 	if (users)
-		return av_fail_call("ibv_dealloc_td", "thread domain", IN_USE, users);
+		return av_refuse_in_use_by("ibv_dealloc_td", "thread domain", users,
+					   "parent domain that has it");
 	free(td);
 	return 0;
 }

@@ -25,5 +25,7 @@ void av_text_add_qp(struct av_text *text, uint32_t number, av_member_id member);
 /* owner's table was searched for the key; other is the other end's. Either may be NULL. */
 void av_key_evidence(const struct av_cause *cause, char *owner, char *other,
 		     struct av_evidence *evidence);
+/* For a QP that has no receive: whether RESET is why. arena may be NULL. */
+void av_discarded_evidence(char *arena, uint32_t qp_number, struct av_evidence *evidence);
 void av_peer_evidence(const struct av_incident *incident, const struct av_far_end *end,
 		      struct av_evidence *evidence);

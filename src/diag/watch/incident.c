@@ -152,6 +152,8 @@ static void gather_evidence(const struct av_incident *incident, const struct av_
 
 	av_key_evidence(incident->cause, ours ? av_arena : end->arena, ours ? end->arena : av_arena,
 			evidence);
+	if (!incident->wr && incident->cause->code == AV_CAUSE_NO_RECEIVE)
+		av_discarded_evidence(av_arena, incident->qp->ibv.qp_num, evidence);
 	if (incident->wr) {
 		av_peer_evidence(incident, end, evidence);
 		add_descriptions(incident, &evidence->text);

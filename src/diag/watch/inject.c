@@ -36,6 +36,29 @@ static void set_ports(const struct av_fault *fault, bool up)
 			}
 }
 
+static void announce_ports(const struct av_fault *fault)
+{
+	AV_TEXT(what, 128);
+
+	av_each_port(port, av_device(0))
+		if (!fault->value || fault->value == port->number)
+			av_text_add(&what, "%s port %u", what.length ? " and" : "--fault took",
+				    port->number);
+	if (!what.length)
+		return;
+	av_text_add(&what, " down");
+	if (fault->duration) {
+		av_text_add(&what, " for ");
+		av_text_add_duration(&what, fault->duration);
+	}
+	av_text_add(&what, " and raised IBV_EVENT_PORT_ERR");
+	av_report(&(struct av_report){
+		.severity = AV_NOTE,
+		.cause = &(struct av_cause){AV_CAUSE_PORT_DOWN, {fault->value ? fault->value : 1}},
+		.what = what.data,
+		.brief = true});
+}
+
 static void recover(struct av_timer *timer)
 {
 	set_ports(av_container(timer, struct schedule, recovery)->fault, true);
@@ -50,8 +73,7 @@ static void strike_device(const struct av_fault *fault)
 			av_device_fail(device);
 		return;
 	}
-	announce(AV_CAUSE_PORT_DOWN, fault->value ? fault->value : 1,
-		 "--fault raised IBV_EVENT_PORT_ERR");
+	announce_ports(fault);
 	set_ports(fault, false);
 	if (fault->duration)
 		av_timer_arm(&schedules[fault - av_faults()->faults].recovery,
@@ -77,6 +99,8 @@ static void break_qps(const struct av_fault *fault)
 					 "--fault moved a QP to ERR and raised IBV_EVENT_QP_FATAL");
 				av_raise_event(&qp->object, IBV_EVENT_QP_FATAL);
 			}
+			av_record_note_failure(qp->record, fault ? AV_CAUSE_INJECTED_BREAK
+								 : AV_CAUSE_INJECTED_STATUS);
 			av_qp_enter_error(qp);
 		}
 		av_store(&watch->receive_failed, false);

@@ -10,6 +10,7 @@
 #include "os/clock.h"
 
 #define CAUSES_PER_ROLE (AV_CAUSE_RKEY_UNKNOWN - AV_CAUSE_LKEY_UNKNOWN)
+#define PLACEHOLDER_RKEY 0xff
 #define HIGH_HALF (UINT64_C(0xffffffff) << 32)
 
 struct use {
@@ -239,6 +240,15 @@ static void compare_with_region(const struct av_cause *cause, char *arena,
 				 needed & ~entry->access ? "lacks that flag too" : "does allow it");
 }
 
+static void explain_placeholder(struct av_evidence *evidence)
+{
+	av_text_add_line(
+		&evidence->text,
+		"UCX sends 0xff in place of the key for its remote flush, which only its DEVX code creates.");
+	evidence->fix =
+		"if this is UCX, set UCX_FENCE_MODE=weak, or run with --as mlx5 and leave DEVX on.";
+}
+
 void av_key_evidence(const struct av_cause *cause, char *owner, char *other,
 		     struct av_evidence *evidence)
 {
@@ -247,6 +257,10 @@ void av_key_evidence(const struct av_cause *cause, char *owner, char *other,
 	struct use use = {owner, index / CAUSES_PER_ROLE, (uint32_t)cause->value[0],
 			  cause->value[1], cause->value[2]};
 
+	if (cause->code == AV_CAUSE_RKEY_UNKNOWN && use.key == PLACEHOLDER_RKEY) {
+		explain_placeholder(evidence);
+		return;
+	}
 	if (!owner)
 		return;
 	if (cause->code == AV_CAUSE_QP_ACCESS)

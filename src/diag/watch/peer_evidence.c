@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "device/receive.h"
 #include "diag/watch/evidence.h"
 #include "topology/ports.h"
 
@@ -112,6 +113,27 @@ static void explain_psn(const struct av_qp *qp, const struct av_cause *cause,
 			"This QP's rq_psn equals its own sq_psn, so each side may have used its own number for both.");
 }
 
+static const struct av_record *record_of(const struct av_far_end *end)
+{
+	return end->arena ? av_record_find(end->arena, end->qp_number) : NULL;
+}
+
+void av_discarded_evidence(char *arena, uint32_t qp_number, struct av_evidence *evidence)
+{
+	const struct av_record *record = arena ? av_record_find(arena, qp_number) : NULL;
+	uint32_t count = record ? av_load(&record->discarded_receives) : 0;
+	struct av_rq_view view;
+
+	/* RESET starts the queue anew, so a tail of 0 means that nothing was posted since. */
+	if (!count || !av_rq_view_open(arena, record->rq, &view) || av_load(&view.record->tail))
+		return;
+	av_text_add_line(
+		&evidence->text,
+		"It had %u posted, but a move to RESET threw %s away, and it has posted none since.",
+		count, count == 1 ? "that" : "them");
+	evidence->fix = "post the receives again after each RESET, once the QP is in INIT.";
+}
+
 static void explain_missing_receive(const struct av_incident *incident,
 				    struct av_evidence *evidence)
 {
@@ -131,15 +153,29 @@ static void explain_missing_receive(const struct av_incident *incident,
 			ENDLESS_RNR_RETRY);
 }
 
-static void explain_state(const struct av_cause *cause, struct av_evidence *evidence)
+static void explain_state(const struct av_cause *cause, const struct av_far_end *end,
+			  struct av_evidence *evidence)
 {
+	const struct av_record *record = record_of(end);
+	enum av_cause_code failure = record ? av_load(&record->failure) : AV_NO_CAUSE;
+
 	if (cause->value[1] != IBV_QPS_ERR)
 		return;
-	av_text_add_line(
-		&evidence->text,
-		"A QP gets there by a failure of its own, by a disconnect, or by ibv_modify_qp.");
 	evidence->fix =
 		"look for the first failure in the peer. If it has disconnected, stop sending when it says so.";
+	if (failure == AV_CAUSE_INJECTED_STATUS || failure == AV_CAUSE_INJECTED_BREAK ||
+	    failure == AV_CAUSE_DEVICE_FATAL) {
+		av_text_add_line(&evidence->text, "--fault put it there (%s).",
+				 av_cause_name(failure));
+		evidence->fix = "none is needed; the program should now take its error path.";
+	} else if (failure && failure < AV_CAUSE_COUNT) {
+		av_text_add_line(&evidence->text, "It got there by a failure of its own: %s.",
+				 av_cause_name(failure));
+	} else {
+		av_text_add_line(
+			&evidence->text,
+			"A QP gets there by a failure of its own, by a disconnect, or by ibv_modify_qp.");
+	}
 }
 
 void av_peer_evidence(const struct av_incident *incident, const struct av_far_end *end,
@@ -157,7 +193,7 @@ void av_peer_evidence(const struct av_incident *incident, const struct av_far_en
 		name_true_partner(incident->qp, end, evidence);
 		break;
 	case AV_CAUSE_PEER_STATE:
-		explain_state(cause, evidence);
+		explain_state(cause, end, evidence);
 		break;
 	case AV_CAUSE_NO_ROUTE:
 		explain_address(cause, evidence);
@@ -167,6 +203,7 @@ void av_peer_evidence(const struct av_incident *incident, const struct av_far_en
 		explain_psn(incident->qp, cause, evidence);
 		break;
 	case AV_CAUSE_NO_RECEIVE:
+		av_discarded_evidence(end->arena, end->qp_number, evidence);
 		explain_missing_receive(incident, evidence);
 		return;
 	default:

@@ -49,6 +49,8 @@ void av_count_incident(const struct av_incident *incident)
 	if (!watch || incident->cause->code == AV_CAUSE_FLUSHED)
 		return;
 	av_store(&watch->last_cause, incident->cause->code);
+	if (incident->kind == AV_REQUEST_FAILED || incident->kind == AV_RESPONDER_FAILED)
+		av_record_note_failure(incident->qp->record, incident->cause->code);
 	if (incident->kind == AV_REQUEST_FAILED) {
 		watch->errors++;
 		count_failed_request(port, outcome.status);
@@ -147,10 +149,26 @@ void av_qp_counters_settle(struct av_qp *qp)
 	av_unlock(&qp->lock);
 }
 
+uint32_t av_waiting_receives(struct av_qp *qp)
+{
+	struct av_rq *rq = qp->receives;
+
+	av_lock(&rq->lock);
+	/* A flush completes the receives without claiming them, so head stays behind. */
+	uint32_t head = av_load(&rq->view.record->head);
+	uint32_t count = rq->flushing ? 0 : av_load(&rq->view.record->tail) - head;
+
+	av_unlock(&rq->lock);
+	return count;
+}
+
 void av_watch_resetting(struct av_qp *qp)
 {
 	struct av_qp_watch *watch = av_qp_watch(qp);
 
+	av_store(&qp->record->failure, AV_NO_CAUSE);
+	if (qp->receives == &qp->own_rq && av_load(&qp->own_rq.view.record->tail))
+		av_store(&qp->record->discarded_receives, av_waiting_receives(qp));
 	settle_locked(qp);
 	if (watch)
 		watch->completed_requests = watch->completed_receives = 0;

@@ -37,5 +37,8 @@ void av_qp_counters_settle(struct av_qp *qp);
 struct av_totals av_qp_counters_settle_all(void);
 void av_qp_counters_forget(void);
 
+/* Those that a message could still take. With the QP's lock held; it must have a receive queue. */
+uint32_t av_waiting_receives(struct av_qp *qp);
+
 /* One flag of enum av_fault_operation. */
 unsigned av_operation_of(enum ibv_wr_opcode opcode);

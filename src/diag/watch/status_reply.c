@@ -37,11 +37,8 @@ static void describe_qp(struct av_object *object, FILE *out)
 
 	memcpy(entry.dest_gid, &qp->route.attr.grh.dgid, sizeof(entry.dest_gid));
 	if (qp->receives && qp->receives->view.record) {
-		const struct av_rq_record *record = qp->receives->view.record;
-		uint32_t head = av_load(&record->head);
-
 		entry.receive_capacity = qp->receives->capacity;
-		entry.receives = av_load(&record->tail) - head;
+		entry.receives = av_waiting_receives(qp);
 	}
 	if (watch) {
 		entry.totals = watch->totals;

@@ -80,9 +80,14 @@ void av_watch_created(struct av_object *object)
 	object->site = av_site_keep(object->site);
 	if (object->kind == AV_QP) {
 		struct av_qp_watch *watch = object->watch = calloc(1, sizeof(*watch));
+		struct av_record *record = av_container(object, struct av_qp, object)->record;
 
 		if (watch)
 			watch->ordinal = ++qps_made;
+		if (record) {
+			av_store(&record->failure, AV_NO_CAUSE);
+			av_store(&record->discarded_receives, 0);
+		}
 	}
 	if (checking)
 		av_check_created(object);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "api/mlx5/bells.h"
+#include "api/mlx5/devx/opcodes.h"
 #include "api/mlx5/qp.h"
 
 enum verb {
@@ -151,15 +152,29 @@ static void refuse(struct av_command *command, const char *call,
 		   const struct definition *definition)
 {
 	uint8_t status = status_of(&command->cause, errno);
-	char name[96];
+	struct av_report report = {.cause = &command->cause, .subject = command->subject};
+	char name[128], unemulated[48] = "unknown command", subject[128];
 
 	memset(command->out, 0, LONGEST_OUTPUT);
 	DEVX_SET(mbox_out, command->out, status, status);
 	DEVX_SET(mbox_out, command->out, syndrome, syndrome_of(&command->cause));
+	if (command->cause.code == AV_CAUSE_DEVX_OPCODE) {
+		report.subject = "no command that we know of";
+		if (av_devx_name_unemulated(command->cause.value[0], unemulated,
+					    sizeof(unemulated))) {
+			snprintf(subject, sizeof(subject),
+				 "%s, which a ConnectX has, but which is not emulated", unemulated);
+			report.subject = subject;
+			report.fix =
+				strstr(unemulated, "DESTROY") || strstr(unemulated, "DEALLOC")
+					? "destroy a DEVX object with mlx5dv_devx_obj_destroy."
+					: "do without it, or use an adapter. docs/mlx5.md lists the commands that are emulated.";
+		}
+	}
 	snprintf(name, sizeof(name), "%s (%s, status 0x%02x)", call,
-		 definition ? definition->name : "unknown command", status);
+		 definition ? definition->name : unemulated, status);
 	if (command->cause.code != AV_NO_CAUSE)
-		av_report_call(name, command->subject, &command->cause);
+		av_report_refusal(name, report);
 }
 
 static const struct definition *find_definition(uint32_t opcode)

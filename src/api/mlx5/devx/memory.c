@@ -4,6 +4,7 @@
 
 #include "api/mlx5/bells.h"
 #include "api/mlx5/devx/command.h"
+#include "device/dependents.h"
 
 static struct av_list all_umems = AV_LIST_INIT(all_umems);
 
@@ -131,7 +132,10 @@ int mlx5dv_devx_umem_dereg(struct mlx5dv_devx_umem *umem)
 	if (!users)
 		free_umem((struct av_umem *)umem);
 	pthread_mutex_unlock(&av_mlx5_lock);
-	return users ? av_fail_call(__func__, "umem", IN_USE, users) : 0;
+	return users ? av_refuse_in_use_by(
+			       __func__, "umem", users,
+			       "DEVX object whose ring, doorbell record or mkey lies in it")
+		     : 0;
 }
 
 void av_devx_free_umems(struct av_mlx5_context *context)
