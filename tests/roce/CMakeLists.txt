@@ -13,6 +13,8 @@ av_add_test(roce_hosts COMMAND roce_between_hosts "!loss__*" ADMIN LABELS saniti
 av_add_program(roce_process_ends SOURCES hosts.c parting_test.c sandbox_test.c ../cm/common.c
   LIBRARIES test_support rdmacm ibverbs seccomp)
 av_add_test(roce_parting COMMAND roce_process_ends ADMIN LABELS sanitize)
+av_add_program(roce_incast_test SOURCES hosts.c incast.c incast_test.c LIBRARIES test_support ibverbs)
+av_add_test(roce_incast COMMAND roce_incast_test ADMIN SERIAL)
 av_add_test(roce_loss COMMAND roce_between_hosts "loss__*" ADMIN)
 
 set(clients two-hosts ${CMAKE_CURRENT_SOURCE_DIR}/clients)

@@ -8,12 +8,6 @@
 #include "link/roce/udp/daemon_client.h"
 #include "os/settings.h"
 
-/* Only the RoCEv2 link transmits. */
-static struct av_session *session_of(const struct av_qp *qp)
-{
-	return qp->link && qp->link->transmit ? qp->link_state : NULL;
-}
-
 static void note_held_ack(struct av_held_acks *held, uint32_t number, uint64_t now)
 {
 	held->since = held->count ? held->since : now;
@@ -30,7 +24,8 @@ void av_dispatch_finish(struct av_dispatch *dispatch)
 
 	if (!qp)
 		return;
-	struct av_session *session = session_of(qp);
+	struct av_session *session = av_session_of(qp);
+	struct av_host *host = session ? session->host : NULL;
 
 	if (session && session->outbox &&
 	    av_session_finish(session, held && held->count < AV_MAX_HELD_ACKS, dispatch->now))
@@ -38,6 +33,7 @@ void av_dispatch_finish(struct av_dispatch *dispatch)
 	av_unlock(&qp->lock);
 	av_qp_put(qp);
 	dispatch->qp = NULL;
+	av_sessions_take_turns(host);
 }
 
 bool av_lock_by(struct av_lock *lock, uint64_t deadline)
@@ -56,8 +52,8 @@ void av_release_acks(struct av_held_acks *held, uint64_t deadline)
 		if (!qp)
 			continue;
 		if (av_lock_by(&qp->lock, deadline)) {
-			if (session_of(qp))
-				av_session_release_ack(session_of(qp));
+			if (av_session_of(qp))
+				av_session_release_ack(av_session_of(qp));
 			av_unlock(&qp->lock);
 		}
 		av_qp_put(qp);
@@ -74,11 +70,11 @@ static void take_connected(struct av_dispatch *dispatch, const struct av_envelop
 			return;
 		av_lock(&dispatch->qp->lock);
 	}
-	if (!session_of(dispatch->qp))
+	if (!av_session_of(dispatch->qp))
 		return;
 	dispatch->one_sided |=
 		av_opcode_traits(packet->opcode) & (AV_IS_WRITE | AV_IS_READ | AV_IS_ATOMIC);
-	av_session_receive(session_of(dispatch->qp), envelope, packet, dispatch->now);
+	av_session_receive(av_session_of(dispatch->qp), envelope, packet, dispatch->now);
 }
 
 static bool is_welcome(const struct av_port *port, const struct av_envelope *envelope,

@@ -33,6 +33,7 @@ static void forget_parent(void)
 	av_senders_forget();
 	av_groups_forget();
 	av_parting_forget();
+	av_hosts_forget();
 }
 
 static int start(void)
@@ -80,7 +81,7 @@ static void modified(struct av_qp *qp, enum ibv_qp_state from, int mask AV_UNUSE
 	struct av_session *session = qp->link_state;
 
 	if (session && from == IBV_QPS_RTR && av_load(&qp->state) == IBV_QPS_RTS)
-		av_flow_start_sending(&session->flow, av_receiver_capacity(session->flow.mtu));
+		av_session_start_sending(session, av_receiver_capacity(session->flow.mtu));
 }
 
 static void halt(struct av_qp *qp)

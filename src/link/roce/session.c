@@ -42,6 +42,8 @@ struct av_session *av_session_create(struct av_qp *qp, void (*expired)(struct av
 void av_session_destroy(struct av_session *session)
 {
 	av_timer_cancel(&session->timer);
+	if (session->host)
+		av_host_put(session->host);
 	av_parting_destroy(session->parting);
 	free(session);
 }
@@ -60,8 +62,11 @@ static struct av_outbox *outbox_of(struct av_session *session)
 	return session->outbox;
 }
 
-static void rest_until(struct av_session *session, uint64_t deadline)
+/* Sends what is in the outbox, and sets the timer. Turns for other QPs are left to the caller. */
+static void rest_until(struct av_session *session, uint64_t deadline, uint64_t now)
 {
+	av_host_settle(&session->flow, now);
+	deadline = AV_MIN(deadline, av_host_deadline(&session->flow.share));
 	av_sender_close(session->outbox);
 	session->outbox = NULL;
 	if (session->parting && (!session->flow.responder.unacknowledged || session->flow.halted))
@@ -73,7 +78,54 @@ static void rest_until(struct av_session *session, uint64_t deadline)
 
 static void run(struct av_session *session, uint64_t now)
 {
-	rest_until(session, av_flow_run(&session->flow, outbox_of(session), now));
+	rest_until(session, av_flow_run(&session->flow, outbox_of(session), now), now);
+}
+
+struct av_session *av_session_of(const struct av_qp *qp)
+{
+	return qp->link && qp->link->transmit ? qp->link_state : NULL; /* only this link has it */
+}
+
+void av_sessions_take_turns(struct av_host *host)
+{
+	uint32_t number;
+
+	while (host && (number = av_host_next_turn(&host->window))) {
+		struct av_qp *qp = av_qp_get(number);
+
+		if (!qp)
+			continue;
+		av_lock(&qp->lock);
+		if (av_session_of(qp))
+			run(av_session_of(qp), av_now());
+		av_unlock(&qp->lock);
+		av_qp_put(qp);
+	}
+}
+
+static void give_turns(struct av_timer *timer)
+{
+	av_sessions_take_turns(av_container(timer, struct av_host, timer));
+}
+
+/* Another QP's lock may not be taken under this one's, so the engine gives the turns. */
+static void offer_turns(const struct av_session *session, uint64_t now)
+{
+	if (session->host && av_load(&session->host->window.has_turn))
+		av_timer_arm(&session->host->timer, now);
+}
+
+void av_session_start_sending(struct av_session *session, uint32_t capacity)
+{
+	struct av_flow *flow = &session->flow;
+
+	av_flow_start_sending(flow, capacity);
+	if (flow->transport != AV_UC)
+		session->host = av_host_get(&flow->qp->route.attr.grh.dgid, capacity, give_turns);
+	if (session->host)
+		flow->share = (struct av_host_share){.host = &session->host->window,
+						     .qp_number = flow->qp->ibv.qp_num,
+						     .oldest = flow->requester.oldest};
 }
 
 void av_session_halt(struct av_session *session)
@@ -81,8 +133,12 @@ void av_session_halt(struct av_session *session)
 	bool at_work = session->outbox;
 
 	av_flow_halt(&session->flow, outbox_of(session));
-	if (!at_work)
-		rest_until(session, AV_NEVER);
+	if (at_work)
+		return;
+	uint64_t now = av_now();
+
+	rest_until(session, AV_NEVER, now);
+	offer_turns(session, now);
 }
 
 void av_session_transmit(struct av_session *session)
@@ -93,12 +149,17 @@ void av_session_transmit(struct av_session *session)
 
 	session->replies_soon = now - session->heard_at < SOON;
 	run(session, now);
+	offer_turns(session, now);
 }
 
 void av_session_expire(struct av_session *session)
 {
-	if (!session->flow.halted)
-		rest_until(session, av_flow_expire(&session->flow, outbox_of(session), av_now()));
+	uint64_t now = av_now();
+
+	if (session->flow.halted)
+		return;
+	rest_until(session, av_flow_expire(&session->flow, outbox_of(session), now), now);
+	offer_turns(session, now);
 }
 
 void av_session_release_ack(struct av_session *session)
@@ -106,7 +167,11 @@ void av_session_release_ack(struct av_session *session)
 	if (!session->flow.responder.due || session->flow.halted)
 		return;
 	session->replies_soon = false;
-	run(session, av_now());
+
+	uint64_t now = av_now();
+
+	run(session, now);
+	offer_turns(session, now);
 }
 
 /* Before any packet with the right addresses, this is a mistake that only this end can see. */
@@ -145,7 +210,7 @@ bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t n
 	bool hold = may_hold_ack && session->replies_soon && av_flow_owes_only_ack(&session->flow);
 
 	if (hold)
-		rest_until(session, av_flow_deadline(&session->flow, now));
+		rest_until(session, av_flow_deadline(&session->flow, now), now);
 	else
 		run(session, now);
 	return hold;

@@ -40,7 +40,7 @@ void av_flow_receive(struct av_flow *flow, struct av_outbox *outbox, const struc
 	if (flow->halted)
 		return;
 	if (traits & AV_IS_CNP) {
-		av_take_congestion(&flow->requester);
+		av_take_congestion(flow);
 		return;
 	}
 	if (av_opcode_transport(packet->opcode) != flow->transport)
@@ -88,8 +88,10 @@ uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t no
 
 uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
 {
-	if (!flow->halted)
+	if (!flow->halted) {
+		av_host_check_timers(flow, now);
 		av_check_timers(flow, now);
+	}
 	return av_flow_run(flow, outbox, now);
 }
 

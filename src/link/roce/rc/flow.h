@@ -5,6 +5,7 @@
 #pragma once
 
 #include "device/link.h"
+#include "link/roce/rc/host_window.h"
 #include "link/roce/rc/outbox.h"
 #include "link/roce/rc/window.h"
 #include "os/clock.h"
@@ -28,7 +29,8 @@ struct av_requester {
 	uint32_t written_key;
 
 	struct av_window window;
-	uint32_t unasked;    /* packets sent since one asked for an ACK */
+	uint64_t allowed_until; /* the position up to which the host's window lets it send */
+	uint32_t unasked;       /* packets sent since one asked for an ACK */
 	uint64_t rewound_at; /* 1 + oldest at the last sign of a loss, since one gives many signs */
 	uint64_t shrunk_until; /* the window shrinks at most once for what was sent before here */
 	uint64_t timed,
@@ -38,6 +40,7 @@ struct av_requester {
 	unsigned timeouts, probes, rnr_retries; /* since the last progress */
 	bool more;                              /* a burst ended with packets still to send */
 	bool probing; /* the next packet goes whatever the window says, and asks for an ACK */
+	bool tried;   /* a packet has left since the timeout began */
 	bool wait_reported;
 
 	bool heard;                    /* the peer has acknowledged something */
@@ -86,6 +89,8 @@ struct av_flow {
 	_Atomic uint64_t *parting_ack;
 	struct av_requester requester;
 	struct av_responder responder;
+	struct av_host_share
+		share; /* with a host, call av_host_settle after each of the calls below */
 };
 
 /* The QP enters RTR; then RTS, when at most window_limit packets fit in the peer's buffer. */

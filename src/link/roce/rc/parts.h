@@ -37,7 +37,7 @@ bool av_may_slice(const struct av_flow *flow, const struct av_wqe *wqe);
 /* progress.c: what answers and silence do to the requests in flight. */
 void av_take_response(struct av_flow *flow, const struct av_packet *packet, unsigned traits,
 		      uint64_t now);
-void av_take_congestion(struct av_requester *requester);
+void av_take_congestion(struct av_flow *flow);
 void av_retire_requests(struct av_flow *flow);
 void av_start_timers(struct av_flow *flow, uint64_t now);
 void av_check_timers(struct av_flow *flow, uint64_t now);

@@ -24,11 +24,13 @@ static void start_timeout(struct av_flow *flow, uint64_t now)
 static void start_probe(struct av_flow *flow, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
+	uint64_t wait = av_window_timeout(&requester->window, requester->probes);
 
-	requester->probe_at = AV_NEVER;
-	if (flow->qp->attr.retry_cnt)
-		requester->probe_at =
-			now + av_window_timeout(&requester->window, requester->probes);
+	/* A QP that takes turns has few measurements of its own, and they may be old. */
+	if (flow->share.crowded)
+		wait = AV_MAX(wait,
+			      flow->share.timeout << AV_MIN(requester->probes, GENTLE_PROBES));
+	requester->probe_at = flow->qp->attr.retry_cnt ? now + wait : AV_NEVER;
 }
 
 void av_start_timers(struct av_flow *flow, uint64_t now)
@@ -70,14 +72,18 @@ static void go_back(struct av_flow *flow)
 	requester->next = requester->oldest;
 	requester->cursor = flow->qp->sq.completed;
 	requester->timed_since = 0;
+	flow->share.uncharged_until = 0;
 }
 
-void av_take_congestion(struct av_requester *requester)
+void av_take_congestion(struct av_flow *flow)
 {
+	struct av_requester *requester = &flow->requester;
+
 	if (requester->oldest < requester->shrunk_until || requester->oldest == requester->frontier)
 		return;
 	av_window_shrink(&requester->window);
 	requester->shrunk_until = requester->frontier;
+	flow->share.congested = true;
 }
 
 static void recover(struct av_flow *flow, uint64_t now)
@@ -94,7 +100,7 @@ static void recover(struct av_flow *flow, uint64_t now)
 		return;
 	}
 	requester->rewound_at = requester->oldest + 1;
-	av_take_congestion(requester);
+	av_take_congestion(flow);
 	go_back(flow);
 	start_probe(flow, now);
 }
@@ -106,13 +112,15 @@ static void advance(struct av_flow *flow, uint64_t to, uint64_t now)
 	if (to <= requester->oldest)
 		return;
 	if (requester->timed_since && to > requester->timed) {
-		av_window_measured(&requester->window, now - AV_MIN(now, requester->timed_since));
+		flow->share.round_trip = now - AV_MIN(now, requester->timed_since);
+		av_window_measured(&requester->window, flow->share.round_trip);
 		requester->timed_since = 0;
 	}
 	/* A window that is far from full has proved nothing. */
 	if (2 * (requester->frontier - requester->oldest) >= requester->window.size)
 		av_window_acknowledged(&requester->window, (uint32_t)(to - requester->oldest));
 	requester->oldest = to;
+	requester->tried = requester->next > to;
 	requester->timeouts = requester->probes = requester->rnr_retries = 0;
 	requester->paused_until = requester->waiting_since = 0;
 	requester->wait_reported = false;
@@ -289,6 +297,29 @@ static void repeat_last_packet(struct av_flow *flow)
 	requester->timed_since = 0; /* the answer may now be to either copy */
 }
 
+/* False if the QP has failed. */
+static bool take_timeout(struct av_flow *flow, uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+
+	start_timeout(flow, now);
+
+	bool host_is_silent = av_host_is_silent(&flow->share, now);
+
+	/* Time spent waiting for a turn at a host that answers other QPs is no retry. */
+	if (!requester->tried && flow->share.waiting_since && !host_is_silent)
+		return true;
+	if (requester->timeouts++ >= flow->qp->attr.retry_cnt) {
+		struct av_cause cause = why_silent(flow);
+
+		av_sq_complete(flow->qp, &cause);
+		return false;
+	}
+	requester->tried = false;
+	requester->probing |= host_is_silent; /* no turn may come, so one packet goes without */
+	return true;
+}
+
 void av_check_timers(struct av_flow *flow, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
@@ -305,26 +336,23 @@ void av_check_timers(struct av_flow *flow, uint64_t now)
 		return;
 	bool timed_out = now >= requester->timeout_at;
 
-	if (timed_out) {
-		if (requester->timeouts++ >= flow->qp->attr.retry_cnt) {
-			struct av_cause cause = why_silent(flow);
-
-			av_sq_complete(flow->qp, &cause);
-			return;
-		}
-		start_timeout(flow, now);
-	} else if (requester->timeout_at == AV_NEVER) {
+	if (timed_out && !take_timeout(flow, now))
+		return;
+	if (requester->timeout_at == AV_NEVER)
 		report_endless_silence(flow, now);
+	if (flow->share.waiting_since && requester->next == requester->oldest) {
+		start_probe(flow, now); /* it has gone back already, and waits for its turn */
+		return;
 	}
 	requester->probes++;
 	requester->rewound_at = 0;
 	start_probe(flow, now);
-	if (!timed_out && requester->probes <= GENTLE_PROBES &&
+	if (!timed_out && requester->probes <= (flow->share.crowded ? 1 : GENTLE_PROBES) &&
 	    requester->next > requester->oldest) {
 		repeat_last_packet(flow);
 		return;
 	}
-	av_take_congestion(requester);
+	av_take_congestion(flow);
 	av_window_restart(&requester->window);
 	go_back(flow);
 }

@@ -118,6 +118,7 @@ static bool wants_ack(struct av_flow *flow, bool last)
 	bool wanted = requester->probing ||
 		      ++requester->unasked >= AV_MIN(window / ACKS_PER_WINDOW, AV_BURST / 2) ||
 		      requester->next + 1 - requester->oldest == window ||
+		      requester->next + 1 == requester->allowed_until ||
 		      (last && !is_followed(flow));
 
 	if (wanted)
@@ -186,6 +187,7 @@ static enum outcome send_packet(struct av_flow *flow, struct av_outbox *outbox, 
 						    : send_data(flow, outbox, wqe, &packet, cause);
 	if (outcome != SENT)
 		return outcome;
+	requester->tried = true;
 	if (requester->next > requester->frontier)
 		note_first_sending(flow, &packet, now);
 	if (requester->next == av_wqe_span(wqe).end)
@@ -206,6 +208,24 @@ static struct av_wqe *request_at_cursor(struct av_flow *flow)
 	return av_sq_peek(flow->qp, requester->cursor);
 }
 
+static void ask_host_window(struct av_flow *flow, uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+
+	requester->allowed_until = requester->next + av_host_allowance(flow, now);
+	if (flow->share.crowded && requester->probes)
+		requester->allowed_until = AV_MIN(requester->allowed_until, requester->oldest + 1);
+}
+
+/* Beside other QPs, one whose packets go unanswered sends only one until it gets an answer. */
+static bool is_window_full(const struct av_flow *flow)
+{
+	const struct av_requester *requester = &flow->requester;
+
+	return requester->next - requester->oldest >=
+	       (flow->share.crowded && requester->probes ? 1 : requester->window.size);
+}
+
 void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
@@ -213,14 +233,19 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 	struct av_cause cause;
 	struct av_wqe *wqe;
 
-	requester->more = false;
+	requester->more = flow->share.wants_turn = false;
 	if (requester->paused_until)
 		return;
 	for (unsigned sent = 0; outcome == SENT && !flow->halted; sent++) {
 		wqe = request_at_cursor(flow);
-		if (!wqe || (requester->next - requester->oldest >= requester->window.size &&
-			     !requester->probing))
+		if (!wqe || (is_window_full(flow) && !requester->probing))
 			return;
+		if (!sent)
+			ask_host_window(flow, now);
+		if (requester->next >= requester->allowed_until && !requester->probing) {
+			flow->share.wants_turn = true;
+			return;
+		}
 		if (sent == AV_BURST) {
 			requester->more = true;
 			return;

@@ -19,7 +19,10 @@
 void av_window_init(struct av_window *window, uint32_t limit)
 {
 	limit = AV_MAX(AV_MIN(limit, AV_MAX_WINDOW), AV_FIRST_WINDOW);
-	*window = (struct av_window){.size = AV_FIRST_WINDOW, .limit = limit, .threshold = limit};
+	*window = (struct av_window){.size = AV_FIRST_WINDOW,
+				     .limit = limit,
+				     .threshold = limit,
+				     .growth = GROWTH_PER_ROUND_TRIP};
 }
 
 void av_window_acknowledged(struct av_window *window, uint32_t packets)
@@ -31,7 +34,7 @@ void av_window_acknowledged(struct av_window *window, uint32_t packets)
 		window->size = AV_MIN(window->size + packets, window->threshold);
 		return;
 	}
-	window->credit += packets * GROWTH_PER_ROUND_TRIP;
+	window->credit += packets * window->growth;
 	packets = window->credit / window->size;
 	window->credit %= window->size;
 	window->size = AV_MIN(window->size + packets, window->limit);

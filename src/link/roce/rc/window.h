@@ -12,7 +12,8 @@
 
 struct av_window {
 	uint32_t size, limit;
-	uint32_t threshold; /* it doubles in each round trip up to here, and then creeps */
+	uint32_t threshold; /* it doubles in each round trip up to here, and then grows slowly */
+	uint32_t growth;    /* in each round trip, beyond the threshold */
 	uint32_t credit;
 	uint64_t shortest_trip;
 	uint64_t round_trip, deviation; /* smoothed; 0 until measured */

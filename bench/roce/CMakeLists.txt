@@ -1,0 +1,3 @@
+set(shared ${PROJECT_SOURCE_DIR}/tests/roce)
+av_add_program(incast SOURCES incast.c ${shared}/incast.c ${shared}/hosts.c
+  LIBRARIES test_support ibverbs)

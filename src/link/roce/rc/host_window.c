@@ -1,0 +1,207 @@
+/* Charges each QP's packets in flight to its host's window, and gives out turns. */
+#include "link/roce/rc/host_window.h"
+
+#include "link/roce/rc/parts.h"
+
+/* Many QPs together may need more than one QP's largest window to fill a long path. */
+#define MAX_HOST_WINDOW (8 * AV_MAX_WINDOW)
+/* While others wait, a turn is one system call's worth of packets at most. */
+#define LONGEST_TURN AV_OUTBOX_FRAMES
+
+/*
+ * Packets that stay unanswered stop counting, so that QPs whose peers have gone do not block the
+ * rest. They count for at least this long, and for longer if the whole host is silent.
+ */
+#define LEAST_TIMEOUT (2 * AV_MILLISECOND)
+#define MOST_DOUBLINGS 2
+/* After this many probes in vain a QP's peer has probably gone, and its probes are not charged. */
+#define CHARGED_PROBES 3
+/*
+ * If the host is silent for this long, waiting QPs send without a turn, so that their timeouts run.
+ * Any sooner, their packets would swamp a host that has only lost its CPU for a moment.
+ */
+#define LONGEST_SILENCE (500 * AV_MILLISECOND)
+/* Many processes may share the host's socket, and each adds this much in a round trip. */
+#define GROWTH_PER_ROUND_TRIP 1
+
+void av_host_window_init(struct av_host_window *host, uint32_t capacity)
+{
+	av_lock(&host->lock);
+	av_window_init(&host->window, capacity);
+	host->window.limit = MAX_HOST_WINDOW;
+	host->window.growth = GROWTH_PER_ROUND_TRIP;
+	host->in_flight = host->silences = 0;
+	av_list_init(&host->waiting);
+	av_unlock(&host->lock);
+}
+
+static uint32_t room_in(const struct av_host_window *host)
+{
+	return host->window.size - AV_MIN(host->window.size, host->in_flight);
+}
+
+/* A turn begins only when there is room for a good part of a GSO run: short ones cost as much. */
+static bool can_give_turn(const struct av_host_window *host)
+{
+	return !av_list_empty(&host->waiting) &&
+	       room_in(host) >= AV_MIN(host->window.size / 2, AV_FULL_RUN);
+}
+
+uint32_t av_host_next_turn(struct av_host_window *host)
+{
+	uint32_t number = 0;
+
+	if (!av_load(&host->has_turn))
+		return 0;
+	av_lock(&host->lock);
+	if (can_give_turn(host)) {
+		struct av_host_share *share =
+			av_container(host->waiting.next, struct av_host_share, node);
+
+		av_list_remove(&share->node);
+		share->has_turn = true;
+		number = share->qp_number;
+	}
+	av_store(&host->has_turn, can_give_turn(host));
+	av_unlock(&host->lock);
+	return number;
+}
+
+static bool others_wait(const struct av_host_share *share)
+{
+	const struct av_list *waiting = &share->host->waiting;
+
+	return !av_list_empty(waiting) &&
+	       (waiting->next != &share->node || waiting->prev != &share->node);
+}
+
+static uint32_t packets_to_charge(const struct av_flow *flow)
+{
+	const struct av_requester *requester = &flow->requester;
+	uint64_t from = AV_MAX(requester->oldest, flow->share.uncharged_until);
+
+	if (flow->halted || requester->probes > CHARGED_PROBES || requester->next <= from)
+		return 0;
+	return (uint32_t)(requester->next - from);
+}
+
+static void adapt_window(struct av_host_share *share, uint32_t acknowledged, uint64_t now)
+{
+	struct av_host_window *host = share->host;
+	struct av_window *window = &host->window;
+
+	if (share->round_trip)
+		av_window_measured(window, share->round_trip);
+	/* One overflow hits many QPs, so the window shrinks once in a round trip. */
+	if (share->congested && now > host->shrunk_at + window->round_trip) {
+		av_window_shrink(window);
+		host->shrunk_at = now;
+	}
+	share->round_trip = 0;
+	share->congested = false;
+	if (!acknowledged)
+		return;
+	if (2 * host->in_flight >= window->size)
+		av_window_acknowledged(window, acknowledged);
+	host->silences = 0;
+	av_store(&host->progress_at, now);
+}
+
+/* With the host's lock: brings it up to date with the requester. */
+static void update(struct av_flow *flow, uint64_t now)
+{
+	struct av_host_share *share = &flow->share;
+	struct av_host_window *host = share->host;
+	uint32_t acknowledged = (uint32_t)(flow->requester.oldest - share->oldest);
+	uint32_t charge = packets_to_charge(flow);
+
+	adapt_window(share, acknowledged, now);
+	share->oldest = flow->requester.oldest;
+	share->crowded = host->in_flight > share->charged || others_wait(share);
+	share->timeout = AV_MAX(av_window_timeout(&host->window, 0), LEAST_TIMEOUT);
+	if (!charge)
+		share->charged_until = 0;
+	else if (acknowledged || !share->charged)
+		share->charged_until =
+			now + (share->timeout << AV_MIN(host->silences, MOST_DOUBLINGS));
+	host->in_flight += charge - share->charged;
+	share->charged = charge;
+}
+
+uint32_t av_host_allowance(struct av_flow *flow, uint64_t now)
+{
+	struct av_host_share *share = &flow->share;
+	struct av_host_window *host = share->host;
+	uint32_t allowance = 0;
+
+	if (!host)
+		return UINT32_MAX;
+	av_lock(&host->lock);
+	update(flow, now);
+	if (!share->crowded)
+		allowance = UINT32_MAX;
+	else if (!others_wait(share))
+		allowance = room_in(host);
+	else if (share->has_turn)
+		allowance = AV_MIN(AV_MAX(room_in(host), 1), LONGEST_TURN);
+	/* While the host is silent, short turns find a QP that gets an answer sooner. */
+	if (share->crowded && host->silences >= MOST_DOUBLINGS)
+		allowance = AV_MIN(allowance, 1);
+	share->has_turn = false;
+	av_unlock(&host->lock);
+	return allowance;
+}
+
+void av_host_settle(struct av_flow *flow, uint64_t now)
+{
+	struct av_host_share *share = &flow->share;
+	struct av_host_window *host = share->host;
+	bool wants_turn = share->wants_turn && !flow->halted;
+
+	/* A QP that only responds has nothing to tell. */
+	if (!host || (!wants_turn && !share->waiting_since && !share->charged_until &&
+		      share->oldest == flow->requester.frontier))
+		return;
+	av_lock(&host->lock);
+	update(flow, now);
+	if (wants_turn && !av_list_linked(&share->node))
+		av_list_append(&host->waiting, &share->node);
+	else if (!wants_turn && av_list_linked(&share->node))
+		av_list_remove(&share->node);
+	av_store(&host->has_turn, can_give_turn(host));
+	av_unlock(&host->lock);
+	if (!wants_turn)
+		share->waiting_since = 0;
+	else if (!share->waiting_since)
+		share->waiting_since = now;
+}
+
+uint64_t av_host_deadline(const struct av_host_share *share)
+{
+	return AV_MIN(share->charged_until ?: AV_NEVER,
+		      share->waiting_since ? share->waiting_since + LONGEST_SILENCE : AV_NEVER);
+}
+
+bool av_host_is_silent(const struct av_host_share *share, uint64_t now)
+{
+	return share->host &&
+	       now - AV_MIN(now, av_load(&share->host->progress_at)) >= LONGEST_SILENCE;
+}
+
+void av_host_check_timers(struct av_flow *flow, uint64_t now)
+{
+	struct av_host_share *share = &flow->share;
+	struct av_requester *requester = &flow->requester;
+
+	if (share->charged_until && now >= share->charged_until) {
+		share->uncharged_until = requester->next;
+		av_lock(&share->host->lock);
+		share->host->silences++;
+		av_unlock(&share->host->lock);
+	}
+	if (share->waiting_since && now >= share->waiting_since + LONGEST_SILENCE) {
+		share->waiting_since = now;
+		requester->probing |=
+			requester->oldest == requester->frontier && av_host_is_silent(share, now);
+	}
+}
