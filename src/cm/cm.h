@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cm/port_table.h"
+#include "device/timing.h"
 #include "mad/transport.h"
 #include "os/list.h"
 #include "topology/ports.h"
@@ -82,8 +83,8 @@ struct av_cm_connection {
 	uint8_t response_timeout, cm_retries;
 	bool passive, acknowledged, disconnect_wanted;
 	uint64_t resend_at, resend_interval, deadline;
-	uint64_t dreq_due;  /* when a DREQ that is held back takes effect at the latest; else 0 */
-	uint64_t grace_end; /* until when a request that found no listener is repeated; else 0 */
+	bool dreq_held;
+	struct av_allowance allowance;   /* for a late listener, and then for a held DREQ */
 	uint8_t last_sent[AV_MAD_BYTES]; /* zero if there is nothing to repeat */
 	struct av_parting *parting;
 	struct av_list by_local_id, by_remote_id, timed;

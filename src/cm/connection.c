@@ -8,11 +8,12 @@
 #include <errno.h>
 
 #include "cm/internal.h"
+#include "device/late_side.h"
 
 /* Far sooner than Linux's 4.3 s, towards which it doubles: a UDP socket drops more than a fabric.
  */
 #define FIRST_RESEND (100 * AV_MILLISECOND)
-#define LONGEST_HOLD (100 * AV_MILLISECOND)
+#define LISTENER_RESEND AV_MILLISECOND
 
 static void enter(struct av_cm_id *id, enum av_cm_state state)
 {
@@ -108,18 +109,18 @@ static void become_disconnected(struct av_cm_id *id, int status)
 	av_cm_raise(id, DISCONNECTED, .status = status);
 }
 
-/*
- * On hardware a DREQ crosses two kernels, so a program that polls has taken the last message long
- * before. Here it may not have had a CPU since, and destroying its QP would lose the completion.
- */
+/* Holds DISCONNECTED back while the last message is unread: see device/timing.c. */
 static bool hold_back_dreq(struct av_cm_id *id)
 {
 	struct av_cm_connection *connection = &id->connection;
 	uint64_t now = av_now();
 
-	if (!connection->dreq_due)
-		connection->dreq_due = now + LONGEST_HOLD;
-	if (now >= connection->dreq_due || !av_cm_has_unread_message(connection->local_qp))
+	if (!connection->dreq_held)
+		connection->allowance = (struct av_allowance){0};
+	connection->dreq_held = true;
+	if (!av_cm_has_unread_message(connection->local_qp) ||
+	    !av_allowance_left(&connection->allowance, AV_UNREAD_MESSAGE, 0,
+			       av_late_program(av_self), now))
 		return false;
 	connection->resend_at = now;
 	av_cm_schedule(id);
@@ -222,8 +223,8 @@ int av_cm_disconnect(struct av_cm_id *id)
 {
 	if (id->state < AV_CM_LISTENING || !id->path.port)
 		return EINVAL;
-	if (id->state == AV_CM_ESTABLISHED && id->connection.dreq_due) {
-		id->connection.dreq_due = av_now();
+	if (id->state == AV_CM_ESTABLISHED && id->connection.dreq_held) {
+		id->connection.allowance.spent = true;
 		deliver_dreq(id);
 	}
 	if (id->state == AV_CM_ESTABLISHED)
@@ -384,9 +385,9 @@ static struct av_cm_id *recipient(const struct av_cm_transport *from,
 											   : NULL;
 }
 
-static void ask_again_soon(struct av_cm_id *id)
+static void ask_again(struct av_cm_id *id, uint64_t pause)
 {
-	id->connection.resend_at = av_now() + FIRST_RESEND;
+	id->connection.resend_at = av_now() + pause;
 	av_cm_schedule(id);
 }
 
@@ -399,8 +400,8 @@ static bool says_no_listener(const struct av_cm_message *message)
 static void dispatch(struct av_cm_id *id, const struct av_cm_message *message)
 {
 	if (id->state == AV_CM_REQ_SENT && says_no_listener(message) &&
-	    av_cm_may_listen_again(id)) {
-		ask_again_soon(id);
+	    av_cm_awaits_listener(id, av_now())) {
+		ask_again(id, id->connection.transport.peer ? LISTENER_RESEND : FIRST_RESEND);
 		return;
 	}
 	switch (message->kind) {
@@ -451,7 +452,7 @@ void av_cm_request_returned(const struct av_cm_transport *from, const struct av_
 	struct av_cm_id *id = av_cm_find_local(from, request->sender_id);
 
 	if (id && id->state == AV_CM_REQ_SENT)
-		ask_again_soon(id);
+		ask_again(id, FIRST_RESEND);
 }
 
 void av_cm_peer_lost(struct av_cm_id *id)
@@ -488,7 +489,7 @@ void av_cm_resend(struct av_cm_id *id, uint64_t now)
 	const struct av_cm_transport *transport = &connection->transport;
 
 	connection->resend_at = AV_NEVER;
-	if (id->state == AV_CM_ESTABLISHED && connection->dreq_due) {
+	if (id->state == AV_CM_ESTABLISHED && connection->dreq_held) {
 		deliver_dreq(id);
 		return;
 	}
@@ -503,7 +504,7 @@ void av_cm_resend(struct av_cm_id *id, uint64_t now)
 		connection->resend_interval = AV_MIN(2 * connection->resend_interval,
 						     av_cm_duration(AV_CM_RESPONSE_TIMEOUT));
 		connection->resend_at = now + connection->resend_interval;
-	} else if (id->state == AV_CM_REQ_SENT && connection->grace_end) {
+	} else if (id->state == AV_CM_REQ_SENT && connection->allowance.since) {
 		follow_port(id);
 	}
 	send_last(id);

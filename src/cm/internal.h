@@ -90,11 +90,8 @@ struct av_cm_terms av_cm_take_terms(struct av_cm_id *id, const struct av_cm_mess
 void av_cm_admit(const struct av_cm_transport *from, const struct av_cm_message *request);
 
 /* grace.c */
-/* For the side that is asked: the port is bound, and its grace has not run out. */
-bool av_cm_may_listen_soon(uint16_t space, const struct av_cm_address *address);
 void av_cm_remember_server(const struct av_cm_id *id);
-/* For the side that asks: it is still connected to that port, and its grace has not run out. */
-bool av_cm_may_listen_again(struct av_cm_id *id);
+bool av_cm_awaits_listener(struct av_cm_id *id, uint64_t now);
 
 /* unread.c */
 /* Whether the QP has received a message whose completion the program has yet to poll. */

@@ -164,7 +164,10 @@ void av_cm_schedule(struct av_cm_id *id)
 	}
 	if (!av_list_linked(&connection->timed))
 		av_list_append(&timed, &connection->timed);
-	av_timer_arm(&timer, due - due % TIMER_GRAIN + TIMER_GRAIN);
+	/* A request that awaits its listener is due too soon for that. */
+	bool exact = id->state == AV_CM_REQ_SENT && connection->allowance.since;
+
+	av_timer_arm(&timer, exact ? due : due - due % TIMER_GRAIN + TIMER_GRAIN);
 }
 
 void av_cm_expire(uint64_t now)

@@ -3,7 +3,6 @@
 
 struct admission {
 	struct av_cm_id *listener;
-	bool early; /* the listener may be there in a moment */
 	struct av_cm_address ours, theirs;
 };
 
@@ -19,8 +18,6 @@ static bool find_listener(const struct av_cm_transport *from, const struct av_cm
 	    (from->peer || av_gid_equal(&ours->gid, &from->path.local))) {
 		ours->port = request->port;
 		admission->listener = av_cm_find_listener(request->space, ours);
-		admission->early =
-			!admission->listener && av_cm_may_listen_soon(request->space, ours);
 	}
 	if (!admission->listener) {
 		*ours = (struct av_cm_address){from->path.local, 0, AF_IB, request->port};
@@ -112,10 +109,7 @@ void av_cm_admit(const struct av_cm_transport *from, const struct av_cm_message 
 	if (!request->sender_id)
 		return;
 	if (!find_listener(from, request, &admission)) {
-		if (admission.early)
-			av_cm_return(from, request);
-		else
-			av_cm_turn_away(from, request, AV_CM_REJ_NO_LISTENER);
+		av_cm_turn_away(from, request, AV_CM_REJ_NO_LISTENER);
 		return;
 	}
 	if (!type || (admission.listener->qp_type && admission.listener->qp_type != type)) {

@@ -49,10 +49,22 @@ extern _Atomic bool av_watching;
 int av_watch_call(const char *call);
 /* With the QP's lock held. */
 void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from);
-/* The request has count qp->sq.posted. The callee may set its deferred_error and not_before. */
+/* The request has count qp->sq.posted. The callee may set its deferred_error and its schedule. */
 void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe);
-/* It has count qp->sq.completed; cause is NULL for success. */
-void av_watch_completed(struct av_qp *qp, const struct av_wqe *wqe, const struct av_cause *cause);
+
+/* The pointers last for the call. */
+struct av_request_event {
+	enum av_moment moment;
+	uint32_t
+		count; /* of the request in its send queue; from AV_TAKES_EFFECT on, sq.completed */
+	struct av_qp *qp;
+	const struct av_wqe *wqe;
+	const struct av_cause *cause; /* NULL unless it has failed or is flushed */
+};
+
+/* With the QP's lock held, once for each moment of each request. */
+void av_watch_moment(const struct av_request_event *event);
+
 /* With the receive queue's lock held. owner is the QP or the SRQ. */
 void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,
 			     const void *site);

@@ -95,7 +95,3 @@ bool av_wr_locate(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t offse
 struct av_atomic av_wr_atomic(const struct ibv_send_wr *wr);
 bool av_wr_store_result(struct av_qp *qp, const struct ibv_send_wr *wr, uint64_t old_value,
 			struct av_cause *cause);
-
-/* InfiniBand's timer encodings, in nanoseconds. A timeout of 0 is AV_NEVER. */
-uint64_t av_ack_timeout(uint8_t timeout);
-uint64_t av_rnr_delay(uint8_t min_rnr_timer);

@@ -157,7 +157,8 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 		wqe->wr = *wr;
 	wqe->wr.next = NULL;
 	wqe->length = (uint32_t)length;
-	wqe->not_before = wqe->link_data[0] = wqe->link_data[1] = 0;
+	wqe->schedule = (struct av_schedule){0};
+	wqe->link_data[0] = wqe->link_data[1] = 0;
 	wqe->site = av_site_keep(site);
 	wqe->deferred_error.code = AV_NO_CAUSE;
 	keep_data(wqe, wr, (struct ibv_sge *)(address + (qp->ibv.qp_type == IBV_QPT_UD)));

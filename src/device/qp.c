@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/late_side.h"
 #include "device/object.h"
 #include "device/receive.h"
 #include "device/sq.h"
@@ -227,6 +228,8 @@ static bool becomes_orphan(struct av_qp *qp)
 
 int av_qp_destroy(struct av_qp *qp)
 {
+	AV_SLOW_CALL;
+
 	if (av_inherited(&qp->object))
 		return 0;
 	if (qp->opened)

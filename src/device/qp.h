@@ -4,6 +4,8 @@
 #include "device/record.h"
 #include "device/region.h"
 #include "device/rq.h"
+#include "device/timing.h"
+#include "device/transport.h"
 #include "memory/access/copy.h"
 #include "memory/access/speculative.h"
 #include "os/engine.h"
@@ -28,7 +30,7 @@ struct av_wqe {
 		struct av_extended_wr extended;
 	};
 	uint32_t length;
-	uint64_t not_before; /* an injected delay */
+	struct av_schedule schedule;
 	const void *site;
 	uint64_t link_data[2];          /* zero when posted */
 	struct av_cause deferred_error; /* set if it is bound to fail */
@@ -38,6 +40,7 @@ struct av_sq {
 	uint32_t posted, completed; /* counts of requests; those between them are in the ring */
 	_Atomic uint32_t retired;   /* slots given back by polling */
 	uint32_t signalled;         /* the count just after the last completion entry */
+	uint32_t held; /* the last so many that count as completed still wait for AV_COMPLETES */
 	uint32_t capacity, stride;
 	uint32_t drain_at; /* in SQD: the first request that must wait */
 	bool draining;

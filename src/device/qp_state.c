@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "device/hooks.h"
+#include "device/late_side.h"
 #include "device/object.h"
 #include "device/receive.h"
 #include "device/sq.h"
@@ -255,6 +256,7 @@ static void catch_up(void)
 int av_qp_modify(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	static const char call[] = "ibv_modify_qp";
+	AV_SLOW_CALL;
 	struct av_cause cause;
 	struct av_route route;
 	int error = 0;

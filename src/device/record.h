@@ -55,6 +55,7 @@ struct av_directory {
 		_Atomic uint32_t word;
 	} life;
 	_Atomic uint32_t ports_down; /* an av_port_bit for each that this process has down */
+	AV_OWN_LINE _Atomic uint32_t slow_calls; /* how many threads are in an AV_SLOW_CALL */
 	AV_OWN_LINE _Atomic uint32_t blocks[AV_NUMBER_BLOCKS];
 };
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "device/dependents.h"
+#include "device/late_side.h"
 #include "device/object.h"
 #include "device/window.h"
 
@@ -109,6 +110,7 @@ static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr 
 
 struct av_mr *av_mr_create(struct av_pd *pd, const struct av_mr_attr *attr)
 {
+	AV_SLOW_CALL;
 	static const char call[] = "ibv_reg_mr";
 	av_range_id range_id = 0;
 
@@ -155,6 +157,7 @@ static int withdraw(const char *call, struct av_mr *mr)
 
 int av_mr_change(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr *attr)
 {
+	AV_SLOW_CALL;
 	static const char call[] = "ibv_rereg_mr";
 	av_range_id range_id = 0;
 	int error = av_check_usable(call, pd->object.context, &mr->object);
@@ -191,6 +194,7 @@ static void free_key(uint32_t key, av_range_id range_id)
 
 int av_mr_destroy(struct av_mr *mr)
 {
+	AV_SLOW_CALL;
 	if (av_inherited(&mr->object))
 		return 0;
 	pthread_mutex_lock(&av_device_lock);

@@ -3,8 +3,6 @@
 
 #include <endian.h>
 
-#include "os/clock.h"
-
 uint32_t av_opcodes_of(enum ibv_qp_type type)
 {
 	switch (type) {
@@ -77,18 +75,4 @@ bool av_wr_store_result(struct av_qp *qp, const struct ibv_send_wr *wr, uint64_t
 	if (av_wr_atomic(wr).size == sizeof(narrow))
 		return av_wr_copy_in(qp, wr, 0, &narrow, sizeof(narrow), cause);
 	return av_wr_copy_in(qp, wr, 0, &old_value, sizeof(old_value), cause);
-}
-
-uint64_t av_ack_timeout(uint8_t timeout)
-{
-	return timeout % 32 ? UINT64_C(4096) << timeout % 32 : AV_NEVER;
-}
-
-uint64_t av_rnr_delay(uint8_t min_rnr_timer)
-{
-	unsigned step = min_rnr_timer % 32 ? min_rnr_timer % 32 : 32;
-
-	if (step == 1)
-		return 10 * AV_MICROSECOND;
-	return (step % 2 ? 15 : 10) * AV_MICROSECOND << step / 2;
 }

@@ -21,7 +21,9 @@ struct av_rq_record {
 	uint32_t pd;
 	bool shared;
 	bool lazy; /* the owner learns of new receives only when it looks: see av_rq.refill */
-	_Atomic uint32_t limit;            /* of a shared queue; 0 when not armed */
+	_Atomic uint32_t limit; /* of a shared queue; 0 when not armed */
+	_Atomic uint32_t
+		looks; /* of a lazy queue: rises before and after each that was asked for */
 	AV_OWN_LINE _Atomic uint32_t tail; /* written by the owner */
 	AV_OWN_LINE _Atomic uint32_t head; /* written by whoever claims */
 };

@@ -9,7 +9,6 @@
 #include "os/clock.h"
 
 #define BUSY_RETRY (100 * AV_MICROSECOND)
-#define LONGEST_LINGER (200 * AV_MILLISECOND)
 
 const uint8_t av_completion_opcodes[32] = {
 	[IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
@@ -62,17 +61,67 @@ void av_sq_stall(struct av_qp *qp, uint64_t deadline)
 		av_timer_arm(&qp->timer, AV_MAX(deadline, UINT64_C(1)));
 }
 
-static void finish_oldest(struct av_qp *qp, const struct av_cause *cause)
+/* Whether the request may pass this moment now. If not, the queue runs again when it may. */
+static bool is_time(struct av_qp *qp, const struct av_wqe *wqe, enum av_moment moment)
+{
+	uint64_t not_before = wqe->schedule.not_before[moment];
+
+	if (likely(!not_before) || av_now() >= not_before)
+		return true;
+	av_sq_stall(qp, not_before);
+	return false;
+}
+
+static void pass(struct av_qp *qp, uint32_t count, enum av_moment moment,
+		 const struct av_cause *cause)
+{
+	struct av_wqe *wqe = av_sq_at(&qp->sq, count);
+
+	if (likely(!av_load(&av_watching)))
+		return;
+	if (!wqe->schedule.started)
+		av_watch_moment(&(struct av_request_event){AV_STARTS, count, qp, wqe, NULL});
+	wqe->schedule.started = true;
+	if (moment != AV_STARTS)
+		av_watch_moment(&(struct av_request_event){moment, count, qp, wqe, cause});
+}
+
+static void report_oldest(struct av_qp *qp, const struct av_cause *cause)
 {
 	const struct av_wqe *wqe = av_sq_at(&qp->sq, qp->sq.completed);
-	bool watching = av_load(&av_watching);
 	struct av_outcome failure;
 
 	if (cause)
 		failure = av_outcome(cause);
-	if (unlikely(watching))
-		av_watch_completed(qp, wqe, cause);
-	av_sq_finish(qp, &wqe->wr, wqe->length, cause ? &failure : NULL, watching);
+	pass(qp, qp->sq.completed, AV_COMPLETES, cause);
+	av_sq_finish(qp, &wqe->wr, wqe->length, cause ? &failure : NULL, av_load(&av_watching));
+}
+
+/* The links take a held request for completed, so the count goes back while it is reported. */
+static void report_held(struct av_qp *qp, bool at_once)
+{
+	struct av_sq *sq = &qp->sq;
+
+	sq->completed -= sq->held;
+	for (; sq->held && (at_once || is_time(qp, av_sq_at(sq, sq->completed), AV_COMPLETES));
+	     sq->held--)
+		report_oldest(qp, NULL);
+	sq->completed += sq->held;
+}
+
+static void finish_oldest(struct av_qp *qp, const struct av_cause *cause)
+{
+	struct av_sq *sq = &qp->sq;
+
+	pass(qp, sq->completed, AV_TAKES_EFFECT, cause);
+	if (cause) {
+		report_held(qp, true);
+	} else if (unlikely(sq->held || !is_time(qp, av_sq_at(sq, sq->completed), AV_COMPLETES))) {
+		sq->completed++;
+		sq->held++;
+		return;
+	}
+	report_oldest(qp, cause);
 }
 
 static void stop_waiting(struct av_qp *qp)
@@ -85,6 +134,7 @@ unsigned av_sq_flush(struct av_qp *qp)
 {
 	unsigned count = qp->sq.posted - qp->sq.completed;
 
+	report_held(qp, true);
 	while (qp->sq.completed != qp->sq.posted)
 		finish_oldest(qp, &(struct av_cause){.code = AV_CAUSE_FLUSHED});
 	qp->sq.draining = false;
@@ -95,14 +145,14 @@ unsigned av_sq_flush(struct av_qp *qp)
 void av_sq_reset(struct av_qp *qp)
 {
 	stop_waiting(qp);
-	qp->sq.posted = qp->sq.completed = qp->sq.signalled = 0;
+	qp->sq.posted = qp->sq.completed = qp->sq.signalled = qp->sq.held = 0;
 	qp->sq.draining = false;
 	av_store(&qp->sq.retired, 0);
 }
 
 static void note_drained(struct av_qp *qp)
 {
-	if (likely(!qp->sq.draining) || qp->sq.completed != qp->sq.drain_at)
+	if (likely(!qp->sq.draining) || qp->sq.completed != qp->sq.drain_at || qp->sq.held)
 		return;
 	qp->sq.draining = false;
 	if (qp->attr.en_sqd_async_notify)
@@ -176,11 +226,10 @@ static struct av_wqe *due(struct av_qp *qp, uint32_t count)
 		return NULL;
 	struct av_wqe *wqe = av_sq_at(&qp->sq, count);
 
-	if (unlikely(wqe->not_before) && av_now() < wqe->not_before) {
-		av_sq_stall(qp, wqe->not_before);
+	if (!is_time(qp, wqe, AV_STARTS))
 		return NULL;
-	}
-	return wqe;
+	pass(qp, count, AV_STARTS, NULL);
+	return is_time(qp, wqe, AV_TAKES_EFFECT) ? wqe : NULL;
 }
 
 struct av_wqe *av_sq_peek(struct av_qp *qp, uint32_t count)
@@ -285,6 +334,7 @@ void av_sq_resume(struct av_qp *qp)
 		return;
 	}
 	qp->sq.stall_renewed = false;
+	report_held(qp, false);
 	run(qp);
 	note_drained(qp);
 	if (!qp->sq.stall_renewed)
@@ -308,7 +358,7 @@ void av_qp_linger(struct av_qp *qp)
 {
 	if (!av_load(&qp->in_transit) || av_on_engine_thread())
 		return;
-	uint64_t deadline = av_now() + LONGEST_LINGER;
+	uint64_t deadline = av_now() + av_tolerate(AV_TEARDOWN);
 
 	for (unsigned round = 0; av_load(&qp->in_transit) && av_now() < deadline;)
 		av_back_off(&round);
@@ -327,9 +377,10 @@ static bool any_in_transit(struct av_cq *cq)
 
 void av_cq_linger(struct av_cq *cq)
 {
-	uint64_t deadline = av_now() + LONGEST_LINGER;
+	if (av_inherited(&cq->object) || !any_in_transit(cq))
+		return;
+	uint64_t deadline = av_now() + av_tolerate(AV_TEARDOWN);
 
-	for (unsigned round = 0;
-	     !av_inherited(&cq->object) && any_in_transit(cq) && av_now() < deadline;)
+	for (unsigned round = 0; any_in_transit(cq) && av_now() < deadline;)
 		av_back_off(&round);
 }

@@ -9,8 +9,8 @@ av_add_program_test(rdmacm_explained SOURCES common.c explanations_test.c mistak
 set(own_wire clock_gettime av_timer_arm av_report av_mad_serve av_mad_listen av_mad_send
   av_mad_refused)
 list(TRANSFORM own_wire PREPEND -Wl,--wrap=)
-av_add_unit_test(cm_wire_test SOURCES wire.c wire_test.c LIBRARIES test_support ${own_wire}
-  LABELS sanitize)
+av_add_unit_test(cm_wire_test SOURCES wire.c wire_test.c ../timing/scheduler.c
+  LIBRARIES test_support ${own_wire} -Wl,--wrap=av_activity_add LABELS sanitize)
 av_add_fuzzer(cm_fuzzer SOURCES wire.c cm_fuzzer.c LIBRARIES ${own_wire})
 
 av_add_test(sum_and_wait COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_programs.py

@@ -173,6 +173,26 @@ TEST(reject__bound_but_never_listening)
 	expect_rejection(client, REASON_NO_LISTENER);
 }
 
+static bool is_rejected_before_a_sleepy_listen(void)
+{
+	struct rdma_cm_id *client = aim_at(host(), RDMA_PS_TCP),
+			  *server = new_id(NULL, RDMA_PS_TCP);
+
+	assert_ok(rdma_bind_addr(server, address(host(), PORT)));
+	assert_ok(rdma_connect(client, NULL));
+	bool rejected = is_readable(client->channel->fd, 50);
+
+	expect_rejection(client, REASON_NO_LISTENER);
+	destroy_id(server);
+	return rejected;
+}
+
+TEST(reject__the_server_sleeps_before_it_listens)
+{
+	/* A round in which our engine has no CPU for the whole sleep proves nothing. */
+	wait_until(is_rejected_before_a_sleepy_listen());
+}
+
 TEST(reject__the_listener_never_comes_back)
 {
 	struct rdma_cm_id *listener = listen_on(host(), RDMA_PS_TCP, 1);
@@ -292,7 +312,7 @@ static void disconnect_behind_a_message(void)
 	uint64_t start = now_ms();
 
 	hang_up(client, server);
-	assert_in_range(now_ms() - start, 100, TIMEOUT_MS);
+	assert_in_range(now_ms() - start, 10, TIMEOUT_MS);
 }
 
 TEST(ours__disconnected_waits_for_the_last_message)

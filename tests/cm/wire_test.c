@@ -1,4 +1,5 @@
 /* IB CM between hosts: Linux's bytes, loss, duplicates, silence and floods. */
+#include "timing/scheduler.h"
 #include "wire.h"
 
 #include <malloc.h>
@@ -250,21 +251,47 @@ TEST(request__that_the_other_host_cannot_serve)
 	assert_int_equal(wire.last_report, AV_CAUSE_CM_REJECTED);
 }
 
-TEST(request__just_before_the_listen)
+/* Lets a request find no listener every 100 ms, and counts how often it is repeated, up to 10. */
+static unsigned count_repeats(struct end *client)
+{
+	unsigned repeats = 0;
+
+	for (; repeats < 10; repeats++) {
+		relay(AV_CM_REQ);
+		relay(AV_CM_REJ);
+		if (count_of(client, REJECTED))
+			break;
+		wire_pass_time(100 * AV_MILLISECOND);
+	}
+	return repeats;
+}
+
+/* Only a server on this host can be observed. */
+static struct end *connect_on_this_host(void)
+{
+	struct end *client = wire_connect(RDMA_PS_TCP);
+
+	client->id->path.remote = false;
+	return client;
+}
+
+TEST(request__waits_for_a_listener_without_a_cpu_but_not_for_one_asleep)
 {
 	wire_reset();
 	struct av_cm_id *server = av_cm_create(RDMA_PS_TCP, 0, NULL);
 
 	assert_ok(
 		av_cm_bind(server, &(struct av_cm_address){.family = AF_INET, .port = WIRE_PORT}));
-	struct end *client = wire_connect(RDMA_PS_TCP);
+	/* One to begin the wait, two samples, and the last try. */
+	assert_int_equal(count_repeats(connect_on_this_host()), 3);
+	late_side = WITHOUT_CPU;
+	struct end *client = connect_on_this_host();
 
-	relay(AV_CM_REQ);
-	assert_int_equal(wire.count, 0);
+	assert_int_equal(count_repeats(client), 10);
 	assert_ok(av_cm_listen(server));
-	wire_pass_time(AV_SECOND);
 	relay(AV_CM_REQ);
 	assert_int_equal(count_of(client + 1, CONNECT_REQUEST), 1);
+	assert_int_equal(av_tolerance_uses(AV_LATE_LISTENER), 2);
 }
 
 /* Returns the client. Its server stays connected, and no longer listens. */
@@ -281,13 +308,8 @@ TEST(request__just_before_the_server_listens_again)
 	outlive_the_listener();
 	struct end *stream = wire_connect(RDMA_PS_TCP);
 
-	relay(AV_CM_REQ);
-	relay(AV_CM_REJ);
-	assert_int_equal(count_of(stream, REJECTED), 0);
-	wire_pass_time(AV_SECOND);
-	relay(AV_CM_REQ);
-	relay(AV_CM_REJ);
-	assert_int_equal(count_of(stream, REJECTED), 1);
+	/* A server on another host cannot be observed: 250 ms, and the last try. */
+	assert_int_equal(count_repeats(stream), 4);
 
 	struct end *datagrams = wire_connect(RDMA_PS_UDP);
 

@@ -6,7 +6,6 @@ import re
 import shlex
 import socket
 import subprocess
-import time
 import unittest
 from pathlib import Path
 
@@ -96,15 +95,13 @@ class Programs(unittest.TestCase):
             client = run(*ON_B, *device, EXAMPLES / "sum-client", "192.0.2.1", "19", "23")
         self.assertEqual((client.stdout, server.returncode), ("19 + 23 = 42\n", 0), client.stderr)
 
-    def test_a_request_waits_a_little_for_its_listener(self):
+    def test_a_request_without_a_listener_is_rejected(self):
         device = ["anyverbs", "run", "--net", "eth0", "--", "rping", "-a", "192.0.2.1", "-C", "1"]
         with subprocess.Popen([*ON_A, *device, "-s", "-p", "9000"]) as bystander:
             run(*ON_A, "anyverbs", "wait", "9000", check=True)
-            start = time.monotonic()
             client = run(*ON_B, *device, "-c")
             bystander.kill()
         self.assertIn("REJECTED, error 8", client.stderr)
-        self.assertGreater(time.monotonic() - start, 0.25)
 
     def test_mpi_with_a_rank_on_each_host(self):
         """tests/clients keeps both ranks on one host, so here a stand-in for ssh parts them."""

@@ -118,14 +118,17 @@ TEST(target__stopped_delays_only_its_own_qp, .each = EACH_MEMORY)
 	expect_service(delayed);
 }
 
-TEST(target__stopped_for_longer_than_the_timeout, .env = "ANYVERBS_MEMORY=copy")
+TEST(target__stopped_for_longer_than_the_timeout_fails_nothing, .env = "ANYVERBS_MEMORY=copy")
 {
 	struct peer *sleeper = spawn(serve);
 	struct endpoint *e = connect_to(sleeper, .size = BULK, SHORT_TIMEOUT);
 
 	stop_peer(sleeper);
-	assert_int_equal(work_until_failure(e, 0), IBV_WC_RETRY_EXC_ERR);
+	post(e, IBV_WR_RDMA_WRITE);
+	expect_stderr(NULL, "peer-stopped");
+	sleep_ms(1500);
 	continue_peer(sleeper);
+	expect_completion(e->send_cq, IBV_WC_SUCCESS);
 }
 
 /* Message n is full of the byte n, and says n in its immediate. */

@@ -137,8 +137,8 @@ static bool has_room(struct av_mlx5_qp *qp)
 
 	if (!qp->send.room) {
 		av_lock(&device->lock);
-		qp->send.room =
-			device->attr.cap.max_send_wr - (device->sq.posted - device->sq.completed);
+		qp->send.room = device->attr.cap.max_send_wr -
+				(device->sq.posted - device->sq.completed) - device->sq.held;
 		av_unlock(&device->lock);
 	}
 	return qp->send.room;

@@ -18,7 +18,6 @@
 #include "os/fork.h"
 
 #define BUCKETS 256
-#define TIMEOUT_FOR_READER (2 * AV_MILLISECOND)
 
 static struct av_list channels[BUCKETS];
 /* An epoll set of the writing ends, each of which shows an error once its last reader is closed. */
@@ -73,7 +72,7 @@ void av_ucm_channel_await_reader(struct av_ucm_channel *channel)
 	if (!channel->reader_away || !av_list_empty(&channel->objects) ||
 	    pthread_equal(channel->reader, pthread_self()))
 		return;
-	uint64_t deadline = av_now() + TIMEOUT_FOR_READER;
+	uint64_t deadline = av_now() + av_tolerate(AV_CHANNEL_READER);
 
 	for (unsigned round = 0; channel->reader_away && av_now() < deadline;) {
 		pthread_mutex_unlock(&av_cm_lock);

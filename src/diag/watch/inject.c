@@ -191,7 +191,7 @@ void av_inject_request(struct av_qp *qp, struct av_wqe *wqe)
 	if (qp->state == IBV_QPS_ERR)
 		return;
 	if (av_fault_strikes(AV_FAULT_DELAY, &target, &value))
-		wqe->not_before = av_now() + value;
+		wqe->schedule.not_before[AV_STARTS] = av_now() + value;
 	if (av_fault_strikes(AV_FAULT_FAIL, &target, &value) && !wqe->deferred_error.code)
 		av_refuse(&wqe->deferred_error, INJECTED_STATUS, value);
 	if (av_fault_strikes(AV_FAULT_BREAK, &target, &value) && !wqe->deferred_error.code)

@@ -124,12 +124,12 @@ void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe)
 		av_check_posting(qp, wqe);
 }
 
-void av_watch_completed(struct av_qp *qp, const struct av_wqe *wqe, const struct av_cause *cause)
+void av_watch_moment(const struct av_request_event *event)
 {
-	if (checking)
-		av_check_finished(qp, cause);
-	if (av_capturing())
-		av_capture_synthetic(qp, wqe, cause);
+	if (event->moment == AV_TAKES_EFFECT && av_capturing())
+		av_capture_synthetic(event->qp, event->wqe, event->cause);
+	if (event->moment == AV_COMPLETES && checking)
+		av_check_finished(event->qp, event->cause);
 }
 
 void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,

@@ -179,9 +179,9 @@ const struct av_wording av_device_wording[] = {
 	 "{subject} is in {state}, and answers only in RTR and RTS.",
 	 "send only after the peer has said that its QP has reached RTR."},
 	{AV_CAUSE_PEER_STOPPED, "the peer's process is stopped",
-	 "the process of {subject} did not answer within the QP's timeout. It may be stopped, as"
+	 "the request needs the process of {subject}, which does not answer. It may be stopped, as"
 	 " in a debugger.",
-	 "let the peer continue. While debugging, a QP timeout of 0 waits without limit."},
+	 "let the peer continue. A reliable request waits for as long as that process lives."},
 	{AV_CAUSE_PEER_TYPE, "the two QPs have different transports",
 	 "this QP is {our_type}, but {subject} is {their_type}.",
 	 "create both QPs with the same qp_type."},

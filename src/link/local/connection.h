@@ -11,6 +11,19 @@
 #include "link/local/remote.h"
 
 #define AV_DATAGRAM_REMOTES 16
+#define AV_STARVED_TARGETS 256
+
+/* The oldest request's wait. It begins anew when its kind changes. */
+struct av_local_wait {
+	enum av_need need;
+	enum av_cause_code kind;
+	uint64_t since, next_nudge;
+	uint64_t hardware_time, engine_time, spin; /* its limits */
+	struct av_allowance program, engine;
+	uint32_t look; /* for av_remote_has_looked */
+	unsigned rounds;
+	bool looked, reported;
+};
 
 struct av_local_qp {
 	bool fast; /* the last request found nothing that the fast path would have to check */
@@ -27,6 +40,7 @@ struct av_local_qp {
 		*queue; /* whose receives and memory the request uses: target, or an XRC SRQ */
 	struct av_remote *others; /* that SRQ, or the latest destinations of datagrams */
 	unsigned other_count;
+	uint32_t *starved; /* UD: by a hash, the targets that a datagram has waited for in vain */
 
 	/* The oldest request. */
 	uint32_t moved;          /* bytes; for a multicast, how far the table has been served */
@@ -44,13 +58,7 @@ struct av_local_qp {
 		uint32_t length;
 		uint64_t give_up_at; /* on the engine, if the attach way can do it too */
 	} remote_copy;
-	struct {
-		enum av_need need;
-		enum av_cause_code code;
-		uint64_t since, next_nudge;
-		unsigned rounds;
-		bool reported;
-	} wait;
+	struct av_local_wait wait;
 
 	struct {
 		uint32_t count, retired;
@@ -81,6 +89,9 @@ bool av_local_fast_path(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t
  */
 enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
 			   unsigned *changes, struct av_cause *cause);
+
+/* At RTR: gets from the target's engine what a first request will need of it. */
+void av_local_introduce(struct av_remote *remote, uint32_t number);
 
 /* transfer.c. The admitted range holds the bytes of the message from offset on. */
 bool av_local_transfer(struct av_qp *qp, const struct ibv_send_wr *wr,

@@ -1,7 +1,9 @@
 /*
  * UD on the local link. A datagram always rides in the completion ring, and the consumer claims its
- * receive: a queue with many senders then needs no claim to be recovered.
+ * receive: a queue with many senders then needs no claim to be recovered. A datagram that needs
+ * the engine of a stopped process goes into a backlog, so that it delays no other.
  */
+#include "link/local/backlog.h"
 #include "link/local/connection.h"
 #include "link/local/groups.h"
 #include "wire/envelope.h"
@@ -47,8 +49,7 @@ static void build_grh(const struct av_route *route, const struct ibv_send_wr *wr
 
 /* Whether a receive is left for one more datagram, once those in the completion ring have had
  * theirs. */
-static bool has_credit(struct av_local_qp *connection, struct av_remote *remote,
-		       struct av_cause *cause)
+static bool has_credit(struct av_remote *remote, enum av_need *need, struct av_cause *cause)
 {
 	if (likely(remote->credit))
 		return true;
@@ -61,78 +62,101 @@ static bool has_credit(struct av_local_qp *connection, struct av_remote *remote,
 		return true;
 	}
 	if (backlog || rq->lazy)
-		connection->wait.need = AV_NEED_COLLECTION;
+		*need = AV_NEED_COLLECTION;
 	return backlog ? av_remote_busy(remote, cause)
 		       : av_refuse(cause, NO_RECEIVE, remote->number, 0, 0,
 				   remote->rq.tickets != NULL);
 }
 
-static bool publish(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
-		    uint32_t length, struct av_cause *cause)
+static bool publish(struct av_local_datagram *datagram, struct av_remote *remote,
+		    enum av_need *need, struct av_cause *cause)
 {
-	const struct av_route *route = &av_ah(wr->wr.ud.ah)->route;
-	struct av_buffers payload = av_wr_buffers(qp, wr, false);
-	struct av_entry_head head = av_entry_for(qp, remote, wr, length, 0);
+	struct av_entry_head *head = &datagram->head;
 	struct av_hazard *slot = av_hazard_slot();
-	bool ethernet = !head.source_lid;
-	struct ibv_grh grh;
 
-	head.other = qp->ibv.qp_num;
-	head.flags |= AV_ENTRY_DATAGRAM | AV_ENTRY_CARRIES;
-	head.sl = route->attr.sl;
-	if (route->attr.is_global) {
-		head.flags |= AV_ENTRY_GRH;
-		build_grh(route, wr, length, ethernet, &grh);
-	}
-	if (ethernet)
-		head.sl = av_gid_is_ipv4(&route->sgid) ? SL_IPV4 : SL_IPV6;
+	head->number = remote->number;
+	head->incarnation = remote->incarnation;
 	if (!av_remote_enter(remote, slot, 0))
 		return false;
-	bool done = av_producer_publish(remote->producer, &head,
-					route->attr.is_global ? &grh : NULL, &payload, cause);
+	bool done = av_producer_publish(remote->producer, head,
+					head->flags & AV_ENTRY_GRH ? &datagram->grh : NULL,
+					&datagram->payload, cause);
 
 	av_hazard_leave(slot);
 	if (done) {
 		remote->credit--;
-		remote->starved = false;
-		av_producer_wake(remote->producer, remote->peer, &head);
+		av_producer_wake(remote->producer, remote->peer, head);
 	} else if (cause->code == AV_NO_CAUSE) {
-		av_local_qp(qp)->wait.need = AV_NEED_COLLECTION;
+		*need = AV_NEED_COLLECTION;
 		av_remote_busy(remote, cause);
 	}
 	return done;
 }
 
-static bool offer(struct av_qp *qp, struct av_remote *remote, uint32_t number,
-		  const struct ibv_send_wr *wr, uint32_t length, struct av_cause *cause)
+bool av_datagram_offer(struct av_local_datagram *datagram, struct av_remote *remote,
+		       uint32_t number, enum av_need *need, struct av_cause *cause)
 {
-	struct av_local_qp *connection = av_local_qp(qp);
-	uint32_t qkey = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
-	struct av_message message = {.type = qp->ibv.qp_type, .qkey = qkey};
+	struct av_message message = {.type = IBV_QPT_UD, .qkey = datagram->qkey};
 
 	cause->code = AV_NO_CAUSE;
-	connection->wait.need = AV_NEED_NOTHING;
-	return av_remote_find(remote, number, &connection->wait.need, cause) &&
-	       av_remote_check_path(remote, qp, &av_ah(wr->wr.ud.ah)->route, cause) &&
+	*need = AV_NEED_NOTHING;
+	return av_remote_find(remote, number, need, cause) &&
+	       av_remote_check_path(remote, datagram->source, datagram->route, cause) &&
 	       av_responder_admit(&(struct av_target){.qp = remote->record}, &message, NULL,
 				  cause) &&
-	       av_remote_open(remote, &connection->wait.need, cause) &&
-	       has_credit(connection, remote, cause) && publish(qp, remote, wr, length, cause);
+	       av_remote_open(remote, need, cause) && has_credit(remote, need, cause) &&
+	       publish(datagram, remote, need, cause);
+}
+
+static void describe(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+		     struct av_local_datagram *datagram)
+{
+	const struct av_route *route = datagram->route = &av_ah(wr->wr.ud.ah)->route;
+	struct av_entry_head *head = &datagram->head;
+
+	datagram->source = qp->port;
+	datagram->qkey = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
+	datagram->payload = av_wr_buffers(qp, wr, false);
+	*head = av_entry_for(qp, &av_local_qp(qp)->target, wr, length, 0);
+	head->other = qp->ibv.qp_num;
+	head->flags |= AV_ENTRY_DATAGRAM | AV_ENTRY_CARRIES;
+	head->sl = route->attr.sl;
+	if (route->attr.is_global) {
+		head->flags |= AV_ENTRY_GRH;
+		build_grh(route, wr, length, !head->source_lid, &datagram->grh);
+	}
+	if (!head->source_lid)
+		head->sl = av_gid_is_ipv4(&route->sgid) ? SL_IPV4 : SL_IPV6;
 }
 
 static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_send_wr *wr,
 			    uint32_t length, struct av_cause *cause)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
-	struct av_remote *remote =
-		&connection->others[(number + number / AV_NUMBERS_PER_BLOCK) % AV_DATAGRAM_REMOTES];
+	uint32_t hash = number + number / AV_NUMBERS_PER_BLOCK;
+	uint32_t *starved = &connection->starved[hash % AV_STARVED_TARGETS];
+	struct av_remote *remote = &connection->others[hash % AV_DATAGRAM_REMOTES];
+	struct av_local_datagram datagram;
+	bool queueing = av_backlog_holds(number);
 	enum av_step step = AV_STEP_DONE;
 	unsigned changes = 0;
 
-	while (step == AV_STEP_DONE && !offer(qp, remote, number, wr, length, cause))
+	describe(qp, wr, length, &datagram);
+	while (!queueing && step == AV_STEP_DONE &&
+	       !av_datagram_offer(&datagram, remote, number, &connection->wait.need, cause)) {
+		remote->starved = *starved == number;
 		step = av_local_wait(qp, remote, wr, &changes, cause);
-	if (step != AV_STEP_WAIT)
-		connection->wait.since = 0;
+		queueing = step == AV_STEP_FAILED && cause->code == AV_CAUSE_PEER_STOPPED;
+	}
+	if (step == AV_STEP_WAIT)
+		return step;
+	connection->wait.since = 0;
+	if (queueing)
+		return av_backlog_add(number, &datagram, cause) ? AV_STEP_DONE : AV_STEP_FAILED;
+	if (step == AV_STEP_FAILED && cause->code == AV_CAUSE_NO_RECEIVE)
+		*starved = number;
+	else if (*starved == number)
+		*starved = 0;
 	return step;
 }
 

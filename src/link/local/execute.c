@@ -1,5 +1,4 @@
 /* Runs a request of a connected QP: finds the target, asks its responder, and does the work. */
-#include "device/transport.h"
 #include "link/local/connection.h"
 
 /* READs that follow each other this closely would be on a wire together. */
@@ -53,7 +52,7 @@ static bool find_target(struct av_qp *qp, struct av_cause *cause)
 	if (!qp->route.dest_port)
 		return av_route_refuse(&qp->route, cause);
 	return av_remote_find(target, qp->attr.dest_qp_num, &connection->wait.need, cause) &&
-	       av_remote_check_path(target, qp, &qp->route, cause);
+	       av_remote_check_path(target, qp->port, &qp->route, cause);
 }
 
 struct local_target {
@@ -334,8 +333,6 @@ void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause)
 	struct av_hazard *slot = av_hazard_slot();
 	struct av_cause silence;
 
-	if (target->peer && !av_on_engine_thread())
-		av_peer_await(target->peer, av_now() + 20 * AV_MILLISECOND);
 	if (find_target(qp, &silence) && av_remote_enter_record(target, slot)) {
 		struct av_note note = refusal_note(target, cause);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "link/local/backlog.h"
 #include "link/local/connection.h"
 #include "link/local/consumer.h"
 #include "link/local/groups.h"
@@ -41,8 +42,11 @@ static void open_ring(struct av_peer *from, const struct queue *queue, uint32_t 
 
 static void collect_for(const struct queue *queue)
 {
-	if (queue->rq && queue->rq->refill)
+	if (queue->rq && queue->rq->refill) {
+		atomic_fetch_add(&queue->rq->view.record->looks, 1);
 		queue->rq->refill(queue->rq->owner);
+		atomic_fetch_add(&queue->rq->view.record->looks, 1);
+	}
 	if (queue->cq)
 		av_cq_collect_unattended(queue->cq);
 	else
@@ -117,6 +121,7 @@ static void forget_parent(void)
 	av_consumers_after_fork();
 	av_producers_after_fork();
 	av_groups_after_fork();
+	av_backlog_after_fork();
 }
 
 static int start(void)
@@ -130,16 +135,13 @@ static int start(void)
 	return 0;
 }
 
-static unsigned other_count(enum ibv_qp_type type)
-{
-	return type == IBV_QPT_UD ? AV_DATAGRAM_REMOTES : type == IBV_QPT_XRC_SEND;
-}
-
 static int connect_qp(struct av_qp *qp)
 {
-	unsigned others = other_count(qp->ibv.qp_type);
+	const struct av_transport_type *type = av_transport_type(qp->ibv.qp_type);
+	unsigned others = type->connected ? type->names_srq : AV_DATAGRAM_REMOTES;
 	struct av_local_qp *connection =
-		calloc(1, sizeof(*connection) + others * sizeof(struct av_remote));
+		calloc(1, sizeof(*connection) + others * sizeof(struct av_remote) +
+				  (type->connected ? 0 : AV_STARVED_TARGETS * sizeof(uint32_t)));
 
 	if (!connection)
 		return ENOMEM;
@@ -147,8 +149,10 @@ static int connect_qp(struct av_qp *qp)
 	connection->other_count = others;
 	connection->others = others ? (struct av_remote *)(connection + 1) : NULL;
 	connection->queue = others ? connection->others : &connection->target;
-	if (qp->ibv.qp_type != IBV_QPT_UD && qp->opcodes && qp->route.dest_port)
-		av_remote_greet(&connection->target, qp->attr.dest_qp_num);
+	if (!type->connected)
+		connection->starved = (uint32_t *)(connection->others + others);
+	else if (qp->opcodes && qp->route.dest_port)
+		av_local_introduce(&connection->target, qp->attr.dest_qp_num);
 	qp->link_state = connection;
 	return 0;
 }

@@ -107,7 +107,25 @@ bool av_remote_open(struct av_remote *remote, enum av_need *need, struct av_caus
 	return av_remote_busy(remote, cause);
 }
 
-bool av_remote_check_path(const struct av_remote *remote, const struct av_qp *qp,
+void av_remote_nudge(const struct av_remote *remote)
+{
+	av_note_send(remote->peer,
+		     &(struct av_note){.kind = AV_NOTE_COLLECT, .number = remote->number});
+}
+
+/* The count is odd during a look. *look is the odd value of the next look that begins. */
+bool av_remote_has_looked(const struct av_remote *remote, uint32_t *look)
+{
+	if (!remote->rq.record)
+		return false;
+	uint32_t looks = av_acquire(&remote->rq.record->looks);
+
+	if (!*look)
+		*look = (looks + 1) | 1;
+	return (int32_t)(looks - *look) > 0;
+}
+
+bool av_remote_check_path(const struct av_remote *remote, const struct av_port *source,
 			  const struct av_route *route, struct av_cause *cause)
 {
 	av_port_id port = remote->record->port;
@@ -116,8 +134,8 @@ bool av_remote_check_path(const struct av_remote *remote, const struct av_qp *qp
 		return av_refuse(cause, PEER_UNKNOWN, remote->number);
 	if (!route->multicast && !av_route_leads_to(route, port))
 		return av_refuse(cause, PEER_PORT, remote->number, route->dest_port, port);
-	if (!av_port_is_up(qp->port))
-		return av_refuse(cause, PORT_DOWN, qp->port->id);
+	if (!av_port_is_up(source))
+		return av_refuse(cause, PORT_DOWN, source->id);
 	if (av_load(&remote->directory->ports_down) & av_port_bit(port))
 		return av_refuse(cause, PORT_DOWN, port);
 	return true;

@@ -43,8 +43,13 @@ bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *nee
 bool av_remote_open(struct av_remote *remote, enum av_need *need, struct av_cause *cause);
 void av_remote_forget(struct av_remote *remote);
 
+/* Asks its engine to look for new receives, and to empty its CQ's completion rings. */
+void av_remote_nudge(const struct av_remote *remote);
+/* Whether it has made a whole look since the first call, which finds *look at 0 and sets it. */
+bool av_remote_has_looked(const struct av_remote *remote, uint32_t *look);
+
 /* Whether packets on this route reach it. */
-bool av_remote_check_path(const struct av_remote *remote, const struct av_qp *qp,
+bool av_remote_check_path(const struct av_remote *remote, const struct av_port *source,
 			  const struct av_route *route, struct av_cause *cause);
 
 AV_INLINE bool av_remote_alive(const struct av_remote *remote)

@@ -1,68 +1,16 @@
-/* How long a request waits for its target, and what it does meanwhile. */
+/* How a request waits for its target. device/timing.c says for how long, and why. */
+#include "device/late_side.h"
 #include "link/local/connection.h"
 
-/* Waits this short are spent in the call. Hardware takes longer than this to notice anything. */
+/* A wait this short is spent inside the call, which is cheaper than a timer. */
 #define SPIN (20 * AV_MICROSECOND)
 #define STREAM_PAUSE (3 * AV_MICROSECOND)
-/* The first request of a connection waits in the call, as the program may not call us again. */
-#define INTRODUCTION (20 * AV_MILLISECOND)
 #define SHORTEST_RETRY (200 * AV_MICROSECOND)
 #define LONGEST_RETRY (10 * AV_MILLISECOND)
-
-/* Adapters have a floor under their timeout. */
-#define SHORTEST_TIMEOUT (50 * AV_MILLISECOND)
-/* A process that is slow or swapped out is no failure of the network. */
-#define SHORTEST_FOR_ENGINE (2 * AV_SECOND)
-/* A timeout of 0 is endless, but nobody's peers wait for the dead for ever. */
+/* A timeout of 0 is endless, but a target that has exited will never answer. */
 #define LONGEST_FOR_DEAD (4 * AV_SECOND)
-/* We outrun a receiver that would keep pace with a wire. */
-#define SHORTEST_RNR (100 * AV_MICROSECOND)
-#define UNRELIABLE_RNR (10 * AV_MILLISECOND)
-#define LAZY_RNR (100 * AV_MILLISECOND)
-#define ENDLESS_RNR_RETRY 7
 /* A target whose epoch moves this often in a row is waited for, like a busy one. */
 #define MAX_CHANGES 64
-
-static uint64_t timeout_of(const struct av_qp *qp)
-{
-	uint64_t once = av_ack_timeout(qp->attr.timeout);
-
-	return once == AV_NEVER ? AV_NEVER
-				: AV_MAX(once * (qp->attr.retry_cnt + 1U), SHORTEST_TIMEOUT);
-}
-
-static uint64_t rnr_timeout(const struct av_qp *qp, const struct av_local_qp *connection)
-{
-	uint64_t floor = connection->wait.need == AV_NEED_COLLECTION ? LAZY_RNR : SHORTEST_RNR;
-
-	if (!av_qp_is_reliable(qp))
-		return AV_MAX(floor, UNRELIABLE_RNR);
-	if (qp->attr.rnr_retry == ENDLESS_RNR_RETRY)
-		return AV_NEVER;
-	return AV_MAX(floor,
-		      qp->attr.rnr_retry * av_rnr_delay(connection->target.record->min_rnr_timer));
-}
-
-static uint64_t time_limit(const struct av_qp *qp, const struct av_remote *remote,
-			   const struct av_cause *cause)
-{
-	bool reliable = av_qp_is_reliable(qp);
-
-	if (!reliable && remote->starved)
-		return 0;
-	switch (cause->code) {
-	case AV_CAUSE_NO_RECEIVE:
-		return rnr_timeout(qp, av_local_qp(qp));
-	case AV_CAUSE_PEER_STOPPED:
-		return reliable ? AV_MAX(timeout_of(qp), SHORTEST_FOR_ENGINE) : SHORTEST_FOR_ENGINE;
-	case AV_CAUSE_PEER_EXITED:
-		return reliable ? AV_MIN(timeout_of(qp), LONGEST_FOR_DEAD) : 0;
-	case AV_CAUSE_CUT_OFF:
-		return 0;
-	default:
-		return reliable ? timeout_of(qp) : 0;
-	}
-}
 
 /* The reasons for silence may change while one timeout runs. */
 static enum av_cause_code kind_of_wait(const struct av_cause *cause)
@@ -72,75 +20,149 @@ static enum av_cause_code kind_of_wait(const struct av_cause *cause)
 		       : AV_CAUSE_PEER_STATE;
 }
 
-static bool spins(const struct av_local_qp *connection, uint64_t waited)
+/* How long an adapter would go on trying. */
+static uint64_t hardware_time(const struct av_qp *qp, enum av_cause_code kind)
 {
-	if (connection->wait.code == AV_CAUSE_PEER_STATE ||
-	    connection->wait.need == AV_NEED_ANSWER || av_on_engine_thread())
-		return false;
-	return waited < (connection->wait.need == AV_NEED_INTRODUCTION ? INTRODUCTION : SPIN);
+	if (!av_qp_is_reliable(qp) || kind == AV_CAUSE_PEER_STOPPED)
+		return 0;
+	if (kind == AV_CAUSE_NO_RECEIVE)
+		return av_rnr_timeout(qp->attr.rnr_retry,
+				      av_local_qp(qp)->target.record->min_rnr_timer);
+	uint64_t once = av_ack_timeout(&qp->attr);
+
+	return once == AV_NEVER ? AV_NEVER : once * (qp->attr.retry_cnt + 1U);
 }
 
-/* Polling the line that a streaming receiver is refilling would slow it down further. */
-static void leave_alone(const struct av_remote *remote, uint64_t now)
+static void begin(struct av_qp *qp, enum av_cause_code kind, uint64_t now)
+{
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+
+	*wait = (struct av_local_wait){.need = wait->need,
+				       .kind = kind,
+				       .since = now,
+				       .next_nudge = now,
+				       .hardware_time = hardware_time(qp, kind),
+				       .spin = SPIN};
+	if (wait->need == AV_NEED_INTRODUCTION && av_transport_type(qp->ibv.qp_type)->connected)
+		wait->spin = av_tolerate(AV_FIRST_REQUEST);
+}
+
+static bool awaits_engine(struct av_qp *qp, const struct av_remote *remote, uint64_t now)
+{
+	const struct av_transport_type *type = av_transport_type(qp->ibv.qp_type);
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+
+	if (!type->connected)
+		return av_allowance_left(&wait->engine, AV_ENGINE_FOR_UD, 0,
+					 av_late_engine(remote->peer), now);
+	if (!wait->engine_time)
+		wait->engine_time =
+			av_tolerate(type->reliable ? AV_ENGINE_FOR_RC : AV_ENGINE_FOR_UC);
+	/* If we were stopped ourselves, the time may be up before the target has been asked. */
+	return type->reliable ||
+	       (!remote->starved && (now - wait->since < wait->engine_time ||
+				     (wait->need && wait->next_nudge == wait->since)));
+}
+
+static bool awaits_receive(struct av_qp *qp, const struct av_remote *remote, uint64_t now,
+			   struct av_cause *cause)
+{
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+	bool reliable = av_qp_is_reliable(qp), marked = wait->look;
+
+	if ((reliable || !remote->starved) &&
+	    av_allowance_left(&wait->program,
+			      reliable ? AV_LATE_RECEIVE : AV_LATE_UNRELIABLE_RECEIVE,
+			      wait->hardware_time, av_late_program(remote->peer), now))
+		return true;
+	if (wait->need != AV_NEED_COLLECTION || wait->looked)
+		return false;
+	/* A receive that was posted through memory alone shows only once the target has looked. */
+	wait->looked = av_remote_has_looked(remote, &wait->look);
+	if (!marked)
+		wait->next_nudge = now;
+	if (wait->looked)
+		return true;
+	av_remote_busy(remote, cause);
+	return awaits_engine(qp, remote, now);
+}
+
+static bool goes_on(struct av_qp *qp, const struct av_remote *remote, uint64_t now,
+		    struct av_cause *cause)
+{
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+
+	if (cause->code == AV_CAUSE_PEER_STOPPED)
+		return awaits_engine(qp, remote, now);
+	if (cause->code == AV_CAUSE_NO_RECEIVE)
+		return awaits_receive(qp, remote, now, cause);
+	if (!av_qp_is_reliable(qp) || cause->code == AV_CAUSE_CUT_OFF)
+		return false;
+	if (cause->code == AV_CAUSE_PEER_EXITED)
+		return now - wait->since < AV_MIN(wait->hardware_time, LONGEST_FOR_DEAD);
+	if (cause->code == AV_CAUSE_PEER_STATE && cause->value[1] < IBV_QPS_RTR)
+		return av_allowance_left(&wait->program, AV_LATE_RTR, wait->hardware_time,
+					 av_late_program(remote->peer), now);
+	return now - wait->since < wait->hardware_time;
+}
+
+static void spin(struct av_local_wait *wait, const struct av_remote *remote, uint64_t now)
 {
 	bool streaming = remote->producer && av_load(&remote->producer->streaming);
 
+	if (wait->need == AV_NEED_INTRODUCTION)
+		av_back_off(&wait->rounds);
+	/* Polling the line that a streaming receiver is refilling would slow it down further. */
 	do
 		av_cpu_relax();
 	while (streaming && av_now() < now + STREAM_PAUSE);
 }
 
-static void nudge(struct av_qp *qp, const struct av_remote *remote, const struct av_cause *cause)
+static void nudge(struct av_qp *qp, const struct av_remote *remote, uint64_t now, uint64_t pause)
 {
-	if (av_local_qp(qp)->wait.need == AV_NEED_COLLECTION)
-		av_note_send(remote->peer,
-			     &(struct av_note){.kind = AV_NOTE_COLLECT, .number = remote->number});
-	else if (cause->code == AV_CAUSE_NO_RECEIVE && av_qp_is_reliable(qp))
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+
+	if (now < wait->next_nudge)
+		return;
+	if (wait->need == AV_NEED_COLLECTION)
+		av_remote_nudge(remote);
+	else if (wait->kind == AV_CAUSE_NO_RECEIVE && av_qp_is_reliable(qp))
 		av_watch_rnr(qp);
+	wait->next_nudge = now + AV_MAX(pause, wait->need ? now - wait->since : 0);
 }
 
 static enum av_step wait_for(struct av_qp *qp, struct av_remote *remote,
-			     const struct ibv_send_wr *wr, const struct av_cause *cause)
+			     const struct ibv_send_wr *wr, struct av_cause *cause, uint64_t now)
 {
-	struct av_local_qp *connection = av_local_qp(qp);
-	uint64_t now = av_now(), limit = time_limit(qp, remote, cause);
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
 
-	if (!connection->wait.since || connection->wait.code != kind_of_wait(cause)) {
-		connection->wait.code = kind_of_wait(cause);
-		connection->wait.since = connection->wait.next_nudge = now;
-		connection->wait.rounds = 0;
-		connection->wait.reported = false;
-	}
-	uint64_t waited = now - connection->wait.since;
+	if (!wait->since || wait->kind != kind_of_wait(cause))
+		begin(qp, kind_of_wait(cause), now);
+	uint64_t waited = now - wait->since;
+	uint64_t pause = AV_MIN(AV_MAX(waited / 2, SHORTEST_RETRY), LONGEST_RETRY);
+	bool more = goes_on(qp, remote, now, cause);
 
-	if (waited < limit && spins(connection, waited)) {
-		if (connection->wait.need == AV_NEED_INTRODUCTION)
-			av_back_off(&connection->wait.rounds);
-		else
-			leave_alone(remote, now);
+	if (more && waited < wait->spin && wait->kind != AV_CAUSE_PEER_STATE &&
+	    wait->need != AV_NEED_ANSWER && !av_on_engine_thread()) {
+		spin(wait, remote, now);
 		return AV_STEP_DONE;
 	}
-	uint64_t pause = AV_MIN(AV_MAX(waited / 2, SHORTEST_RETRY), LONGEST_RETRY);
-	bool asked = connection->wait.next_nudge != connection->wait.since;
-
-	if (now >= connection->wait.next_nudge) {
-		nudge(qp, remote, cause);
-		connection->wait.next_nudge =
-			now + AV_MAX(pause, connection->wait.need ? waited : 0);
-	}
-	/* If we were stopped ourselves, the time is up before the target has been asked. */
-	if (waited >= limit && (asked || !limit || !connection->wait.need)) {
-		remote->starved |= connection->wait.code != AV_CAUSE_PEER_STATE;
+	nudge(qp, remote, now, pause);
+	if (!more) {
+		remote->starved |= wait->kind != AV_CAUSE_PEER_STATE;
 		return AV_STEP_FAILED;
 	}
-	if (limit == AV_NEVER && waited >= AV_SECOND && !connection->wait.reported) {
-		connection->wait.reported = true;
+	if ((wait->hardware_time == AV_NEVER || wait->engine_time == AV_NEVER) &&
+	    waited >= AV_SECOND && !wait->reported) {
+		wait->reported = true;
 		av_local_report(qp, AV_REQUEST_WAITING, wr, cause);
 	}
-	/* Hardware never holds back what is unreliable, so that too counts as sent. */
-	av_store(&qp->in_transit, cause->code == AV_CAUSE_PEER_STOPPED || connection->wait.need ||
-					  !av_qp_is_reliable(qp));
-	av_sq_stall(qp, now + (waited < limit ? AV_MIN(pause, limit - waited) : LONGEST_RETRY));
+	/* An adapter would have sent it by now if it waits for an engine, or is unreliable. */
+	av_store(&qp->in_transit,
+		 cause->code == AV_CAUSE_PEER_STOPPED || wait->need || !av_qp_is_reliable(qp));
+	if (waited < wait->hardware_time)
+		pause = AV_MIN(pause, wait->hardware_time - waited);
+	av_sq_stall(qp, now + pause);
 	return AV_STEP_WAIT;
 }
 
@@ -152,6 +174,49 @@ enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const str
 			return AV_STEP_DONE;
 		av_remote_busy(remote, cause);
 	}
-	return av_outcome(cause).effect == AV_EFFECT_LOCAL ? AV_STEP_FAILED
-							   : wait_for(qp, remote, wr, cause);
+	return av_outcome(cause).effect == AV_EFFECT_LOCAL
+		       ? AV_STEP_FAILED
+		       : wait_for(qp, remote, wr, cause, av_now());
+}
+
+/* Whether the target has shown that it expects messages, by posting a receive. */
+static bool has_receives(const struct av_peer *peer, const struct av_record *record)
+{
+	struct av_rq_view view;
+	uint32_t slot;
+	bool limit_reached;
+
+	return av_acquire(&record->kind) == AV_RECORD_QP &&
+	       av_rq_view_open(peer->arena, record->rq, &view) &&
+	       (view.tickets || view.record->lazy || av_rq_claim(&view, &slot, &limit_reached));
+}
+
+static bool is_introduced(struct av_remote *remote)
+{
+	enum av_peer_state state = av_acquire(&remote->peer->state);
+
+	if (state != AV_PEER_UP)
+		return state == AV_PEER_GONE;
+	if (!remote->producer) {
+		const struct av_record *record =
+			av_record_find(remote->peer->arena, remote->number);
+
+		if (record && has_receives(remote->peer, record))
+			remote->producer =
+				av_producer_get(remote->peer, record->cq, remote->number);
+	}
+	return !remote->producer || av_acquire(&remote->producer->ring);
+}
+
+void av_local_introduce(struct av_remote *remote, uint32_t number)
+{
+	struct av_allowance allowance = {0};
+	unsigned round = 0;
+
+	av_remote_greet(remote, number);
+	if (!remote->peer || remote->peer == av_self || av_on_engine_thread())
+		return;
+	while (!is_introduced(remote) && av_allowance_left(&allowance, AV_HANDSHAKE, 0,
+							   av_late_engine(remote->peer), av_now()))
+		av_back_off(&round);
 }

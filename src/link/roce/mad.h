@@ -2,7 +2,7 @@
  * QP 1: management datagrams to and from other hosts. All of it needs --net and av_device_start.
  *
  * Many processes share the address, so an arriving MAD goes to one of them:
- * - a REQ or SIDR_REQ to the process that listens for its service, or begins to within 250 ms;
+ * - a REQ or SIDR_REQ to the process that listens for its service, or soon begins to;
  * - any other to the process that its recipient's id names (the remote communication id, or a
  *   SIDR_REP's request id): id % AV_MAX_MEMBERS must equal av_fabric_self() % AV_MAX_MEMBERS;
  * - a REJ or MRA whose recipient's id is 0 to every process that listens for anything;

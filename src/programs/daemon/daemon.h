@@ -26,7 +26,7 @@ unsigned group_owner(uint32_t block);
 
 /* routing.c: which process gets a packet that has come to the port daemon. */
 
-void routing_enter(unsigned index, av_member_id member, int relay_fd);
+void routing_enter(unsigned index, av_member_id member, int pid, int relay_fd);
 /* Returns 0 or an errno. */
 int routing_listen(unsigned index, const struct av_mad_service *service, bool listening);
 void routing_leave(unsigned index);

@@ -116,7 +116,11 @@ static int join(struct client *client, const struct av_daemon_hello *hello, int 
 	client->index = index;
 	taken[index] = true;
 	joined_count++;
-	routing_enter(index, hello->member, relay[0]);
+	struct ucred other = {0};
+
+	getsockopt(client->control.fd, SOL_SOCKET, SO_PEERCRED, &other,
+		   &(socklen_t){sizeof(other)});
+	routing_enter(index, hello->member, other.pid, relay[0]);
 	return watch(&client->relay) ? 0 : errno;
 }
 

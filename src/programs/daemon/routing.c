@@ -2,23 +2,20 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/timing.h"
 #include "link/roce/mad.h"
-#include "os/clock.h"
 #include "programs/daemon/daemon.h"
 #include "wire/bytes.h"
 
 #define MAX_LISTENERS (1 << 20)
 
-/*
- * If nobody listens, a request waits this long. Servers such as perftest's tell their client to
- * connect just before they listen, and win that race only because hardware is slower.
- */
-#define GRACE (250 * AV_MILLISECOND)
+/* Requests for which nobody listens yet: see device/timing.c. */
+#define RETRY (2 * AV_MILLISECOND)
 #define MAX_WAITING 64
 
 static struct {
 	av_member_id member; /* 0 while the place is free */
-	int relay_fd;
+	int pid, relay_fd;
 	unsigned listeners;
 } clients[MAX_CLIENTS];
 static unsigned client_limit;
@@ -30,15 +27,17 @@ static struct listener {
 static size_t listener_count;
 
 static struct request {
-	uint64_t service_id, deadline;
+	uint64_t service_id;
+	struct av_allowance allowance;
 	size_t length;
 	struct av_relayed relayed;
 } waiting[MAX_WAITING];
 static unsigned waiting_count;
 
-void routing_enter(unsigned index, av_member_id member, int relay_fd)
+void routing_enter(unsigned index, av_member_id member, int pid, int relay_fd)
 {
 	clients[index].member = member;
+	clients[index].pid = pid;
 	clients[index].relay_fd = relay_fd;
 	client_limit = AV_MAX(client_limit, index + 1);
 }
@@ -123,12 +122,33 @@ static void relay_to(unsigned index, const struct av_relayed *relayed, size_t le
 		     MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+/* Any client may be the late server. The requests of one pass share a sample. */
+static bool observe_clients(void *now, struct av_activity *activity)
+{
+	static struct av_activity sample;
+	static uint64_t sampled_at;
+	static bool seen;
+
+	if (sampled_at != *(uint64_t *)now) {
+		sampled_at = *(uint64_t *)now;
+		sample = (struct av_activity){0};
+		seen = true;
+		for (unsigned i = 0; i < client_limit; i++)
+			if (clients[i].member)
+				seen &= av_activity_add(&sample, clients[i].pid);
+	}
+	*activity = sample;
+	return seen;
+}
+
 /* False if it should go on waiting. */
-static bool route_request(const struct request *request, uint64_t now)
+static bool route_request(struct request *request, uint64_t now)
 {
 	unsigned index = client_of_listener(request->service_id, &request->relayed.envelope.dest);
 
-	if (index == OWN_INDEX && now < request->deadline)
+	if (index == OWN_INDEX &&
+	    av_allowance_left(&request->allowance, AV_LISTENER_BEHIND_DAEMON, 0,
+			      (struct av_late_side){observe_clients, &now}, now))
 		return false;
 	relay_to(index == OWN_INDEX ? next_in_turn() : index, &request->relayed, request->length);
 	return true;
@@ -142,14 +162,14 @@ uint64_t route_waiting_requests(uint64_t now)
 		if (!route_request(&waiting[i], now) && kept++ != i)
 			waiting[kept - 1] = waiting[i];
 	waiting_count = kept;
-	return kept ? waiting[0].deadline : AV_NEVER;
+	return kept ? now + RETRY : AV_NEVER;
 }
 
 static void take_request(const struct av_relayed *relayed, size_t length, uint64_t service_id)
 {
 	uint64_t now = av_now();
-	struct request request = {service_id, waiting_count < MAX_WAITING ? now + GRACE : 0, length,
-				  *relayed};
+	struct request request = {
+		service_id, {.spent = waiting_count == MAX_WAITING}, length, *relayed};
 
 	if (!route_request(&request, now))
 		waiting[waiting_count++] = request;

@@ -2,11 +2,8 @@
 #include "device/hooks.h"
 #include "link/roce/rc/parts.h"
 
-#define UNLIMITED_RNR_RETRIES 7
 /* This many probes repeat only the last packet, in case the peer is merely slow. */
 #define GENTLE_PROBES 4
-/* A peer made of software can lose its CPU for this long, so no timeout is shorter. */
-#define LEAST_TIMEOUT (16 * AV_MILLISECOND)
 
 static struct av_wqe *oldest_request(struct av_flow *flow)
 {
@@ -15,7 +12,7 @@ static struct av_wqe *oldest_request(struct av_flow *flow)
 
 static void start_timeout(struct av_flow *flow, uint64_t now)
 {
-	uint64_t timeout = AV_MAX(av_ack_timeout(flow->qp->attr.timeout), LEAST_TIMEOUT);
+	uint64_t timeout = av_ack_timeout(&flow->qp->attr);
 
 	flow->requester.timeout_at = timeout == AV_NEVER ? AV_NEVER : now + timeout;
 }
@@ -155,7 +152,7 @@ static void take_rnr(struct av_flow *flow, uint8_t timer, uint64_t now)
 	if (requester->paused_until)
 		return;
 	av_watch_rnr(qp);
-	if (qp->attr.rnr_retry == UNLIMITED_RNR_RETRIES) {
+	if (av_rnr_timeout(qp->attr.rnr_retry, timer) == AV_NEVER) {
 		report_wait(flow, &cause, now);
 	} else if (requester->rnr_retries++ >= qp->attr.rnr_retry) {
 		av_sq_complete(qp, &cause);
