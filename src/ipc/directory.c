@@ -48,6 +48,18 @@ int av_directory_open(const char *name, bool create)
 	return fd;
 }
 
+int av_fabric_identify(uint64_t *device, uint64_t *inode)
+{
+	struct stat status = {0};
+	int directory = av_location_open();
+	int error = directory < 0 || syscall(SYS_fstat, directory, &status) ? errno : 0;
+
+	av_close(directory);
+	*device = status.st_dev;
+	*inode = status.st_ino;
+	return error;
+}
+
 static bool starts_with(const char *text, const char *prefix)
 {
 	return !strncmp(text, prefix, strlen(prefix));

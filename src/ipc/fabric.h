@@ -1,6 +1,8 @@
 /* The directory of processes on this host, and the numbers that they share. There is no daemon. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "os/util.h"
 
 /* Changes with any layout or message that two processes share. */
@@ -39,6 +41,15 @@ int av_check_private_directory(const char *path);
 bool av_fabric_credential(char *text, size_t size);
 /* Before root is dropped: keeps the fabric, --report and --pcap within reach, also across exec. */
 void av_fabric_keep_access(void);
+
+/*
+ * For a socket that any user can reach. These two read no settings. The token shows that we have
+ * the key, but does not give it away; it is 0 without one.
+ */
+uint64_t av_fabric_token(void);
+bool av_fabric_knows_user(uid_t user);
+/* Tells fabrics apart, whatever their paths. Needs a join. Returns 0 or an errno. */
+int av_fabric_identify(uint64_t *device, uint64_t *inode);
 
 av_member_id av_fabric_self(void);
 /* A stopped process is alive. Costs a system call. */

@@ -4,6 +4,7 @@
  *   HOME/                       others can enter it, but cannot list it
  *   HOME/anyverbs-key           the key; its owner can read it, and with --group the group
  *   HOME/anyverbs-shared-KEY/   the fabric's files, open to whoever can name it
+ *     anyverbs-user-UID         one for each user who has had the key
  *
  * So the key admits its holder, and must appear in no message and in no socket's name.
  */
@@ -16,6 +17,7 @@
 
 #define AV_KEY_FILE "anyverbs-key"
 #define AV_SHARED_PREFIX "anyverbs-shared-"
+#define AV_USER_PREFIX "anyverbs-user-"
 #define AV_KEY_DIGITS 32
 
 struct av_key_file {

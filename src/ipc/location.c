@@ -293,13 +293,22 @@ static int draft_location(enum depth depth)
 	return error;
 }
 
-static int make_network_directory(void)
+static void name_user(char *name, size_t size, uid_t user)
+{
+	(void)snprintf(name, size, AV_USER_PREFIX "%u", user);
+}
+
+static int fill_key_directory(bool with_network)
 {
 	int fd = open_key_directory(&chosen);
-	struct stat status;
 	int error = fd < 0 ? errno : 0;
+	struct stat status;
+	char user[32];
 
-	if (!error && chosen.network[0] && fstatat(fd, chosen.network, &status, 0))
+	name_user(user, sizeof(user), geteuid());
+	if (!error && fstatat(fd, user, &status, 0))
+		error = av_create_shared_file(fd, user);
+	if (!error && with_network && chosen.network[0] && fstatat(fd, chosen.network, &status, 0))
 		error = av_create_shared_directory(fd, chosen.network);
 	av_close(fd);
 	return error ? refuse_path(chosen.home, error) : 0;
@@ -319,7 +328,7 @@ static int choose(enum depth depth, bool quietly)
 	memcpy(chosen.files, draft.files, strlen(draft.files) + 1);
 	memcpy(chosen.network, draft.network, sizeof(draft.network));
 	chosen.credential = draft.credential;
-	return depth == COMPLETE && av_location_is_shared() ? make_network_directory() : 0;
+	return av_location_is_shared() ? fill_key_directory(depth == COMPLETE) : 0;
 }
 
 static int choose_unless_settled(enum depth depth, bool quietly)
@@ -470,8 +479,35 @@ void av_fabric_keep_access(void)
 		av_keep_file(settings->pcap, O_RDWR | O_APPEND);
 }
 
+/* The first half of the key. The other 64 bits can be guessed only by one system call each. */
+uint64_t av_fabric_token(void)
+{
+	char half[AV_KEY_DIGITS / 2 + 1] = "";
+
+	av_lock(&lock);
+	memcpy(half, chosen.files[0] ? chosen.credential.key : inherited.key, sizeof(half) - 1);
+	av_unlock(&lock);
+	return strtoull(half, NULL, 16);
+}
+
+bool av_fabric_knows_user(uid_t user)
+{
+	struct stat status;
+	char name[32];
+
+	name_user(name, sizeof(name), user);
+	av_lock(&lock);
+
+	int fd = av_location_is_shared() ? open_key_directory(&chosen) : -1;
+	bool known = fd >= 0 && !fstatat(fd, name, &status, 0) && status.st_uid == user;
+
+	av_unlock(&lock);
+	av_close(fd);
+	return known;
+}
+
 /* At load time, since a daemon may clear its environment before it first uses the device. */
-__attribute__((constructor)) static void read_inherited_credential(void)
+__attribute__((constructor(101))) static void read_inherited_credential(void)
 {
 	const char *text = secure_getenv(AV_KEY_VARIABLE);
 	char *end;

@@ -201,6 +201,41 @@ class Groups(Case):
         self.expect_refusal([*as_user(BOB, TEAM), *run("--group", TEAM)], "open to other users")
 
 
+class Network(Case):
+    """Each case has an interface, and so a port daemon, of its own."""
+
+    def setUp(self):
+        super().setUp()
+        self.net = ["--net", "users0"]
+        subprocess.run("ip link add users0 type veth peer name users1 && "
+                       "ip address add 192.0.2.1/24 dev users0 && ip link set users0 up && "
+                       "ip link set users1 up", shell=True, check=True)
+        self.addCleanup(subprocess.run, ["ip", "link", "delete", "users0"], check=True)
+
+    def serve(self, command, *options):
+        self.start([*command, "rping", "-s", "-p", "7000"])
+        call(ANYVERBS, "wait", *options, 7000, check=True)
+
+    def test_daemons_that_drop_root(self):
+        launch = run(*self.net, "--fabric", self.closed / "fabric")
+        self.expect_silent_pair([*launch, *daemon(f"setuid={ALICE} talk")],
+                                [*launch, *as_user(BOB), *daemon("talk")])
+
+    def test_members_of_a_group(self):
+        launch = run(*self.net, "--group", TEAM)
+        self.serve([*as_user(ALICE, TEAM), *launch], "--group", TEAM)
+        self.expect_silent_pair([*as_user(BOB, TEAM), *launch, *daemon("talk")],
+                                [*launch, *daemon("talk")])
+
+    def test_a_stranger_is_refused(self):
+        self.serve(run(*self.net))
+        # With a key of its own it trusts root's daemon, which must then do the refusing.
+        for options in [], ["--group", STRANGER]:
+            result = call(*as_user(STRANGER), *run(*self.net, *options), *daemon("open"))
+            self.assertNotEqual(result.returncode, 0)
+            self.assertIn("another user's anyverbs has it", result.stdout)
+
+
 class Strangers(Case):
     def test_a_message_to_another_user_fails_and_is_explained(self):
         for first in run(), [*as_user(ALICE), *run()]:

@@ -49,3 +49,9 @@ bool parting_is_pending(void);
 /* Takes over the descriptor. */
 void holds_add(int fd);
 bool holds_remain(void);
+
+/* admission.c. Each takes a client's socket. token_in_use is that of the fabric that has the port.
+ */
+void admission_begin(int fd);
+bool admission_check(int fd, uint64_t token, uint64_t token_in_use);
+void admission_end(int fd);

@@ -29,6 +29,7 @@ struct client {
 	unsigned index; /* OWN_INDEX until its HELLO has been accepted */
 	int arena_fd;   /* -1 until it has told us of its parting packets */
 	uint32_t parting_list;
+	bool admitted;
 };
 
 static int poll_fd;
@@ -36,6 +37,7 @@ static unsigned joined_count;
 static bool in_the_way; /* of another user or version, while no process has joined */
 static bool taken[MAX_CLIENTS];
 static struct av_daemon_hello first_hello;
+static uint64_t token_in_use;
 
 static bool watch(struct source *source)
 {
@@ -142,6 +144,14 @@ static int serve(struct client *client, const struct av_daemon_request *request,
 		in_the_way = request->version && !joined_count;
 		return EPROTO;
 	}
+	if (!client->admitted &&
+	    !admission_check(client->control.fd, request->token, token_in_use)) {
+		in_the_way = !joined_count;
+		return in_the_way ? EAGAIN : EACCES;
+	}
+	client->admitted = true;
+	if (request->kind == AV_DAEMON_HELLO && !joined_count)
+		token_in_use = request->token;
 	if (request->kind == AV_DAEMON_HELLO && !joined)
 		return join(client, &request->hello, fds);
 	if (request->kind == AV_DAEMON_BLOCK && joined)
@@ -183,6 +193,10 @@ static void answer(struct client *client, const struct av_daemon_request *reques
 
 static void remove_client(struct client *client)
 {
+	/* Another user, who does not trust us, hangs up without a word. */
+	if (!client->admitted && !joined_count && av_peer_user(client->control.fd) != geteuid())
+		in_the_way = true;
+	admission_end(client->control.fd);
 	if (client->arena_fd >= 0) {
 		parting_start(client->arena_fd, client->parting_list, first_hello.interface);
 		close(client->arena_fd);
@@ -227,15 +241,14 @@ static void accept_client(struct source *listener)
 
 	if (fd < 0)
 		return;
-	bool allowed = av_is_own_user(fd);
-
-	in_the_way = !allowed && !joined_count;
-	client = allowed ? malloc(sizeof(*client)) : NULL;
+	client = malloc(sizeof(*client));
 	if (client) {
 		*client = (struct client){
 			{fd, take_request}, {-1, take_relayed}, OWN_INDEX, .arena_fd = -1};
-		if (watch(&client->control))
+		if (watch(&client->control)) {
+			admission_begin(fd);
 			return;
+		}
 	}
 	free(client);
 	close(fd);

@@ -6,7 +6,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "ipc/connection.h"
@@ -99,15 +98,13 @@ static int say_hello(int fds[2])
 {
 	const struct av_port *port = av_device(0)->ports;
 	struct av_daemon_request request = {.kind = AV_DAEMON_HELLO};
-	struct stat fabric;
-	int error = stat(av_fabric_directory(), &fabric) ? errno : 0;
+	int error = av_fabric_identify(&request.hello.fabric_device, &request.hello.fabric_inode);
 
 	if (!error)
 		error = av_daemon_connect(port->gids[0].ifindex, &client.control_fd);
 	if (error)
 		return error;
-	request.hello =
-		(struct av_daemon_hello){av_fabric_self(), fabric.st_dev, fabric.st_ino, ""};
+	request.hello.member = av_fabric_self();
 	memcpy(request.hello.interface, port->netdev, IF_NAMESIZE);
 	error = ask(request, -1, fds);
 	for (uint32_t block = 0; !error && block < AV_NUMBER_BLOCKS; block++)
@@ -148,7 +145,7 @@ static const char *explain(int error)
 	case EADDRINUSE:
 		return "another program or the kernel's Soft-RoCE has it (see `ss -ulpn` and `rdma link`)";
 	case EACCES:
-		return "another user's anyverbs has it; use another interface or network namespace";
+		return "another user's anyverbs has it; share a fabric with --group, or use another interface or network namespace";
 	case EXDEV:
 		return "anyverbs has it for another fabric; give both programs the same --fabric";
 	case EPROTO:

@@ -27,6 +27,7 @@ static inline bool av_same_service(const struct av_mad_service *a, const struct 
 struct av_daemon_request {
 	uint32_t version;
 	uint32_t serial;
+	uint64_t token; /* av_fabric_token */
 	enum {
 		AV_DAEMON_HELLO, /* its reply carries a UDP socket and a relay socket */
 		AV_DAEMON_BLOCK,
@@ -46,7 +47,8 @@ struct av_daemon_request {
 	};
 };
 
-/* Beside what the system says: EXDEV for another fabric, and EPROTO for another version. */
+/* Beside what the system says: EACCES for a stranger, EXDEV for another fabric, and EPROTO for
+ * another version. */
 struct av_daemon_reply {
 	uint32_t serial;
 	int32_t error;
@@ -67,10 +69,10 @@ union av_daemon_control {
 };
 
 /* An abstract socket has no permissions, so each end checks the other. */
-static inline bool av_is_own_user(int fd)
+static inline uid_t av_peer_user(int fd)
 {
-	struct ucred other;
+	struct ucred other = {.uid = (uid_t)-1};
 
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &(socklen_t){sizeof(other)}) &&
-	       other.uid == geteuid();
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &other, &(socklen_t){sizeof(other)});
+	return other.uid;
 }

@@ -133,6 +133,12 @@ static int start_and_connect(int fd, const struct sockaddr *name, socklen_t leng
 	return error;
 }
 
+/* The daemon gets our token and our arena. Root could take them anyway. */
+static bool is_trusted(uid_t user)
+{
+	return user == geteuid() || (av_fabric_token() && (!user || av_fabric_knows_user(user)));
+}
+
 static int connect_or_start(unsigned ifindex, const char *directory, int *fd)
 {
 	struct sockaddr_un name = {.sun_family = AF_UNIX};
@@ -145,7 +151,7 @@ static int connect_or_start(unsigned ifindex, const char *directory, int *fd)
 	if (*fd < 0)
 		return errno;
 	if (!connect(*fd, (struct sockaddr *)&name, length))
-		error = av_is_own_user(*fd) ? 0 : EACCES;
+		error = is_trusted(av_peer_user(*fd)) ? 0 : EACCES;
 	else if (errno == ECONNREFUSED)
 		error = start_and_connect(*fd, (struct sockaddr *)&name, length, directory);
 	else
@@ -171,6 +177,7 @@ bool av_daemon_send(int fd, struct av_daemon_request request, int passed_fd)
 				 .msg_controllen = passed_fd < 0 ? 0 : CMSG_SPACE(sizeof(int))};
 
 	request.version = AV_DAEMON_VERSION;
+	request.token = av_fabric_token();
 	memcpy(CMSG_DATA(&control.header), &passed_fd, sizeof(int));
 	return sendmsg(fd, &message, MSG_NOSIGNAL) > 0;
 }
