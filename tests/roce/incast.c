@@ -73,7 +73,7 @@ static int take_completions(const struct endpoint *e, bool spin, struct ibv_wc *
 		return count;
 	assert_ok(ibv_req_notify_cq(e->send_cq, 0));
 	count = ibv_poll_cq(e->send_cq, POLL_BATCH, completions);
-	if (!count)
+	if (!count && is_readable(e->channel->fd, TIMEOUT_MS))
 		next_notification(e->channel);
 	return count;
 }
@@ -114,6 +114,10 @@ static void be_host(struct peer *hub)
 	barrier(hub);
 	hear(hub, &incast, sizeof(incast));
 	use_interface("eth0", (unsigned)hear_number(hub));
+	/* With its long timeout, this waits until the bridge forwards and ARP has answered. */
+	struct endpoint *first = connect_on_wire(hub);
+
+	perform(first, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE);
 	connect_all(hub, &incast, ends, 0);
 	fill_pattern(ends[0]->buffer, MESSAGE_BYTES, 1);
 	tell_number(hub, 0);
@@ -142,12 +146,9 @@ double run_incast(struct incast incast)
 	}
 	use_interface("br0", 1);
 	for (unsigned i = 0; i < incast.hosts; i++) {
+		connect_on_wire(hosts[i]);
 		connect_all(hosts[i], &incast, ends, i * incast.qps);
 		hear_number(hosts[i]);
-		/* The bridge forwards only once the kernel has noticed the carrier. */
-		shell("for i in $(seq 300); do bridge link show dev to%u | grep -q forwarding && exit; "
-		      "sleep 0.1; done; false",
-		      i);
 	}
 
 	start = now_ms();

@@ -59,6 +59,11 @@ bool av_flow_is_clocked(const struct av_flow *flow)
 	return flow->requester.more && flow->requester.oldest != flow->requester.frontier;
 }
 
+static bool is_stalled(const struct av_flow *flow)
+{
+	return flow->share.wants_turn && flow->requester.next == flow->requester.oldest;
+}
+
 uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now)
 {
 	const struct av_requester *requester = &flow->requester;
@@ -69,7 +74,7 @@ uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now)
 		return now;
 	if (requester->paused_until)
 		return requester->paused_until;
-	if (requester->oldest != requester->frontier)
+	if (requester->oldest != requester->frontier && !is_stalled(flow))
 		return AV_MIN(requester->timeout_at, requester->probe_at);
 	return AV_NEVER;
 }
@@ -88,10 +93,9 @@ uint64_t av_flow_run(struct av_flow *flow, struct av_outbox *outbox, uint64_t no
 
 uint64_t av_flow_expire(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
 {
-	if (!flow->halted) {
-		av_host_check_timers(flow, now);
+	av_host_check_timers(flow, now);
+	if (!flow->halted && !is_stalled(flow))
 		av_check_timers(flow, now);
-	}
 	return av_flow_run(flow, outbox, now);
 }
 

@@ -40,7 +40,6 @@ struct av_requester {
 	unsigned timeouts, probes, rnr_retries; /* since the last progress */
 	bool more;                              /* a burst ended with packets still to send */
 	bool probing; /* the next packet goes whatever the window says, and asks for an ACK */
-	bool tried;   /* a packet has left since the timeout began */
 	bool wait_reported;
 
 	bool heard;                    /* the peer has acknowledged something */

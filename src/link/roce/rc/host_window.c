@@ -10,10 +10,12 @@
 
 /*
  * Packets that stay unanswered stop counting, so that QPs whose peers have gone do not block the
- * rest. They count for at least this long, and for longer if the whole host is silent.
+ * rest. The timeout for that doubles until a round trip is measured again (Karn's rule), because
+ * the packets may only be waiting in a long queue.
  */
 #define LEAST_TIMEOUT (2 * AV_MILLISECOND)
-#define MOST_DOUBLINGS 2
+#define MOST_DOUBLINGS 7
+#define MOST_TIMEOUT (256 * AV_MILLISECOND)
 /* After this many probes in vain a QP's peer has probably gone, and its probes are not charged. */
 #define CHARGED_PROBES 3
 /*
@@ -30,9 +32,16 @@ void av_host_window_init(struct av_host_window *host, uint32_t capacity)
 	av_window_init(&host->window, capacity);
 	host->window.limit = MAX_HOST_WINDOW;
 	host->window.growth = GROWTH_PER_ROUND_TRIP;
-	host->in_flight = host->silences = 0;
+	host->in_flight = host->doublings = 0;
 	av_list_init(&host->waiting);
 	av_unlock(&host->lock);
+}
+
+static uint64_t timeout_of(const struct av_host_window *host)
+{
+	uint64_t timeout = AV_MAX(av_window_timeout(&host->window, 0), LEAST_TIMEOUT);
+
+	return AV_MAX(timeout, AV_MIN(timeout << host->doublings, MOST_TIMEOUT));
 }
 
 static uint32_t room_in(const struct av_host_window *host)
@@ -90,8 +99,10 @@ static void adapt_window(struct av_host_share *share, uint32_t acknowledged, uin
 	struct av_host_window *host = share->host;
 	struct av_window *window = &host->window;
 
-	if (share->round_trip)
+	if (share->round_trip) {
 		av_window_measured(window, share->round_trip);
+		host->doublings = 0;
+	}
 	/* One overflow hits many QPs, so the window shrinks once in a round trip. */
 	if (share->congested && now > host->shrunk_at + window->round_trip) {
 		av_window_shrink(window);
@@ -103,8 +114,9 @@ static void adapt_window(struct av_host_share *share, uint32_t acknowledged, uin
 		return;
 	if (2 * host->in_flight >= window->size)
 		av_window_acknowledged(window, acknowledged);
-	host->silences = 0;
-	av_store(&host->progress_at, now);
+	host->silent_since = now;
+	if (share->stalled_since)
+		share->stalled_since = now; /* progress has restarted its timers */
 }
 
 /* With the host's lock: brings it up to date with the requester. */
@@ -118,12 +130,13 @@ static void update(struct av_flow *flow, uint64_t now)
 	adapt_window(share, acknowledged, now);
 	share->oldest = flow->requester.oldest;
 	share->crowded = host->in_flight > share->charged || others_wait(share);
-	share->timeout = AV_MAX(av_window_timeout(&host->window, 0), LEAST_TIMEOUT);
+	share->timeout = timeout_of(host);
+	if (charge && !host->in_flight && av_list_empty(&host->waiting))
+		host->silent_since = now;
 	if (!charge)
 		share->charged_until = 0;
 	else if (acknowledged || !share->charged)
-		share->charged_until =
-			now + (share->timeout << AV_MIN(host->silences, MOST_DOUBLINGS));
+		share->charged_until = now + share->timeout;
 	host->in_flight += charge - share->charged;
 	share->charged = charge;
 }
@@ -144,9 +157,9 @@ uint32_t av_host_allowance(struct av_flow *flow, uint64_t now)
 		allowance = room_in(host);
 	else if (share->has_turn)
 		allowance = AV_MIN(AV_MAX(room_in(host), 1), LONGEST_TURN);
-	/* While the host is silent, short turns find a QP that gets an answer sooner. */
-	if (share->crowded && host->silences >= MOST_DOUBLINGS)
-		allowance = AV_MIN(allowance, 1);
+	if (!allowance && flow->requester.next == flow->requester.oldest &&
+	    now >= host->silent_since + LONGEST_SILENCE)
+		allowance = 1;
 	share->has_turn = false;
 	av_unlock(&host->lock);
 	return allowance;
@@ -159,7 +172,7 @@ void av_host_settle(struct av_flow *flow, uint64_t now)
 	bool wants_turn = share->wants_turn && !flow->halted;
 
 	/* A QP that only responds has nothing to tell. */
-	if (!host || (!wants_turn && !share->waiting_since && !share->charged_until &&
+	if (!host || (!wants_turn && !share->waiting && !share->charged_until &&
 		      share->oldest == flow->requester.frontier))
 		return;
 	av_lock(&host->lock);
@@ -169,39 +182,32 @@ void av_host_settle(struct av_flow *flow, uint64_t now)
 	else if (!wants_turn && av_list_linked(&share->node))
 		av_list_remove(&share->node);
 	av_store(&host->has_turn, can_give_turn(host));
+	share->silent_at = host->silent_since + LONGEST_SILENCE;
 	av_unlock(&host->lock);
-	if (!wants_turn)
-		share->waiting_since = 0;
-	else if (!share->waiting_since)
-		share->waiting_since = now;
+	share->waiting = wants_turn;
+	if (!wants_turn || flow->requester.next != flow->requester.oldest)
+		share->stalled_since = 0;
+	else if (!share->stalled_since)
+		share->stalled_since = now;
 }
 
 uint64_t av_host_deadline(const struct av_host_share *share)
 {
-	return AV_MIN(share->charged_until ?: AV_NEVER,
-		      share->waiting_since ? share->waiting_since + LONGEST_SILENCE : AV_NEVER);
-}
-
-bool av_host_is_silent(const struct av_host_share *share, uint64_t now)
-{
-	return share->host &&
-	       now - AV_MIN(now, av_load(&share->host->progress_at)) >= LONGEST_SILENCE;
+	return share->stalled_since ? share->silent_at : share->charged_until ?: AV_NEVER;
 }
 
 void av_host_check_timers(struct av_flow *flow, uint64_t now)
 {
 	struct av_host_share *share = &flow->share;
-	struct av_requester *requester = &flow->requester;
+	struct av_host_window *host = share->host;
 
-	if (share->charged_until && now >= share->charged_until) {
-		share->uncharged_until = requester->next;
-		av_lock(&share->host->lock);
-		share->host->silences++;
-		av_unlock(&share->host->lock);
+	if (!share->charged_until || now < share->charged_until)
+		return;
+	share->uncharged_until = flow->requester.next;
+	av_lock(&host->lock);
+	if (host->doublings < MOST_DOUBLINGS && now >= host->doubled_at + timeout_of(host) / 2) {
+		host->doublings++;
+		host->doubled_at = now;
 	}
-	if (share->waiting_since && now >= share->waiting_since + LONGEST_SILENCE) {
-		share->waiting_since = now;
-		requester->probing |=
-			requester->oldest == requester->frontier && av_host_is_silent(share, now);
-	}
+	av_unlock(&host->lock);
 }

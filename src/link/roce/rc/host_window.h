@@ -16,9 +16,9 @@ struct av_host_window {
 	struct av_window window;
 	uint32_t in_flight;
 	struct av_list waiting; /* of av_host_share */
-	uint64_t shrunk_at;
-	unsigned silences; /* charges that have expired since the last progress */
-	_Atomic uint64_t progress_at;
+	uint64_t shrunk_at, doubled_at;
+	unsigned doublings;    /* of the timeout, since a round trip was last measured */
+	uint64_t silent_since; /* its last acknowledgement, or the first packet after a pause */
 	_Atomic bool has_turn; /* av_host_next_turn would give a QP */
 };
 
@@ -40,7 +40,10 @@ struct av_host_share {
 	bool crowded;             /* other QPs were sending or waiting then */
 	uint64_t timeout;         /* after which the host's silence suggests a loss */
 	uint64_t charged_until;   /* 0 while nothing is charged */
-	uint64_t waiting_since;   /* 0 while it is not waiting for a turn */
+	bool waiting;             /* for a turn */
+	uint64_t stalled_since; /* 0 unless it waits with nothing in flight; its timers stand still
+				 */
+	uint64_t silent_at;     /* when it may send without a turn, unless the host answers first */
 };
 
 struct av_flow;
@@ -58,5 +61,3 @@ void av_host_settle(struct av_flow *flow, uint64_t now);
 /* When av_host_check_timers must be called, or AV_NEVER. */
 uint64_t av_host_deadline(const struct av_host_share *share);
 void av_host_check_timers(struct av_flow *flow, uint64_t now);
-/* Whether the host has acknowledged nothing on any QP for so long that it has probably gone. */
-bool av_host_is_silent(const struct av_host_share *share, uint64_t now);

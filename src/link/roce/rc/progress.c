@@ -25,8 +25,7 @@ static void start_probe(struct av_flow *flow, uint64_t now)
 
 	/* A QP that takes turns has few measurements of its own, and they may be old. */
 	if (flow->share.crowded)
-		wait = AV_MAX(wait,
-			      flow->share.timeout << AV_MIN(requester->probes, GENTLE_PROBES));
+		wait = AV_MAX(wait, flow->share.timeout);
 	requester->probe_at = flow->qp->attr.retry_cnt ? now + wait : AV_NEVER;
 }
 
@@ -117,7 +116,6 @@ static void advance(struct av_flow *flow, uint64_t to, uint64_t now)
 	if (2 * (requester->frontier - requester->oldest) >= requester->window.size)
 		av_window_acknowledged(&requester->window, (uint32_t)(to - requester->oldest));
 	requester->oldest = to;
-	requester->tried = requester->next > to;
 	requester->timeouts = requester->probes = requester->rnr_retries = 0;
 	requester->paused_until = requester->waiting_since = 0;
 	requester->wait_reported = false;
@@ -299,21 +297,13 @@ static bool take_timeout(struct av_flow *flow, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
 
-	start_timeout(flow, now);
-
-	bool host_is_silent = av_host_is_silent(&flow->share, now);
-
-	/* Time spent waiting for a turn at a host that answers other QPs is no retry. */
-	if (!requester->tried && flow->share.waiting_since && !host_is_silent)
-		return true;
 	if (requester->timeouts++ >= flow->qp->attr.retry_cnt) {
 		struct av_cause cause = why_silent(flow);
 
 		av_sq_complete(flow->qp, &cause);
 		return false;
 	}
-	requester->tried = false;
-	requester->probing |= host_is_silent; /* no turn may come, so one packet goes without */
+	start_timeout(flow, now);
 	return true;
 }
 
@@ -337,10 +327,6 @@ void av_check_timers(struct av_flow *flow, uint64_t now)
 		return;
 	if (requester->timeout_at == AV_NEVER)
 		report_endless_silence(flow, now);
-	if (flow->share.waiting_since && requester->next == requester->oldest) {
-		start_probe(flow, now); /* it has gone back already, and waits for its turn */
-		return;
-	}
 	requester->probes++;
 	requester->rewound_at = 0;
 	start_probe(flow, now);

@@ -187,7 +187,6 @@ static enum outcome send_packet(struct av_flow *flow, struct av_outbox *outbox, 
 						    : send_data(flow, outbox, wqe, &packet, cause);
 	if (outcome != SENT)
 		return outcome;
-	requester->tried = true;
 	if (requester->next > requester->frontier)
 		note_first_sending(flow, &packet, now);
 	if (requester->next == av_wqe_span(wqe).end)
@@ -215,6 +214,13 @@ static void ask_host_window(struct av_flow *flow, uint64_t now)
 	requester->allowed_until = requester->next + av_host_allowance(flow, now);
 	if (flow->share.crowded && requester->probes)
 		requester->allowed_until = AV_MIN(requester->allowed_until, requester->oldest + 1);
+	/* A wait for a turn is no silence of the peer's, so it counts towards no timeout. */
+	if (flow->share.stalled_since && requester->allowed_until > requester->next) {
+		uint64_t wait = now - AV_MIN(now, flow->share.stalled_since);
+
+		requester->timeout_at += AV_MIN(wait, AV_NEVER - requester->timeout_at);
+		requester->probe_at += AV_MIN(wait, AV_NEVER - requester->probe_at);
+	}
 }
 
 /* Beside other QPs, one whose packets go unanswered sends only one until it gets an answer. */
