@@ -115,7 +115,7 @@ static void show_port(struct walk *walk, const struct av_port *port)
 	show(walk, "cap_mask", "0x%08x",
 	     IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0));
 	show(walk, "pkeys/0", "0x%04x", AV_DEFAULT_PKEY);
-	for (unsigned i = 0; i < AV_MAX_GIDS; i++)
+	for (unsigned i = 0; i < port->device->identity->gid_table_length; i++)
 		show_gid(walk, port, i);
 	show_counters(walk, port);
 }

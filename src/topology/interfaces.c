@@ -49,7 +49,7 @@ void av_port_add_host_addresses(struct av_port *port)
 	/* A sandbox may forbid netlink. Loopback still works then. */
 	if (getifaddrs(&list))
 		return;
-	add_addresses(port, list, NULL, AV_GID_IPV4, AV_MAX_GIDS - 1);
+	add_addresses(port, list, NULL, AV_GID_IPV4, port->device->identity->gid_table_length - 2);
 	add_addresses(port, list, NULL, AV_GID_IPV6, AV_MAX_GIDS);
 	freeifaddrs(list);
 }
@@ -133,7 +133,7 @@ static int describe_interface(struct av_port *port, const struct ifaddrs *list, 
 		av_port_add_default_gid(port, be64toh(port->device->guid), if_nametoindex(name));
 	add_addresses(port, list, name, AV_GID_IPV4, AV_MAX_GIDS);
 	add_addresses(port, list, name, AV_GID_IPV6, AV_MAX_GIDS);
-	if (port->gid_count == 1) {
+	if (av_gid_is_link_local(&port->gids[port->gid_count - 1].gid)) {
 		av_say(AV_ERROR,
 		       "--net %s: the interface has no IP address (a link-local one is not enough). "
 		       "Try: ip address add ADDRESS/PREFIX dev %s",

@@ -20,17 +20,23 @@ static int init_error;
 int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid)
 {
 	for (unsigned i = 0; i < port->gid_count; i++)
-		if (av_gid_equal(&port->gids[i].gid, gid))
+		if (av_gid_equal(&port->gids[i].gid, gid) &&
+		    port->gids[i].type != IBV_GID_TYPE_ROCE_V1)
 			return (int)i;
 	return -1;
 }
 
 void av_port_add_gid(struct av_port *port, const union ibv_gid *gid, uint32_t ifindex)
 {
+	const struct av_identity *identity = port->device->identity;
 	enum ibv_gid_type type = port->ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
 
-	if (port->gid_count < AV_MAX_GIDS && av_port_find_gid(port, gid) < 0)
-		port->gids[port->gid_count++] = (struct av_gid){*gid, type, ifindex};
+	if (port->gid_count == identity->gid_table_length || av_port_find_gid(port, gid) >= 0)
+		return;
+	if (port->ethernet && identity->roce_v1)
+		port->gids[port->gid_count++] =
+			(struct av_gid){*gid, IBV_GID_TYPE_ROCE_V1, ifindex};
+	port->gids[port->gid_count++] = (struct av_gid){*gid, type, ifindex};
 }
 
 void av_port_add_default_gid(struct av_port *port, uint64_t guid, uint32_t ifindex)
@@ -164,7 +170,7 @@ struct av_name_text av_device_name(unsigned index)
 {
 	struct av_name_text name;
 
-	snprintf(name.text, sizeof(name.text), "anyverbs%u", index);
+	snprintf(name.text, sizeof(name.text), "%s%u", av_identity()->name_prefix, index);
 	return name;
 }
 

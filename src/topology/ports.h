@@ -7,7 +7,7 @@
 #include "topology/identity.h"
 
 #define AV_MAX_PORTS 2 /* of one device */
-#define AV_MAX_GIDS 16
+#define AV_MAX_GIDS 32
 #define AV_DEFAULT_PKEY 0xffff
 #define AV_SM_LID 1
 
@@ -80,7 +80,7 @@ static inline bool av_port_is_up(const struct av_port *port)
 	return !av_load(&port->down);
 }
 
-/* The index of a GID in the port's table, or -1. */
+/* The index of a GID in the port's table, or -1. Of two entries it gives the RoCE v2 one. */
 int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid);
 
 /* The port that answers to an address, or NULL. prefer, unless NULL, breaks a tie between ports. */

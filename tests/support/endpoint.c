@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "support/endpoint.h"
@@ -28,8 +29,11 @@ static void done(int error, const char *call)
 static uint8_t usual_gid(void)
 {
 	const char *interface = getenv("ANYVERBS_NET");
+	const char *identity = getenv("ANYVERBS_AS");
 
-	return interface && *interface;
+	if (!interface || !*interface)
+		return 0;
+	return identity && !strcmp(identity, "mlx5") ? 3 : 1;
 }
 
 struct ibv_context *open_nth_device(unsigned index)

@@ -8,6 +8,7 @@
 #include "wire/gid.h"
 
 #define NO_VLAN 0xffff
+#define NEXT_HEADER_INFINIBAND 0x1b
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
@@ -44,6 +45,15 @@ static bool read_ipv4_header(const struct ibv_grh *grh, struct iphdr *header)
 	if (header->version != 4)
 		return false;
 	return *(const uint8_t *)grh >> 4 != 6 || (header->ihl == 5 && checksum_holds(header));
+}
+
+static bool is_infiniband_grh(const struct ibv_grh *unaligned)
+{
+	struct ibv_grh grh;
+	struct iphdr ipv4;
+
+	memcpy(&grh, (const void *)unaligned, sizeof(grh));
+	return !read_ipv4_header(&grh, &ipv4) && grh.next_hdr == NEXT_HEADER_INFINIBAND;
 }
 
 /* Fills in all of the reversed route but its source index; *local is the GID that it stands for. */
@@ -91,6 +101,10 @@ static int reply_address(const char *call, const struct av_device *device, uint8
 	reverse_route(port, grh, &attr->grh, &local);
 	int index = av_port_find_gid(port, &local);
 
+	/* A RoCE v1 packet has InfiniBand's GRH, and its GID comes before the v2 one. */
+	if (index > 0 && port->gids[index - 1].type == IBV_GID_TYPE_ROCE_V1 &&
+	    is_infiniband_grh(grh))
+		index--;
 	attr->grh.sgid_index = (uint8_t)AV_MAX(index, 0);
 	return index < 0 ? av_fail_call(call, NULL, GRH_FOREIGN, port_num) : 0;
 }

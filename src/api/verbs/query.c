@@ -129,7 +129,7 @@ static int describe_port(struct ibv_context *context, uint8_t number, void *attr
 		.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = port->mtu,
-		.gid_tbl_len = AV_MAX_GIDS,
+		.gid_tbl_len = (int)port->device->identity->gid_table_length,
 		.port_cap_flags = IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0),
 		.max_msg_sz = AV_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
@@ -183,7 +183,7 @@ static int read_gid(const char *call, struct ibv_context *context, uint32_t port
 	*entry = (struct ibv_gid_entry){.gid_index = index, .port_num = port_num};
 	if (!port)
 		return EINVAL;
-	if (index >= AV_MAX_GIDS)
+	if (index >= port->device->identity->gid_table_length)
 		return av_fail_call(call, NULL, NO_SUCH_GID, port_num, index, port->gid_count);
 	if (index >= port->gid_count)
 		return ENODATA;

@@ -13,20 +13,27 @@ enum {
 	IMMEDIATE_BYTES = 4,
 	NEXT_HEADER_INFINIBAND = 0x1b,
 	/* On Ethernet, the service level of a completion tells the kind of packet. */
+	SL_ROCE_V1 = 0,
 	SL_IPV6 = 1,
 	SL_IPV4 = 2,
 };
 
 #define QKEY_OF_QP (1U << 31)
 
+static bool is_roce_v2(const struct av_route *route)
+{
+	return route->port->ethernet &&
+	       route->port->gids[route->attr.grh.sgid_index].type == IBV_GID_TYPE_ROCE_V2;
+}
+
 static void build_grh(const struct av_route *route, const struct ibv_send_wr *wr, uint32_t length,
-		      bool ethernet, struct ibv_grh *grh)
+		      bool roce_v2, struct ibv_grh *grh)
 {
 	const struct ibv_global_route *global = &route->attr.grh;
 	size_t packet = HEADER_BYTES + (wr->opcode == IBV_WR_SEND_WITH_IMM ? IMMEDIATE_BYTES : 0) +
 			av_align_up(length, 4) + AV_ICRC_BYTES;
 
-	if (ethernet) {
+	if (roce_v2) {
 		av_envelope_grh(&(struct av_envelope){.source = route->sgid,
 						      .dest = global->dgid,
 						      .traffic_class = global->traffic_class,
@@ -123,10 +130,12 @@ static void describe(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t le
 	head->sl = route->attr.sl;
 	if (route->attr.is_global) {
 		head->flags |= AV_ENTRY_GRH;
-		build_grh(route, wr, length, !head->source_lid, &datagram->grh);
+		build_grh(route, wr, length, is_roce_v2(route), &datagram->grh);
 	}
-	if (!head->source_lid)
+	if (is_roce_v2(route))
 		head->sl = av_gid_is_ipv4(&route->sgid) ? SL_IPV4 : SL_IPV6;
+	else if (route->port->ethernet)
+		head->sl = SL_ROCE_V1;
 }
 
 static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_send_wr *wr,

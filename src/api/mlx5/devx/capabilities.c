@@ -11,6 +11,7 @@ enum {
 	ALL_FOUR_ATOMICS = 0xf, /* compare-and-swap and fetch-and-add, plain and masked */
 	ATOMIC_SIZES = 4 | 8,
 	HOST_ORDER = 1,
+	ROCE_V1 = 0,
 	ROCE_V2 = 2,
 	ROCE_PORT = 4791,
 	PHYSICAL_LINK_UP = 5,
@@ -66,7 +67,7 @@ bool av_query_capabilities(struct av_command *command)
 		DEVX_SET(atomic_caps, page, atomic_size_dc, ATOMIC_SIZES);
 	} else if (type == ROCE && av_command_device(command)->ports->ethernet) {
 		DEVX_SET(roce_cap, page, l3_type, 3); /* IPv4 and IPv6 */
-		DEVX_SET(roce_cap, page, roce_version, 1 << ROCE_V2);
+		DEVX_SET(roce_cap, page, roce_version, 1 << ROCE_V1 | 1 << ROCE_V2);
 		DEVX_SET(roce_cap, page, r_roce_dest_udp_port, ROCE_PORT);
 		DEVX_SET(roce_cap, page, r_roce_min_src_udp_port, 0xc000);
 		DEVX_SET(roce_cap, page, r_roce_max_src_udp_port, 0xffff);
@@ -141,7 +142,8 @@ bool av_query_roce_address(struct av_command *command)
 	memcpy(DEVX_ADDR_OF(roce_addr_layout, address, source_mac_47_32), port->mac,
 	       sizeof(port->mac));
 	DEVX_SET(roce_addr_layout, address, roce_l3_type, !ipv4);
-	DEVX_SET(roce_addr_layout, address, roce_version, ROCE_V2);
+	DEVX_SET(roce_addr_layout, address, roce_version,
+		 port->gids[index].type == IBV_GID_TYPE_ROCE_V1 ? ROCE_V1 : ROCE_V2);
 	return true;
 }
 
