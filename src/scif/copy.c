@@ -7,6 +7,7 @@
 #include "memory/access/remote_copy.h"
 #include "os/clock.h"
 #include "os/lock.h"
+#include "os/summary.h"
 
 /* Pages are busy while they move. A window that stays so has nothing behind it. */
 #define TIMEOUT_WITH_BUSY (10 * AV_SECOND)
@@ -159,6 +160,8 @@ static enum progress copy_step(struct step *step, const struct transfer *transfe
 		return AGAIN;
 	if (method == AV_METHOD_MAPPED || method == AV_METHOD_VOID)
 		return copy_mapped(step, remote);
+	av_sum(AV_SUM_UNMAPPED_BYTES,
+	       method == AV_METHOD_CMA ? step->length : AV_MIN(step->length, AV_BOUNCE_BYTES));
 	if (method != AV_METHOD_CMA || !step->local)
 		return copy_by_courier(step, AV_NEVER);
 	return step->writes && step->ordered && step->length <= sizeof(uint64_t)

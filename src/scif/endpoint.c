@@ -8,6 +8,7 @@
 #include "diag/fault.h"
 #include "os/descriptor.h"
 #include "os/fork.h"
+#include "os/summary.h"
 #include "scif/errors.h"
 #include "scif/late.h"
 #include "scif/listener.h"
@@ -51,6 +52,7 @@ int start_library(const char *call)
 		return refuse(call, SCIF_VERSION, 0);
 	if (error)
 		return error;
+	av_summary_join();
 	error = av_memory_start();
 	pthread_mutex_lock(&endpoints_lock);
 	if (!error)

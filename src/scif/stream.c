@@ -1,6 +1,7 @@
 /* The byte stream: a ring for each direction, with one writer and one reader. */
 #include <string.h>
 
+#include "os/summary.h"
 #include "scif/endpoint.h"
 #include "scif/errors.h"
 #include "scif/readiness.h"
@@ -113,6 +114,8 @@ static int stream(const struct direction *way, scif_epd_t epd, void *bytes, int 
 	}
 	if (error == ECONNRESET && !done)
 		error = (way->receives ? link_note_reset : link_report_reset)(link, way->call);
+	av_sum(way->receives ? AV_SUM_RECEIVES : AV_SUM_REQUESTS, done > 0);
+	av_sum(way->receives ? AV_SUM_RECEIVED_BYTES : AV_SUM_REQUEST_BYTES, done);
 	link_put(link);
 	return done ? (int)done : result_of(error);
 }

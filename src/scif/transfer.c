@@ -1,5 +1,6 @@
 /* The transfer and fence calls. Unless a delay is injected, each is complete when it returns. */
 #include "diag/fault.h"
+#include "os/summary.h"
 #include "scif/endpoint.h"
 #include "scif/errors.h"
 #include "scif/late.h"
@@ -73,6 +74,8 @@ static int start_transfer(scif_epd_t epd, const struct request *request)
 			error = copy_now(link, request, &transfer);
 		release_transfer(&transfer);
 	}
+	av_sum(error ? AV_SUM_ERRORS : AV_SUM_REQUESTS, 1);
+	av_sum(AV_SUM_REQUEST_BYTES, error ? 0 : request->length);
 	link_put(link);
 	return result_of(error);
 }

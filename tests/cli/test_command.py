@@ -147,7 +147,7 @@ class Check(Case):
     def test_check__finding_in_a_child_that_is_ignored(self):
         result = anyverbs("run", "--check", "sh", "-c", f"({FIND}; {FIND}); exit 0")
         self.assert_refused(result, 1, "2 findings")
-        self.assertEqual(list(Path.cwd().glob("anyverbs-findings-*")), [])
+        self.assertEqual(list(Path.cwd().glob("anyverbs-run-*")), [])
 
     def test_check__failure_of_the_program_wins(self):
         self.assertEqual(anyverbs("run", "--check", "sh", "-c", f"{FIND}; exit 7").returncode, 7)

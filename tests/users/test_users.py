@@ -138,6 +138,12 @@ class DroppingRoot(Case):
         self.assertTrue(json.loads(report.read_text().splitlines()[0])["finding"])
         self.assertGreater(capture.stat().st_size, 4096)
 
+    def test_the_summary_counts_other_users(self):
+        counted = run("--summary", "--require-traffic")
+        output = self.pair([*counted, *as_user(ALICE), *daemon("talk")],
+                           [*counted, *daemon(f"setuid={BOB} talk")])
+        self.assertRegex(output, r"\A(anyverbs: summary: 1 process, 1 QP, [1-9].*\n){2}\Z")
+
     def test_a_directory_of_the_user_keeps_its_mode(self):
         self.assertEqual(call(*run("--fabric", self.closed), "ibv_devinfo").returncode, 0)
         self.assertEqual(self.closed.stat().st_mode & 0o777, 0o700)

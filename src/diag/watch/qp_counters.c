@@ -3,6 +3,7 @@
 
 #include "diag/counters.h"
 #include "diag/fault_spec.h"
+#include "diag/watch/sums.h"
 
 #define MTU_BYTES(mtu) (128U << (mtu))
 
@@ -48,6 +49,7 @@ void av_count_incident(const struct av_incident *incident)
 
 	if (!watch || incident->cause->code == AV_CAUSE_FLUSHED)
 		return;
+	av_sum_incident(incident);
 	av_store(&watch->last_cause, incident->cause->code);
 	if (incident->kind == AV_REQUEST_FAILED || incident->kind == AV_RESPONDER_FAILED)
 		av_record_note_failure(incident->qp->record, incident->cause->code);
@@ -140,6 +142,7 @@ static void settle_locked(struct av_qp *qp)
 	watch->completed_requests = qp->sq.completed;
 	watch->completed_receives = receives;
 	count_traffic(qp, &news);
+	av_sum_if_target(qp);
 }
 
 void av_qp_counters_settle(struct av_qp *qp)

@@ -17,6 +17,8 @@ struct av_qp_watch {
 	_Atomic bool receive_failed; /* by injection; the QP is on its way to ERR */
 	_Atomic uint32_t finished;   /* under --check: sq.completed, for those without the lock */
 	struct av_checked_qp *checked;
+	bool has_first_psn; /* under --summary, from RTR until RESET */
+	uint32_t first_psn;
 
 	/* As of the last av_qp_counters_settle; under the QP's lock. */
 	struct av_totals totals;

@@ -10,15 +10,17 @@
 #include "diag/watch/inject.h"
 #include "diag/watch/qp_counters.h"
 #include "diag/watch/status_query.h"
+#include "diag/watch/sums.h"
 #include "diag/watch/synthetic_capture.h"
 #include "os/clock.h"
 #include "os/settings.h"
+#include "os/summary.h"
 
 #define EXIT_TIMEOUT (100 * AV_MILLISECOND)
 
 _Atomic bool av_watching;
 
-static bool checking, injecting;
+static bool checking, injecting, summing;
 static _Atomic bool started;
 static uint64_t qps_made; /* under av_device_lock */
 
@@ -31,6 +33,7 @@ static void in_child(void)
 	av_inject_forget();
 	av_status_query_forget();
 	av_check_forget();
+	av_sums_forget();
 }
 
 int av_watch_start(void)
@@ -46,11 +49,13 @@ int av_watch_start(void)
 	injecting = av_faults()->count;
 	av_on_fork(AV_FORK_WATCH, &handlers);
 	av_counters_start();
+	av_summary_join();
+	summing = av_load(&av_summary);
 	av_status_query_serve();
 	if (checking)
 		av_check_start();
 	av_inject_start();
-	av_store(&av_watching, checking || injecting || av_capturing());
+	av_store(&av_watching, checking || injecting || summing || av_capturing());
 	av_store(&started, true);
 	return 0;
 }
@@ -84,6 +89,8 @@ void av_watch_created(struct av_object *object)
 
 		if (watch)
 			watch->ordinal = ++qps_made;
+		if (summing)
+			av_sum_qp_created();
 		if (record) {
 			av_store(&record->failure, AV_NO_CAUSE);
 			av_store(&record->discarded_receives, 0);
@@ -110,8 +117,10 @@ int av_watch_call(const char *call)
 	return injecting ? av_fault_call(call) : 0;
 }
 
-void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from AV_UNUSED)
+void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from)
 {
+	if (summing)
+		av_sum_modified(qp, from);
 	if (checking)
 		av_check_modified(qp);
 }
@@ -128,6 +137,8 @@ void av_watch_moment(const struct av_request_event *event)
 {
 	if (event->moment == AV_TAKES_EFFECT && av_capturing())
 		av_capture_synthetic(event->qp, event->wqe, event->cause);
+	if (event->moment == AV_TAKES_EFFECT && summing)
+		av_sum_request(event);
 	if (event->moment == AV_COMPLETES && checking)
 		av_check_finished(event->qp, event->cause);
 }
@@ -143,6 +154,8 @@ void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe)
 {
 	if (injecting)
 		av_inject_completion(cq, cqe);
+	if (summing)
+		av_sum_completion(cqe);
 	if (checking && cqe->wc.opcode & IBV_WC_RECV)
 		av_check_received(cqe);
 }

@@ -4,6 +4,7 @@
  * the same epochs, and leaves all else to execute.c.
  */
 #include "link/local/connection.h"
+#include "os/summary.h"
 
 enum {
 	RECEIVES_AHEAD = 16
@@ -159,6 +160,7 @@ AV_INLINE bool carry(struct av_qp *qp, struct av_remote *target, const struct ib
 			  &address) ||
 	    !av_producer_publish(target->producer, head, NULL, &payload, &cause))
 		return false;
+	av_sum(AV_SUM_UNMAPPED_BYTES, head->length);
 	av_local_qp(qp)->last_carried = av_load(&target->producer->produced);
 	return true;
 }

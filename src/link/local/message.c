@@ -1,6 +1,7 @@
 /* Requests that take a receive: claiming it, filling it, and telling its CQ. */
 #include "link/local/connection.h"
 #include "memory/access/sections.h"
+#include "os/summary.h"
 
 void av_local_hold_claim(struct av_local_qp *connection, uint32_t slot)
 {
@@ -87,6 +88,7 @@ bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *hea
 		return false;
 	connection->claim.held = false;
 	if (payload) {
+		av_sum(AV_SUM_UNMAPPED_BYTES, head->length);
 		connection->unplaced = true;
 		connection->last_carried = av_load(&queue->producer->produced);
 	}

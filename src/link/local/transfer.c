@@ -7,6 +7,7 @@
 #include "link/local/connection.h"
 #include "memory/access/reach.h"
 #include "memory/access/remote_copy.h"
+#include "os/summary.h"
 
 #define BOUNCE_BYTES 4096
 #define TIMEOUT_AFTER_SILENCE (200 * AV_MICROSECOND)
@@ -149,6 +150,8 @@ static void send_parcel(struct transfer *transfer, struct av_copy_request errand
 		remote->revocations};
 	transfer->connection->remote_copy.length = errand.length;
 	transfer->connection->remote_copy.give_up_at = AV_NEVER;
+	av_sum(AV_SUM_UNMAPPED_BYTES,
+	       errand.kind == AV_REMOTE_ATOMIC ? errand.atomic.size : errand.length);
 	av_bounce_send(transfer->connection->remote_copy.buffer, &errand);
 }
 
@@ -287,6 +290,7 @@ static bool touch(struct transfer *transfer, struct av_hazard *slot, void *ours,
 				  : av_cma_write(slot, peer, transfer->address, ours, length,
 						 length == transfer->left);
 
+	av_sum(AV_SUM_UNMAPPED_BYTES, result == AV_CMA_DONE ? length : 0);
 	return result == AV_CMA_DONE ||
 	       (result == AV_CMA_FAULT && av_key_unmapped(transfer->use, cause));
 }

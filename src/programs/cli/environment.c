@@ -38,7 +38,12 @@ static const struct {
 
 void av_read_options(int argc, char **argv)
 {
-	struct option options[AV_COUNT(table) + 1] = {0};
+	av_read_options_and_flags(argc, argv, &(struct av_flags){0});
+}
+
+void av_read_options_and_flags(int argc, char **argv, const struct av_flags *own)
+{
+	struct option options[AV_COUNT(table) + AV_COUNT(own->flags) + 1] = {0};
 	int found;
 
 	for (size_t i = 0; i < AV_COUNT(table); i++) {
@@ -46,7 +51,13 @@ void av_read_options(int argc, char **argv)
 
 		options[i] = (struct option){table[i].option, has_value, NULL, (int)i};
 	}
+	for (size_t i = 0, at = AV_COUNT(table); i < AV_COUNT(own->flags); i++, at++)
+		options[at] = (struct option){own->flags[i].option, no_argument, NULL, (int)at};
 	while ((found = av_next_option(argc, argv, options)) >= 0) {
+		if (found >= (int)AV_COUNT(table)) {
+			*own->flags[found - AV_COUNT(table)].given = true;
+			continue;
+		}
 		const char *value = table[found].kind == FLAG ? "1" : optarg;
 
 		/* `--fabric "$unset"` must not quietly mean the fabric that all runs share. */

@@ -28,6 +28,16 @@
 /* Moves the options into this process's environment, and leaves optind at the first operand. */
 void av_read_options(int argc, char **argv);
 
+/* Options of one command, which have no variable because its programs must not inherit them. */
+struct av_flags {
+	struct {
+		const char *option;
+		bool *given;
+	} flags[4];
+};
+
+void av_read_options_and_flags(int argc, char **argv, const struct av_flags *own);
+
 /* Checks the settings and adds our libraries to LD_PRELOAD. False after one line on stderr. */
 bool av_prepare_environment(void);
 

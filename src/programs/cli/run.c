@@ -1,12 +1,11 @@
-/* `anyverbs run`: becomes the program, or under --check waits for it and counts the findings. */
+/* `anyverbs run`: becomes the program, or waits for it and reports on what it and its children did.
+ */
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -17,11 +16,11 @@
 #include "link/roce/udp/launch.h"
 #include "os/say.h"
 #include "os/settings.h"
-#include "os/user.h"
 #include "os/util.h"
 #include "programs/cli/command.h"
 #include "programs/cli/environment.h"
 #include "programs/cli/libraries.h"
+#include "programs/cli/summary.h"
 
 /* As env(1) and the shells have them. */
 #define EXIT_CANNOT_START 125
@@ -31,38 +30,19 @@
 /* Names a file to which every descendant appends one byte for each finding. */
 #define FINDINGS_VARIABLE "ANYVERBS_FINDINGS"
 
+/* Each file is absent unless an option needs it. */
+struct supervision {
+	bool print_summary, require_traffic;
+	struct av_run_file findings, counts;
+	const struct av_summary *summary; /* the counts, mapped */
+};
+
 static int become(char **command)
 {
 	execvp(command[0], command);
 	int status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 	av_say(AV_ERROR, "cannot run \"%s\": %m", command[0]);
 	return status;
-}
-
-/*
- * Root's programs may become other users. So the file is open to whoever knows its name, which only
- * our descendants do.
- */
-static int create_findings_file(char path[PATH_MAX])
-{
-	const char *directories[] = {getenv("TMPDIR"), "/tmp", "/dev/shm", getenv("TMPDIR")};
-	bool for_others = av_current_user().can_change;
-
-	for (size_t i = for_others; i < AV_COUNT(directories); i++) {
-		if (!directories[i] || *directories[i] != '/')
-			continue;
-		snprintf(path, PATH_MAX - NAME_MAX, "%s/anyverbs-findings-XXXXXX", directories[i]);
-		if (!mkdtemp(path))
-			continue;
-		chmod(path, for_others ? 0711 : 0700);
-		errno = av_random_name(path + strlen(path), NAME_MAX, "/");
-		int fd = errno ? -1 : open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-		if (fd >= 0 && !fchmod(fd, 0666))
-			return fd;
-		break;
-	}
-	av_say(AV_ERROR, "--check needs a writable TMPDIR: %m");
-	return -1;
 }
 
 /* What the kernel sends, as for Ctrl-C, reaches the whole process group without our help. */
@@ -91,7 +71,7 @@ static int die_by(int number)
 }
 
 /* The wait status of the command, or -1. */
-static int run_child(char **command, const char *findings)
+static int run_child(char **command, const struct supervision *supervision)
 {
 	sigset_t signals, inherited;
 	pid_t parent = getpid();
@@ -117,7 +97,10 @@ static int run_child(char **command, const char *findings)
 		_exit(EXIT_CANNOT_START);
 	signal(SIGCHLD, on_child);
 	sigprocmask(SIG_SETMASK, &inherited, NULL);
-	setenv(FINDINGS_VARIABLE, findings, 1);
+	if (*supervision->findings.path)
+		setenv(FINDINGS_VARIABLE, supervision->findings.path, 1);
+	if (supervision->summary)
+		setenv(AV_SUMMARY_VARIABLE, supervision->counts.path, 1);
 	_exit(become(command));
 }
 
@@ -134,29 +117,57 @@ static void pass_findings_up(off_t count)
 	close(fd);
 }
 
-static int run_checked(char **command)
+static bool create_files(struct supervision *supervision)
 {
-	char path[PATH_MAX];
+	const char *option = supervision->print_summary ? "--summary" : "--require-traffic";
+
+	if (av_settings()->check && !av_run_file_create(&supervision->findings, "--check", 0))
+		return false;
+	if (!supervision->print_summary && !supervision->require_traffic)
+		return true;
+	supervision->summary = av_create_summary(&supervision->counts, option);
+	return supervision->summary;
+}
+
+/* False if there were any. */
+static bool report_findings(const struct av_run_file *file)
+{
 	struct stat findings = {0};
-	int fd = create_findings_file(path);
 
-	if (fd < 0)
-		return EXIT_CANNOT_START;
-	int status = run_child(command, path);
-	fstat(fd, &findings);
-	close(fd);
-	unlink(path);
-	rmdir(dirname(path));
+	if (!*file->path || fstat(file->fd, &findings) || !findings.st_size)
+		return true;
 	pass_findings_up(findings.st_size);
+	av_say(AV_ERROR, "--check made %lld finding%s", (long long)findings.st_size,
+	       findings.st_size == 1 ? "" : "s");
+	return false;
+}
 
+/* False if the run fails although the program may have succeeded. */
+static bool report(const struct supervision *supervision)
+{
+	bool clean = report_findings(&supervision->findings);
+
+	if (supervision->summary)
+		av_pass_summary_up(supervision->summary);
+	if (supervision->require_traffic && !av_require_traffic(supervision->summary))
+		clean = false;
+	if (supervision->print_summary)
+		av_print_summary(supervision->summary);
+	return clean;
+}
+
+static int supervise(char **command, struct supervision *supervision)
+{
+	int status = create_files(supervision) ? run_child(command, supervision) : -1;
+	bool clean = status >= 0 && report(supervision);
+
+	av_run_file_remove(&supervision->findings);
+	av_run_file_remove(&supervision->counts);
 	if (status < 0)
 		return EXIT_CANNOT_START;
-	if (findings.st_size > 0)
-		av_say(AV_ERROR, "--check made %lld finding%s", (long long)findings.st_size,
-		       findings.st_size == 1 ? "" : "s");
 	if (WIFSIGNALED(status))
 		return die_by(WTERMSIG(status));
-	return WEXITSTATUS(status) ? WEXITSTATUS(status) : findings.st_size > 0;
+	return WEXITSTATUS(status) ? WEXITSTATUS(status) : !clean;
 }
 
 /* The command may be a static program that puts the real one under a seccomp filter. */
@@ -170,7 +181,11 @@ static void start_port_daemon(const char *interface)
 
 static int run(int argc, char **argv)
 {
-	av_read_options(argc, argv);
+	struct supervision supervision = {0};
+	const struct av_flags flags = {{{"summary", &supervision.print_summary},
+					{"require-traffic", &supervision.require_traffic}}};
+
+	av_read_options_and_flags(argc, argv, &flags);
 	if (optind >= argc)
 		return av_usage_error("no program given");
 	if (!av_prepare_environment())
@@ -178,7 +193,9 @@ static int run(int argc, char **argv)
 	start_port_daemon(av_settings()->net);
 	/* A static program, such as gosu, drops root without passing through our library. */
 	av_fabric_keep_access();
-	return av_settings()->check ? run_checked(argv + optind) : become(argv + optind);
+	if (av_settings()->check || supervision.print_summary || supervision.require_traffic)
+		return supervise(argv + optind, &supervision);
+	return become(argv + optind);
 }
 
 AV_COMMAND(
@@ -188,7 +205,12 @@ AV_COMMAND(
 		"Without options the device has two InfiniBand ports, and reaches every program\n"
 		"that the same user runs in this network namespace.\n"
 		"\n" AV_OPTIONS_HELP "\n"
+		"Options of run alone, without variables:\n"
+		"  --summary               print a closing line on what PROGRAM and its children\n"
+		"                          did with the device\n"
+		"  --require-traffic       fail if they moved nothing through it\n"
+		"\n"
 		"The exit status is PROGRAM's. It is 1 if PROGRAM succeeded but --check found\n"
-		"something in it or its children, 2 for a bad option, 126 if PROGRAM cannot be\n"
-		"executed and 127 if it does not exist.\n",
+		"something or --require-traffic nothing, 2 for a bad option, 126 if PROGRAM\n"
+		"cannot be executed and 127 if it does not exist.\n",
 	.main = run);
