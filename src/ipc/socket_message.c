@@ -56,10 +56,13 @@ int av_socket_message_receive(int socket_fd, struct av_socket_message *packet, b
 	long length;
 
 	packet->fds[0] = packet->fds[1] = -1;
-	/* A side that closes with mail unread causes one ECONNRESET, ahead of what it had sent. */
-	do
+	/*
+	 * A side that closes with mail unread causes one ECONNRESET, ahead of what it had sent.
+	 * gVisor goes on giving that in place of the end of the stream.
+	 */
+	length = syscall(SYS_recvmsg, socket_fd, &message, flags);
+	if (length < 0 && errno == ECONNRESET)
 		length = syscall(SYS_recvmsg, socket_fd, &message, flags);
-	while (length < 0 && errno == ECONNRESET);
 	if (length < 0)
 		return errno == EAGAIN || errno == ENOMEM ? EAGAIN : EPIPE;
 	if (message.msg_controllen >= CMSG_LEN(0) && control.header.cmsg_type == SCM_RIGHTS)
@@ -75,9 +78,12 @@ int av_socket_message_receive(int socket_fd, struct av_socket_message *packet, b
 
 void av_socket_message_skip(int socket_fd)
 {
-	while (syscall(SYS_recvfrom, socket_fd, NULL, 0L, MSG_DONTWAIT, NULL, NULL) < 0 &&
-	       errno == ECONNRESET)
-		continue;
+	char byte; /* gVisor takes nothing off the socket for an empty buffer */
+
+	for (int attempt = 0; attempt < 2; attempt++)
+		if (syscall(SYS_recvfrom, socket_fd, &byte, 1L, MSG_DONTWAIT, NULL, NULL) >= 0 ||
+		    errno != ECONNRESET)
+			return;
 }
 
 void av_socket_message_close_fds(struct av_socket_message *packet)

@@ -3,8 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -12,10 +16,13 @@
 
 #include "api/rdmacm/device.h"
 #include "api/rdmacm/stuck.h"
+#include "ipc/fabric.h"
 #include "link/links.h"
 #include "os/clock.h"
+#include "os/descriptor.h"
 #include "os/engine.h"
 #include "os/fork.h"
+#include "os/scratch.h"
 
 #define BUCKETS 256
 
@@ -89,6 +96,8 @@ void av_ucm_reap_channels(void)
 	while (epoll_wait(closings.fd, &event, 1, 0) == 1) {
 		struct av_ucm_channel *channel = event.data.ptr;
 
+		if (!(event.events & (EPOLLERR | EPOLLHUP)))
+			continue;
 		epoll_ctl(closings.fd, EPOLL_CTL_DEL, channel->signal_fd, NULL);
 		close(channel->signal_fd);
 		channel->signal_fd = -1;
@@ -203,13 +212,49 @@ static int watch_closings(void)
 	return error;
 }
 
-static bool prepare_pipe(const int ends[2], int flags, struct av_ucm_channel *channel)
+/* gVisor cannot change the mode of an anonymous pipe, but can that of a named one. */
+static int open_named_pipe(int ends[2])
 {
-	struct epoll_event event = {.data.ptr = channel};
+	AV_SCRATCH(char, path, PATH_MAX + NAME_MAX);
+	int error = av_private_directory(path, PATH_MAX);
+
+	if (error)
+		return error;
+	(void)snprintf(path + strlen(path), NAME_MAX, "/pipe-%d-%" PRIx64, getpid(), av_now());
+	if (mkfifo(path, 0600))
+		return errno;
+	ends[0] = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	ends[1] = ends[0] < 0 ? -1 : open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+	error = ends[1] < 0 || fchmod(ends[0], AV_RDMACM_MODE & ~S_IFMT) ? errno : 0;
+	unlink(path);
+	if (error) {
+		av_close(ends[0]);
+		av_close(ends[1]);
+	}
+	return error;
+}
+
+/* gVisor also tells of the last reader's close only those who wait to write: hence *events. */
+static int open_pipe(int ends[2], uint32_t *events)
+{
+	*events = 0;
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
+		return errno;
+	if (!fchmod(ends[0], AV_RDMACM_MODE & ~S_IFMT))
+		return 0;
+	close(ends[0]);
+	close(ends[1]);
+	*events = EPOLLOUT | EPOLLET;
+	return open_named_pipe(ends);
+}
+
+static bool prepare_pipe(const int ends[2], int flags, uint32_t events,
+			 struct av_ucm_channel *channel)
+{
+	struct epoll_event event = {events, {.ptr = channel}};
 	struct stat status;
 
-	if (fstat(ends[0], &status) || fchmod(ends[0], AV_RDMACM_MODE & ~S_IFMT) ||
-	    fcntl(ends[0], F_SETFL, flags & O_NONBLOCK) ||
+	if (fstat(ends[0], &status) || fcntl(ends[0], F_SETFL, flags & O_NONBLOCK) ||
 	    fcntl(ends[0], F_SETFD, flags & O_CLOEXEC ? FD_CLOEXEC : 0))
 		return false;
 	channel->inode = status.st_ino;
@@ -220,15 +265,17 @@ static bool prepare_pipe(const int ends[2], int flags, struct av_ucm_channel *ch
 static int create_channel(int flags, int *fd)
 {
 	int ends[2], error = watch_closings();
+	uint32_t events;
 
 	if (error)
 		return error;
 	av_ucm_reap_channels();
-	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
-		return errno;
+	error = open_pipe(ends, &events);
+	if (error)
+		return error;
 	struct av_ucm_channel *channel = av_ucm_channel_make();
 
-	if (!channel || !prepare_pipe(ends, flags, channel)) {
+	if (!channel || !prepare_pipe(ends, flags, events, channel)) {
 		error = errno;
 		if (channel)
 			av_ucm_channel_put(channel);
