@@ -29,6 +29,12 @@ target_link_libraries(anyverbs PRIVATE ${core_libraries})
 target_link_options(anyverbs PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
 av_use_version_script(anyverbs cmake/libanyverbs.map)
 
+av_limit_stack_frames(anyverbs_objects)
+av_limit_stack_frames(anyverbs)
+file(GLOB_RECURSE memory_sources src/memory/*.c)
+set_source_files_properties(${memory_sources} PROPERTIES
+  COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-Wno-stack-usage>)
+
 # The same without the libc interposers, for the command and the unit tests.
 add_library(anyverbs_static STATIC $<TARGET_OBJECTS:anyverbs_objects>)
 target_link_libraries(anyverbs_static PUBLIC ${core_libraries})

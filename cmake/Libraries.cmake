@@ -16,6 +16,15 @@ function(av_add_subdirectories)
   endforeach()
 endfunction()
 
+# Our code runs on the program's stacks, which may be a coroutine's. os/scratch.h has the room.
+# Sanitizers and unoptimised builds enlarge every frame, and another compiler may enlarge one, which
+# must not stop a package build.
+function(av_limit_stack_frames target)
+  if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND ANYVERBS_TESTS AND NOT ANYVERBS_INSTRUMENT)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:RelWithDebInfo>:-Wstack-usage=2048>)
+  endif()
+endfunction()
+
 function(av_use_version_script target script)
   cmake_path(ABSOLUTE_PATH script)
   target_link_options(${target} PRIVATE LINKER:--version-script=${script})
@@ -35,6 +44,7 @@ function(av_add_api_library target)
   if(arg_VERSION_SCRIPT)
     av_use_version_script(${target} ${arg_VERSION_SCRIPT})
   endif()
+  av_limit_stack_frames(${target})
   add_dependencies(product ${target})
   install(TARGETS ${target} LIBRARY DESTINATION lib/anyverbs)
   if(arg_LINK_NAME)

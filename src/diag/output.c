@@ -16,6 +16,7 @@
 #include "diag/site.h"
 #include "diag/wording.h"
 #include "os/kept.h"
+#include "os/scratch.h"
 #include "os/settings.h"
 
 #define PART_SIZE 1024
@@ -218,7 +219,8 @@ void av_output_repeats(enum av_severity severity, enum av_cause_code code, const
 {
 	int cancelling = forbid_cancelling();
 	AV_TEXT(summary, PART_SIZE / 4);
-	AV_TEXT(text, 2 * PART_SIZE);
+	AV_SCRATCH(char, line, (size_t)2 * PART_SIZE);
+	struct av_text text = av_text_in(line, (size_t)2 * PART_SIZE);
 
 	if (!av_settings()->quiet) {
 		av_text_add(&summary, "%" PRIu64 " more like this: %s", count, what);

@@ -15,6 +15,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/fork.h"
+#include "os/scratch.h"
 
 #define OUTBOX_LIMIT ((size_t)64 << 20)
 #define FIRST_RETRY (100 * AV_MICROSECOND)
@@ -342,25 +343,25 @@ void av_connection_deliver(struct av_connection *connection, struct av_socket_me
 
 void av_connection_deliver_own(struct av_connection *self)
 {
-	struct av_socket_message packet;
+	AV_SCRATCH(struct av_socket_message, packet, 1);
 
 	pthread_mutex_lock(&self->lock);
 
 	struct queued *queued = first_queued(self);
 
 	if (queued) {
-		packet.header.kind = queued->service;
-		packet.length = queued->length;
-		packet.fds[0] = queued->fd;
-		packet.fds[1] = queued->fd = -1;
-		memcpy(packet.data, queued->data, queued->length);
+		packet->header.kind = queued->service;
+		packet->length = queued->length;
+		packet->fds[0] = queued->fd;
+		packet->fds[1] = queued->fd = -1;
+		memcpy(packet->data, queued->data, queued->length);
 		discard(self, queued);
 	}
 	if (self->outbox_bytes)
 		av_timer_arm(&self->retry, 1);
 	pthread_mutex_unlock(&self->lock);
 	if (queued)
-		av_connection_deliver(self, &packet);
+		av_connection_deliver(self, packet);
 }
 
 void av_connection_came_up(struct av_connection *connection)

@@ -26,6 +26,7 @@
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/say.h"
+#include "os/scratch.h"
 
 #define SHORTAGE_PAUSE (50 * AV_MILLISECOND)
 
@@ -177,16 +178,16 @@ static void hang_up(struct av_connection *connection)
 /* Returns 0 if the connection is now up, EAGAIN, or EPIPE. */
 static int continue_handshake(struct av_connection *connection)
 {
-	struct av_socket_message packet;
+	AV_SCRATCH(struct av_socket_message, packet, 1);
 
 	lock_both(connection);
 
-	int error = av_socket_message_receive(connection->socket.fd, &packet, connection->dialled);
+	int error = av_socket_message_receive(connection->socket.fd, packet, connection->dialled);
 
 	if (!error && !connection->dialled) {
-		error = packet.header.kind == AV_SOCKET_MESSAGE_READY ? 0 : EPIPE;
+		error = packet->header.kind == AV_SOCKET_MESSAGE_READY ? 0 : EPIPE;
 	} else if (!error) {
-		error = take_hello(connection, connection->socket.fd, &packet);
+		error = take_hello(connection, connection->socket.fd, packet);
 		if (!error) {
 			connection->owes_ready = true;
 			av_connection_flush(connection);
@@ -198,7 +199,7 @@ static int continue_handshake(struct av_connection *connection)
 			error = EAGAIN;
 		}
 	}
-	av_socket_message_close_fds(&packet);
+	av_socket_message_close_fds(packet);
 	unlock_both(connection);
 	if (!error)
 		av_connection_came_up(connection);
@@ -208,7 +209,7 @@ static int continue_handshake(struct av_connection *connection)
 static void socket_ready(struct av_watcher *watcher, uint32_t events)
 {
 	struct av_connection *connection = av_container(watcher, struct av_connection, socket);
-	struct av_socket_message packet;
+	AV_SCRATCH(struct av_socket_message, packet, 1);
 	int error = av_descriptor_is_ours(watcher->fd, AV_FD_SOCKET) ? 0 : EPIPE;
 
 	if (events & EPOLLOUT) {
@@ -219,9 +220,9 @@ static void socket_ready(struct av_watcher *watcher, uint32_t events)
 	if (!error && connection->peer.state == AV_PEER_CONNECTING)
 		error = continue_handshake(connection);
 	for (int turn = 0; !error && turn < PACKETS_PER_TURN; turn++) {
-		error = av_socket_message_receive(watcher->fd, &packet, false);
+		error = av_socket_message_receive(watcher->fd, packet, false);
 		if (!error)
-			av_connection_deliver(connection, &packet);
+			av_connection_deliver(connection, packet);
 	}
 	if (error == EPIPE)
 		hang_up(connection);
@@ -324,15 +325,15 @@ static void dismiss(struct stranger *stranger)
 static void stranger_ready(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 {
 	struct stranger *stranger = av_container(watcher, struct stranger, socket);
-	struct av_socket_message hello;
+	AV_SCRATCH(struct av_socket_message, hello, 1);
 
 	pthread_mutex_lock(&av_connections_lock);
 
-	int error = av_socket_message_receive(watcher->fd, &hello, true);
+	int error = av_socket_message_receive(watcher->fd, hello, true);
 
 	if (!error)
-		error = answer(stranger, &hello);
-	av_socket_message_close_fds(&hello);
+		error = answer(stranger, hello);
+	av_socket_message_close_fds(hello);
 	if (!error || error == EPIPE || error == EPROTO) {
 		av_engine_unwatch(watcher);
 		dismiss(stranger);

@@ -15,6 +15,7 @@
 
 #include "diag/counters.h"
 #include "diag/watch/status_query.h"
+#include "os/scratch.h"
 #include "os/util.h"
 #include "topology/ports.h"
 
@@ -238,10 +239,10 @@ static void copy_text(const struct av_sysfs_file *file, void *argument)
 
 static ssize_t read_ours(const char *path, char *buffer, size_t size)
 {
-	char tidy[PATH_MAX];
+	AV_SCRATCH(char, tidy, PATH_MAX);
 	struct reading reading = {tidy, buffer, size, -1};
 
-	if (av_tidy_device_path(path, tidy, sizeof(tidy)))
+	if (av_tidy_device_path(path, tidy, PATH_MAX))
 		av_sysfs_each(tidy, copy_text, &reading);
 	if (reading.length < 0)
 		errno = ENOENT;
@@ -262,9 +263,9 @@ static ssize_t read_other(const char *path, char *buffer, size_t size)
 
 int av_sysfs_read(const char *directory, const char *file, char *buffer, size_t size)
 {
-	char path[PATH_MAX];
+	AV_SCRATCH(char, path, PATH_MAX);
 
-	if (snprintf(path, sizeof(path), "%s/%s", directory, file) >= (int)sizeof(path)) {
+	if (snprintf(path, PATH_MAX, "%s/%s", directory, file) >= PATH_MAX) {
 		errno = ENAMETOOLONG;
 		return -1;
 	}

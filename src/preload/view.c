@@ -20,6 +20,7 @@
 #include "ipc/fabric.h"
 #include "os/lock.h"
 #include "os/say.h"
+#include "os/scratch.h"
 #include "os/util.h"
 #include "preload/sysfs.h"
 #include "topology/ports.h"
@@ -63,13 +64,13 @@ static void remove_tree(const char *path)
 static void remove_unused_views(void)
 {
 	DIR *directory = opendir(home);
-	char path[PATH_MAX];
+	AV_SCRATCH(char, path, PATH_MAX);
 	struct stat status;
 
 	if (!directory)
 		return;
 	for (const struct dirent *entry; (entry = readdir(directory));) {
-		snprintf(path, sizeof(path), "%s/%s", home, entry->d_name);
+		snprintf(path, PATH_MAX, "%s/%s", home, entry->d_name);
 		if (!strncmp(entry->d_name, VIEW_PREFIX, strlen(VIEW_PREFIX)) &&
 		    strcmp(path, root) != 0 && !lstat(path, &status) &&
 		    status.st_mtime < time(NULL) - UNUSED_SECONDS)
@@ -133,7 +134,8 @@ static void make_place(const struct writing *writing, const char *name, char pat
 /* As in Linux, the class links into the bus device's directory, where UCX finds the vendor. */
 static void create_links(struct writing *writing, const char *device)
 {
-	char name[96], target[96], path[PATH_MAX];
+	char name[96], target[96];
+	AV_SCRATCH(char, path, PATH_MAX);
 
 	snprintf(name, sizeof(name), "sys/devices/%1$s/infiniband/%1$s/device", device);
 	make_place(writing, name, path);
@@ -149,7 +151,7 @@ static void create_links(struct writing *writing, const char *device)
 static void create_file(const struct av_sysfs_file *file, void *argument)
 {
 	struct writing *writing = argument;
-	char path[PATH_MAX];
+	AV_SCRATCH(char, path, PATH_MAX);
 
 	make_place(writing, file->path, path);
 	/* Two ports may share an interface, whose files then come twice. */
@@ -161,10 +163,10 @@ static void create_file(const struct av_sysfs_file *file, void *argument)
 
 static bool build_view(void)
 {
-	char draft[sizeof(root) + 8];
+	AV_SCRATCH(char, draft, PATH_MAX);
 	struct writing writing = {draft, 0};
 
-	snprintf(draft, sizeof(draft), "%s.XXXXXX", root);
+	snprintf(draft, PATH_MAX, "%s.XXXXXX", root);
 	if (av_check_private_directory(home))
 		return false;
 	if (!mkdtemp(draft)) {
@@ -185,21 +187,22 @@ static bool build_view(void)
 
 static void refresh_file(const struct av_sysfs_file *file, AV_UNUSED void *argument)
 {
-	char path[PATH_MAX], draft[PATH_MAX];
+	AV_SCRATCH(char, path, PATH_MAX);
+	AV_SCRATCH(char, draft, PATH_MAX);
 
 	if (!file->live)
 		return;
-	snprintf(path, sizeof(path), "%s/%s", root, file->path);
-	snprintf(draft, sizeof(draft), "%s/draft-%d-%d", root, getpid(), gettid());
+	snprintf(path, PATH_MAX, "%s/%s", root, file->path);
+	snprintf(draft, PATH_MAX, "%s/draft-%d-%d", root, getpid(), gettid());
 	if (!write_text(draft, file->text) || rename(draft, path))
 		unlink(draft);
 }
 
 static const char *locate(const char *path, char buffer[PATH_MAX])
 {
-	char tidy[PATH_MAX / 2 - 1];
+	AV_SCRATCH(char, tidy, PATH_MAX / 2);
 
-	if (!av_tidy_device_path(path, tidy, sizeof(tidy)))
+	if (!av_tidy_device_path(path, tidy, PATH_MAX / 2 - 1))
 		return NOWHERE;
 	if (!strcmp(tidy, "dev/infiniband/uverbs0") || !strcmp(tidy, "dev/infiniband/rdma_cm"))
 		return DEVICE_NODE;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "os/descriptor.h"
+#include "os/scratch.h"
 #include "os/settings.h"
 #include "scif/endpoint.h"
 #include "scif/errors.h"
@@ -81,12 +82,12 @@ static void find_online(struct node_set *set)
 
 bool node_is_online(uint16_t node)
 {
-	struct node_set online;
+	AV_SCRATCH(struct node_set, online, 1);
 
 	if (node < PERMANENT_NODES || node == own_node())
 		return true;
-	find_online(&online);
-	return has_node(&online, node);
+	find_online(online);
+	return has_node(online, node);
 }
 
 /* Returns 0, or the living member that has the port. */
@@ -161,20 +162,20 @@ int scif_get_nodeIDs(uint16_t *nodes, int len, uint16_t *self)
 {
 	av_note_call_site();
 
-	struct node_set online;
+	AV_SCRATCH(struct node_set, online, 1);
 	int error = start_library(__func__), count = 0;
 
 	if (error)
 		return result_of(error);
-	find_online(&online);
+	find_online(online);
 	for (uint32_t node = 0; node < NODES; node++)
-		count += has_node(&online, node);
+		count += has_node(online, node);
 	len = AV_MIN(len, count);
 	if ((len > 0 && check_buffer(__func__, nodes, (size_t)len * sizeof(*nodes), true)) ||
 	    check_buffer(__func__, self, sizeof(*self), true))
 		return result_of(EFAULT);
 	for (int node = 0, stored = 0; stored < len; node++)
-		if (has_node(&online, (uint32_t)node))
+		if (has_node(online, (uint32_t)node))
 			nodes[stored++] = (uint16_t)node;
 	*self = own_node();
 	return count;

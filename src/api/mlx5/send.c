@@ -74,8 +74,8 @@ static struct av_mlx5_cq *send_cq(const struct av_mlx5_qp *qp)
 	return av_mlx5_cq(av_cq(qp->device->ibv.send_cq));
 }
 
-static int post_failure(struct av_mlx5_qp *qp, uint64_t wr_id, const struct av_cause *cause,
-			const void *site)
+static AV_COLD int post_failure(struct av_mlx5_qp *qp, uint64_t wr_id, const struct av_cause *cause,
+				const void *site)
 {
 	struct av_extended_wr failure = {.wr = {.wr_id = wr_id, .opcode = AV_WR_FAIL},
 					 .cause = *cause};

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "diag/mlx5/describe.h"
+#include "os/scratch.h"
 
 enum {
 	CQE_BYTES = 64,
@@ -123,15 +124,15 @@ static void end_dump(struct reader *reader)
 bool av_mlx5_explain_dump(const char *text, FILE *out, enum ibv_wc_status *status)
 {
 	struct reader reader = {.out = out};
-	uint8_t bytes[sizeof(reader.bytes)];
+	AV_SCRATCH(uint8_t, bytes, AV_WQE_MAX_BYTES);
 
 	while (*text) {
 		const char *end = strchrnul(text, '\n');
-		size_t found = read_line(text, end, bytes, sizeof(bytes));
+		size_t found = read_line(text, end, bytes, AV_WQE_MAX_BYTES);
 
 		if (!found || found > sizeof(reader.bytes) - reader.length)
 			end_dump(&reader);
-		memcpy(reader.bytes + reader.length, bytes + sizeof(bytes) - found, found);
+		memcpy(reader.bytes + reader.length, bytes + AV_WQE_MAX_BYTES - found, found);
 		reader.length += found;
 		text = *end ? end + 1 : end;
 	}

@@ -6,6 +6,7 @@
 
 #include "device/link.h"
 #include "diag/capture.h"
+#include "os/scratch.h"
 #include "os/settings.h"
 #include "topology/ports.h"
 
@@ -24,8 +25,8 @@ struct exchange {
 static bool record(const struct exchange *exchange, const struct av_envelope *envelope,
 		   const struct av_packet *packet, uint32_t offset)
 {
-	uint8_t bytes[AV_MAX_PACKET] = {0};
-	size_t length = av_packet_write(packet, bytes);
+	AV_SCRATCH(uint8_t, bytes, AV_MAX_PACKET);
+	size_t length = av_packet_write(packet, memset(bytes, 0, AV_MAX_PACKET));
 	struct av_cause ignored;
 
 	if (packet->length && !av_wr_copy_out(exchange->qp, &exchange->wqe->wr, offset,

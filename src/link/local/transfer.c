@@ -7,6 +7,7 @@
 #include "link/local/connection.h"
 #include "memory/access/reach.h"
 #include "memory/access/remote_copy.h"
+#include "os/scratch.h"
 #include "os/summary.h"
 
 #define BOUNCE_BYTES 4096
@@ -301,7 +302,7 @@ static bool bounce(struct transfer *transfer, struct av_hazard *slot, uint32_t l
 		   struct av_cause *cause)
 {
 	uint32_t offset = transfer->connection->moved;
-	char bytes[BOUNCE_BYTES];
+	AV_SCRATCH(char, bytes, BOUNCE_BYTES);
 
 	if (transfer->reading)
 		return touch(transfer, slot, bytes, length, cause) &&

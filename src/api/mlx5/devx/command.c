@@ -7,6 +7,7 @@
 #include "api/mlx5/bells.h"
 #include "api/mlx5/devx/opcodes.h"
 #include "api/mlx5/qp.h"
+#include "os/scratch.h"
 
 enum verb {
 	GENERAL,
@@ -220,8 +221,8 @@ static bool admit(struct av_command *command, const struct definition *definitio
 static int execute(const char *call, enum verb verb, struct av_mlx5_context *context,
 		   struct mlx5dv_devx_obj *handle, const struct mailboxes *mailboxes)
 {
-	uint64_t in[LONGEST_INPUT / sizeof(uint64_t)] = {0},
-				    out[LONGEST_OUTPUT / sizeof(uint64_t)] = {0};
+	uint64_t in[LONGEST_INPUT / sizeof(uint64_t)] = {0};
+	AV_SCRATCH(uint8_t, out, LONGEST_OUTPUT);
 	struct av_command command = {.context = context,
 				     .in = in,
 				     .out = out,
@@ -231,6 +232,7 @@ static int execute(const char *call, enum verb verb, struct av_mlx5_context *con
 
 	if (handle && handle->object && av_inherited(handle->object))
 		return av_fail_call(call, NULL, INHERITED, 0);
+	memset(out, 0, LONGEST_OUTPUT);
 	memcpy(in, mailboxes->in, AV_MIN(mailboxes->in_bytes, sizeof(in)));
 	const struct definition *definition =
 		find_definition(DEVX_GET(mbox_in, command.in, opcode));
@@ -247,7 +249,7 @@ static int execute(const char *call, enum verb verb, struct av_mlx5_context *con
 		DEVX_SET(create_qp_out, command.out, qpn, handle->number);
 	}
 	memset(mailboxes->out, 0, mailboxes->out_bytes);
-	memcpy(mailboxes->out, out, AV_MIN(mailboxes->out_bytes, sizeof(out)));
+	memcpy(mailboxes->out, out, AV_MIN(mailboxes->out_bytes, (size_t)LONGEST_OUTPUT));
 	return done ? 0 : (errno = EREMOTEIO);
 }
 

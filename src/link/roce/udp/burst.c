@@ -9,6 +9,7 @@
 #include "diag/capture.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
+#include "os/scratch.h"
 
 /* What fits in one IP packet of either family, with room for the link's header. */
 #define LONGEST_RUN 65400
@@ -143,17 +144,17 @@ static int send_frames(struct av_send_socket *send_socket, const struct av_envel
 		       const struct av_frame *frames, unsigned count, bool in_runs, unsigned *sent)
 {
 	uint8_t starts[AV_OUTBOX_FRAMES + 1];
-	struct burst burst;
+	AV_SCRATCH(struct burst, burst, 1);
 	int error;
 
-	begin_burst(&burst, send_socket->ifindex, envelope);
+	begin_burst(burst, send_socket->ifindex, envelope);
 	for (unsigned at = 0, run; at < count; at += run) {
 		run = in_runs ? run_length(frames + at, count - at) : 1;
-		starts[burst.count] = (uint8_t)at;
-		add_run(&burst, frames + at, run);
+		starts[burst->count] = (uint8_t)at;
+		add_run(burst, frames + at, run);
 	}
-	starts[burst.count] = (uint8_t)count;
-	error = transmit(send_socket, &burst, sent);
+	starts[burst->count] = (uint8_t)count;
+	error = transmit(send_socket, burst, sent);
 	*sent = starts[*sent];
 	return error;
 }
@@ -177,11 +178,11 @@ int av_send_burst(struct av_send_socket *send_socket, struct av_envelope envelop
 int av_send_sealed(struct av_send_socket *send_socket, const struct av_envelope *envelope,
 		   const uint8_t *bytes, size_t length)
 {
-	struct burst burst;
+	AV_SCRATCH(struct burst, burst, 1);
 	unsigned sent;
 
-	begin_burst(&burst, send_socket->ifindex, envelope);
-	add_piece(&burst, begin_message(&burst), bytes, length);
-	av_capture_packet(envelope, burst.pieces, 1);
-	return transmit(send_socket, &burst, &sent);
+	begin_burst(burst, send_socket->ifindex, envelope);
+	add_piece(burst, begin_message(burst), bytes, length);
+	av_capture_packet(envelope, burst->pieces, 1);
+	return transmit(send_socket, burst, &sent);
 }

@@ -15,6 +15,7 @@
 #include "os/descriptor.h"
 #include "os/engine.h"
 #include "os/say.h"
+#include "os/scratch.h"
 #include "topology/ports.h"
 
 #define REPLY_TIMEOUT (5 * AV_SECOND)
@@ -197,11 +198,11 @@ static void lose_daemon(void)
 
 static void take_relayed(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 {
-	struct av_relayed relayed;
+	AV_SCRATCH(struct av_relayed, relayed, 1);
 
 	for (unsigned i = 0; i < RELAY_BATCH; i++) {
 		ssize_t length = av_descriptor_is_ours(watcher->fd, AV_FD_SOCKET)
-					 ? recv(watcher->fd, &relayed, sizeof(relayed), 0)
+					 ? recv(watcher->fd, relayed, sizeof(*relayed), 0)
 					 : 0;
 
 		if (length <= (ssize_t)AV_RELAYED_HEADER) {
@@ -209,7 +210,7 @@ static void take_relayed(struct av_watcher *watcher, uint32_t events AV_UNUSED)
 				lose_daemon();
 			return;
 		}
-		client.ops->relayed(&relayed.envelope, relayed.bytes,
+		client.ops->relayed(&relayed->envelope, relayed->bytes,
 				    (size_t)length - AV_RELAYED_HEADER);
 	}
 }

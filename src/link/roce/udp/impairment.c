@@ -6,6 +6,7 @@
 #include "link/roce/udp/burst.h"
 #include "os/clock.h"
 #include "os/lock.h"
+#include "os/scratch.h"
 
 /* A packet is held back until the next one has left, or for this long. */
 #define LONGEST_DELAY AV_MILLISECOND
@@ -81,9 +82,11 @@ static int impair(const struct av_wire_faults *faults, struct parcel *parcel)
 int av_send_impaired(const struct av_wire_faults *faults, struct av_send_socket *send_socket,
 		     struct av_envelope envelope, const struct av_frame *frames, unsigned count)
 {
-	struct parcel parcel = {.send_socket = send_socket, .envelope = envelope};
+	AV_SCRATCH(struct parcel, parcel, 1);
 	int error = 0;
 
+	parcel->send_socket = send_socket;
+	parcel->envelope = envelope;
 	av_lock(&impairment.lock);
 	if (!impairment.seeded) {
 		srand48_r((long)(faults->seed ^ faults->seed >> 32), &impairment.dice);
@@ -91,9 +94,9 @@ int av_send_impaired(const struct av_wire_faults *faults, struct av_send_socket 
 		impairment.seeded = true;
 	}
 	for (unsigned i = 0; i < count; i++) {
-		parcel.length = av_frame_flatten(&frames[i], parcel.bytes);
-		av_icrc_seal(&envelope, parcel.bytes, parcel.length);
-		error = impair(faults, &parcel) ?: error;
+		parcel->length = av_frame_flatten(&frames[i], parcel->bytes);
+		av_icrc_seal(&envelope, parcel->bytes, parcel->length);
+		error = impair(faults, parcel) ?: error;
 	}
 	av_unlock(&impairment.lock);
 	return error;
