@@ -24,26 +24,10 @@ static const char *const kind_names[AV_OBJECT_KINDS] = {
 };
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t deciding = PTHREAD_MUTEX_INITIALIZER; /* whether to start over */
 static _Atomic bool started;
 static _Atomic unsigned object_counts[AV_OBJECT_KINDS];
-static AV_THREAD_LOCAL bool closing_context;
-
-void av_link_install(const struct av_link *link, bool network)
-{
-	pthread_mutex_lock(&start_lock);
-	bool known = false;
-
-	for (unsigned i = 0; i < av_link_count; i++)
-		known |= av_links[i] == link;
-	if (!known && av_link_count < AV_MAX_LINKS) {
-		av_links[av_link_count++] = link;
-		av_each_device(device)
-			*(network ? &device->network_link : &device->local_link) = link;
-		if (link->poll)
-			av_link_poll = link->poll;
-	}
-	pthread_mutex_unlock(&start_lock);
-}
+static AV_THREAD_LOCAL bool closing_context, starting_over;
 
 static void empty_lists(void)
 {
@@ -60,29 +44,46 @@ __attribute__((constructor)) static void begin_with_empty_lists(void)
 		empty_lists();
 }
 
-static void before_fork(void)
-{
-	pthread_mutex_lock(&start_lock);
-	pthread_mutex_lock(&av_device_lock);
-}
-
-static void after_fork(void)
-{
-	pthread_mutex_unlock(&av_device_lock);
-	pthread_mutex_unlock(&start_lock);
-}
-
 static void in_child(void)
 {
 	av_store(&started, false);
 	empty_lists();
 	av_trouble_forget();
-	after_fork();
+	pthread_mutex_init(&av_device_lock, NULL);
+	if (!starting_over) /* which runs this handler with that lock held */
+		pthread_mutex_init(&deciding, NULL);
+	pthread_mutex_init(&start_lock, NULL);
+}
+
+/* The topology comes first, so that the fork handler never has to read it. */
+static void lock_start(void)
+{
+	static const struct av_fork_handlers handlers = {.child = in_child};
+
+	av_topology_init();
+	av_on_fork(AV_FORK_DEVICE, &handlers);
+	pthread_mutex_lock(&start_lock);
+}
+
+void av_link_install(const struct av_link *link, bool network)
+{
+	lock_start();
+	av_each_device(device)
+		*(network ? &device->network_link : &device->local_link) = link;
+	if (link->poll)
+		av_link_poll = link->poll;
+
+	bool known = false;
+
+	for (unsigned i = 0; i < av_link_count; i++)
+		known |= av_links[i] == link;
+	if (!known && av_link_count < AV_MAX_LINKS)
+		av_links[av_link_count++] = link;
+	pthread_mutex_unlock(&start_lock);
 }
 
 static int start_layers(void)
 {
-	static const struct av_fork_handlers handlers = {before_fork, after_fork, in_child};
 	static int (*const steps[])(void) = {
 		av_topology_init, av_fabric_join,   av_memory_start,
 		av_keys_start,    av_records_start, av_watch_start,
@@ -90,7 +91,6 @@ static int start_layers(void)
 	int error = 0;
 
 	begin_with_empty_lists();
-	av_on_fork(AV_FORK_DEVICE, &handlers);
 	for (size_t i = 0; !error && i < AV_COUNT(steps); i++)
 		error = steps[i]();
 	for (unsigned i = 0; !error && i < av_link_count; i++)
@@ -105,7 +105,7 @@ int av_device_start(void)
 {
 	if (av_acquire(&started))
 		return 0;
-	pthread_mutex_lock(&start_lock);
+	lock_start();
 	int error = av_load(&started) ? 0 : start_layers();
 
 	av_release(&started, !error);
@@ -131,8 +131,6 @@ static int enlist_context(struct av_context *context)
 /* A program that has closed the device owes its descriptors nothing. */
 static void start_over_if_lost(void)
 {
-	static pthread_mutex_t deciding = PTHREAD_MUTEX_INITIALIZER;
-
 	if (!av_fabric_lost())
 		return;
 	pthread_mutex_lock(&deciding);
@@ -142,7 +140,9 @@ static void start_over_if_lost(void)
 	pthread_mutex_unlock(&av_device_lock);
 	if (unused && av_fabric_lost()) {
 		av_engine_retire();
+		starting_over = true;
 		av_start_over();
+		starting_over = false;
 	}
 	pthread_mutex_unlock(&deciding);
 }

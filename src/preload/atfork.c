@@ -5,6 +5,7 @@
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <stddef.h>
 
 #include "os/fork.h"
 
@@ -26,4 +27,13 @@ int register_atfork(handler *prepare, handler *parent, handler *child, void *obj
 		return ENOMEM;
 	av_fork_register();
 	return next(prepare, parent, child, object);
+}
+
+/* The older entry, to which tcmalloc has a weak reference. libc's would go round the one above. */
+__attribute__((visibility("default"), no_sanitize("address", "thread", "undefined"))) int
+old_atfork(handler *prepare, handler *parent, handler *child) __asm__("pthread_atfork");
+
+int old_atfork(handler *prepare, handler *parent, handler *child)
+{
+	return register_atfork(prepare, parent, child, NULL);
 }
