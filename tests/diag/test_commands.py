@@ -190,6 +190,7 @@ class Views(Case):
         self.assertEqual((qp["state"], qp["errors"], qp["last_cause"], qp["sent_bytes"]),
                          ("ERR", 1, "no-receive", 8192))
         self.assertGreater(qp["rnrs"], 0)
+        self.assertEqual(process["tolerances"]["late-receive"], 1)
         self.assertEqual((region["length"], region["way"]), (65536, "mapped"))
         self.assertRegex(text, rf"0x{qp['number']:06x} +RC +ERR .* 0/4 +0/4 +1 .*no-receive\n")
 

@@ -27,7 +27,8 @@ struct av_status_region {
 
 struct av_status_head {
 	struct av_totals totals;
-	uint32_t memory_mode; /* enum av_memory_mode */
+	uint64_t tolerances[AV_TOLERANCE_COUNT]; /* uses */
+	uint32_t memory_mode;                    /* enum av_memory_mode */
 	uint32_t qp_count, cq_count, region_count;
 };
 

@@ -101,6 +101,8 @@ int av_status_describe_self(bool with_objects)
 		return -1;
 	pthread_mutex_lock(&av_device_lock);
 	head.totals = av_qp_counters_settle_all();
+	for (enum av_tolerance each = 0; each < AV_TOLERANCE_COUNT; each++)
+		head.tolerances[each] = av_tolerance_uses(each);
 	head.qp_count = describe_each(AV_QP, describe_qp, out);
 	head.region_count = describe_each(AV_MR, describe_region, out);
 	head.cq_count = describe_each(AV_CQ, describe_cq, out);

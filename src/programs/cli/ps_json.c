@@ -80,7 +80,11 @@ static void print_process(const struct av_listing *listing, const struct av_stat
 	printf("{\"pid\":%d,\"name\":%s,\"answered\":%s,\"scif\":%s,", process->pid, name.data,
 	       truth(process->answered), truth(process->has_scif));
 	print_totals(&process->head.totals);
-	printf(",\"listeners\":[");
+	printf(",\"tolerances\":{");
+	for (enum av_tolerance each = 0; each < AV_TOLERANCE_COUNT; each++)
+		printf("%s\"%s\":%" PRIu64, each ? "," : "", av_tolerance_name(each),
+		       process->head.tolerances[each]);
+	printf("},\"listeners\":[");
 	print_listeners(listing, process->member);
 	printf("],\"qps\":[");
 	for (uint32_t i = 0; i < process->head.qp_count; i++) {
