@@ -23,6 +23,10 @@ if(NOT ANYVERBS_INSTRUMENT OR CMAKE_C_COMPILER_ID STREQUAL "GNU")
   add_link_options(LINKER:--no-undefined)
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/FabricVersion.cmake)
+av_fabric_version(${PROJECT_SOURCE_DIR}/src fabric_version)
+set_property(SOURCE src/ipc/roster.c PROPERTY COMPILE_DEFINITIONS AV_FABRIC_VERSION=${fabric_version})
+
 # With relative paths, every checkout and the package build share their objects. Counts of coverage
 # go to absolute paths.
 find_program(CCACHE ccache)

@@ -258,13 +258,6 @@ void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
 		av_cq_fire_locked(cq);
 }
 
-void av_cq_push(struct av_cq *cq, const struct av_cqe *cqe)
-{
-	av_lock(&cq->lock);
-	av_cq_push_locked(cq, cqe);
-	av_unlock(&cq->lock);
-}
-
 void av_cq_purge(struct av_cq *cq, uint32_t qp_number)
 {
 	uint32_t kept = 0;

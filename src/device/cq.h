@@ -14,23 +14,6 @@ struct av_cqe {
 	uint64_t timestamp; /* av_now(), if the CQ asked for it */
 };
 
-enum av_arm {
-#define AV_ARM_MASK 3U
-	AV_DISARMED,
-	AV_ARMED_SOLICITED,
-	AV_ARMED_ANY
-};
-
-/* The published part. */
-struct av_cq_record {
-	AV_OWN_LINE _Atomic uint32_t
-		armed; /* enum av_arm in the low 2 bits, under a count of armings */
-	uint32_t number;
-	_Atomic uint32_t capacity;
-	bool wakeable; /* it may ever be armed */
-	bool timestamps;
-};
-
 struct av_channel {
 	struct ibv_comp_channel ibv;
 	struct av_object object;
@@ -114,8 +97,7 @@ void av_cq_progress(struct av_cq *cq);
 /* Takes the lock, and collects for a program that is not polling. */
 void av_cq_collect_unattended(struct av_cq *cq);
 
-/* Adds an entry; the second with the CQ's lock held. */
-void av_cq_push(struct av_cq *cq, const struct av_cqe *cqe);
+/* Under the CQ's lock: adds an entry. */
 void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *cqe);
 
 /* Under the CQ's lock: if it is armed, disarms it and raises its event. */

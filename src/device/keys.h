@@ -1,8 +1,7 @@
 /* The published table of keys, and the one check that decides what a key allows. */
 #pragma once
 
-#include "device/device.h"
-#include "memory/access/hazard.h"
+#include "device/published.h"
 #include "os/lock.h"
 
 #define AV_REMOTE_ACCESS \
@@ -15,39 +14,6 @@
  */
 #define AV_KEY_REMOTE_BIT (1U << 30)
 #define AV_KEY_TAG_MASK 0xffU
-
-enum av_key_kind {
-	AV_KEY_REGION,
-	AV_KEY_WINDOW_1,
-	AV_KEY_WINDOW_2,
-	AV_KEY_DMA_REGION,  /* reaches the DMA mappings of the moment */
-	AV_KEY_DMA_MAPPING, /* never used as a key */
-};
-
-/* When a key dies its other fields stay, as evidence, until the slot is reused. */
-struct av_key_entry {
-	AV_OWN_LINE _Atomic uint32_t live_key; /* without the remote bit; 0 unless it is usable */
-	uint32_t last_key;
-	uint32_t pd;
-	uint32_t region_key; /* for a window */
-	av_range_id range_id;
-	uint32_t bound_qp;        /* for a type 2 window */
-	_Atomic uint32_t version; /* rises each time that the key dies */
-	uint8_t access;
-	bool one_key; /* its rkey was issued without the remote bit */
-	uint8_t kind;
-	bool allocated;
-	uint64_t start, length; /* as requests address it */
-	uint64_t address;       /* of start, in the owner */
-	uint64_t died;          /* av_now() */
-};
-
-struct av_key_table {
-	uint32_t secret[3];
-	bool distinct_rkeys;
-	_Atomic uint32_t slots_used;
-	struct av_key_entry entries[AV_MAX_KEYS + 1];
-};
 
 enum av_key_role {
 	AV_KEY_LOCAL,

@@ -110,7 +110,7 @@ int av_qp_attach(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 
 	if (av_check_own(call, &qp->object) || av_begin_call(call, qp->object.context))
 		return errno;
-	if (qp->ibv.qp_type != IBV_QPT_UD || !av_gid_is_multicast(group) ||
+	if (!av_qp_is_datagram(qp) || !av_gid_is_multicast(group) ||
 	    (!qp->object.context->device->ports->ethernet && !av_lid_is_multicast(lid)))
 		return av_fail_call(call, NULL, NOT_MULTICAST, qp->ibv.qp_type,
 				    be64toh(group->global.subnet_prefix),

@@ -32,7 +32,7 @@ static uint64_t total_length(const struct ibv_send_wr *wr)
 
 static bool needs_address(const struct av_qp *qp, const struct ibv_send_wr *wr)
 {
-	return qp->ibv.qp_type == IBV_QPT_UD && av_opcode_in(wr->opcode, qp->opcodes & AV_SENDS);
+	return av_qp_is_datagram(qp) && av_opcode_in(wr->opcode, qp->opcodes & AV_SENDS);
 }
 
 static int check_queue(struct av_qp *qp)
@@ -138,7 +138,7 @@ static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length,
 	/* On a wire it is an ordinary WRITE, so the responder could not tell. */
 	if (wr->opcode == IBV_WR_ATOMIC_WRITE && wr->wr.rdma.remote_addr % sizeof(uint64_t))
 		return av_refuse(deferred_error, ATOMIC_ALIGNMENT, wr->wr.rdma.remote_addr, length);
-	if (qp->ibv.qp_type == IBV_QPT_UD && length > av_mtu_bytes(qp->attr.path_mtu))
+	if (av_qp_is_datagram(qp) && length > av_mtu_bytes(qp->attr.path_mtu))
 		return av_refuse(deferred_error, DATAGRAM_TOO_LONG, length,
 				 av_mtu_bytes(qp->attr.path_mtu));
 	return length <= AV_MAX_MESSAGE ||
@@ -161,7 +161,7 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 	wqe->link_data[0] = wqe->link_data[1] = 0;
 	wqe->site = av_site_keep(site);
 	wqe->deferred_error.code = AV_NO_CAUSE;
-	keep_data(wqe, wr, (struct ibv_sge *)(address + (qp->ibv.qp_type == IBV_QPT_UD)));
+	keep_data(wqe, wr, (struct ibv_sge *)(address + av_qp_is_datagram(qp)));
 	if (needs_address(qp, wr))
 		keep_address(qp, wqe, address);
 	if (wr->opcode == IBV_WR_BIND_MW) {

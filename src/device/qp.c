@@ -12,16 +12,6 @@ enum {
 	WQE_UNIT = 64
 };
 
-static bool sends(enum ibv_qp_type type)
-{
-	return type != IBV_QPT_XRC_RECV;
-}
-
-static bool receives(enum ibv_qp_type type)
-{
-	return type != IBV_QPT_XRC_SEND && type != IBV_QPT_XRC_RECV;
-}
-
 static int check_limits(const char *call, const struct ibv_qp_cap *cap, bool own_receives)
 {
 	const struct {
@@ -45,32 +35,32 @@ static int check_limits(const char *call, const struct ibv_qp_cap *cap, bool own
 static int check_attr(const char *call, const struct av_context *context,
 		      const struct ibv_qp_init_attr_ex *init)
 {
-	enum ibv_qp_type type = init->qp_type;
+	const struct av_transport_type *type = av_transport_type(init->qp_type);
 
-	if (type == IBV_QPT_RAW_PACKET || type == IBV_QPT_DRIVER)
-		return av_fail_call(call, "qp_type", UNSUPPORTED, type);
-	if (type != IBV_QPT_RC && type != IBV_QPT_UC && type != IBV_QPT_UD && receives(type))
-		return av_fail_call(call, "qp_type", BAD_ARGUMENT, type);
-	if (!sends(type))
+	if (init->qp_type == IBV_QPT_RAW_PACKET || init->qp_type == IBV_QPT_DRIVER)
+		return av_fail_call(call, "qp_type", UNSUPPORTED, init->qp_type);
+	if (!type->peer)
+		return av_fail_call(call, "qp_type", BAD_ARGUMENT, init->qp_type);
+	if (type->in_xrc_domain)
 		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd
 			       ? av_check_usable(call, context, &av_xrcd(init->xrcd)->object)
 			       : av_fail_call(call, "xrcd", BAD_ARGUMENT, 0);
 	if (!(init->comp_mask & IBV_QP_INIT_ATTR_PD) || !init->pd)
 		return av_fail_call(call, "pd", BAD_ARGUMENT, 0);
-	if (!init->send_cq || (receives(type) && !init->recv_cq))
+	if (!init->send_cq || (type->receives && !init->recv_cq))
 		return av_fail_call(call, init->send_cq ? "recv_cq" : "send_cq", BAD_ARGUMENT, 0);
 	if (av_check_same_device(call, context, &av_pd(init->pd)->object) ||
 	    av_check_usable(call, context, &av_cq(init->send_cq)->object) ||
-	    (receives(type) && av_check_usable(call, context, &av_cq(init->recv_cq)->object)))
+	    (type->receives && av_check_usable(call, context, &av_cq(init->recv_cq)->object)))
 		return errno;
-	if (receives(type) && init->srq) {
+	if (type->receives && init->srq) {
 		if (av_check_usable(call, context, &av_srq(init->srq)->object))
 			return errno;
 		if (av_srq(init->srq)->xrcd)
 			return av_fail_call(call, "srq, which is an XRC SRQ", BAD_ARGUMENT,
 					    init->srq->handle);
 	}
-	return check_limits(call, &init->cap, receives(type) && !init->srq);
+	return check_limits(call, &init->cap, type->receives && !init->srq);
 }
 
 static uint32_t granted_depth(uint32_t wanted)
@@ -84,7 +74,7 @@ static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 	const struct ibv_qp_cap *wanted = &attr->init.cap;
 	struct ibv_qp_cap *cap = &qp->attr.cap;
 
-	if (!sends(qp->ibv.qp_type))
+	if (!qp->opcodes)
 		return true;
 	cap->max_send_wr = granted_depth(wanted->max_send_wr);
 	cap->max_send_sge = AV_MAX(wanted->max_send_sge, 1U);
@@ -93,7 +83,7 @@ static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 		(uint64_t)AV_MAX_INLINE);
 	if (qp->ibv.srq) {
 		qp->receives = &av_srq(qp->ibv.srq)->rq;
-	} else if (receives(qp->ibv.qp_type)) {
+	} else if (av_transport_type(qp->ibv.qp_type)->receives) {
 		qp->receives = &qp->own_rq;
 		qp->own_rq.refill = attr->refill;
 		qp->own_rq.owner = &qp->object;
@@ -160,11 +150,11 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 {
 	static const char call[] = "ibv_create_qp";
 	struct ibv_qp_init_attr_ex *init = &attr->init;
-	enum ibv_qp_type type = init->qp_type;
+	const struct av_transport_type *type = av_transport_type(init->qp_type);
 
 	if (av_begin_call(call, context) || check_attr(call, context, init))
 		return NULL;
-	if (!sends(type))
+	if (type->in_xrc_domain)
 		av_qp_reap_orphans(NULL);
 	struct av_qp *qp = av_object_allocate(call, AV_QP, sizeof(*qp), AV_MAX_QPS);
 
@@ -173,15 +163,15 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 	qp->ibv = (struct ibv_qp){
 		.context = &context->verbs.context,
 		.qp_context = init->qp_context,
-		.pd = sends(type) ? init->pd : NULL,
-		.send_cq = sends(type) ? init->send_cq : NULL,
-		.recv_cq = receives(type) ? init->recv_cq : NULL,
-		.srq = receives(type) ? init->srq : NULL,
-		.qp_type = type,
+		.pd = type->in_xrc_domain ? NULL : init->pd,
+		.send_cq = type->opcodes ? init->send_cq : NULL,
+		.recv_cq = type->receives ? init->recv_cq : NULL,
+		.srq = type->receives ? init->srq : NULL,
+		.qp_type = init->qp_type,
 	};
-	qp->xrcd = sends(type) ? NULL : av_xrcd(init->xrcd);
+	qp->xrcd = type->in_xrc_domain ? av_xrcd(init->xrcd) : NULL;
 	qp->pd_number = qp->ibv.pd ? qp->ibv.pd->handle : 0;
-	qp->opcodes = av_opcodes_of(type);
+	qp->opcodes = type->opcodes;
 	qp->signal_all = init->sq_sig_all;
 	qp->self_retiring = attr->self_retiring;
 	qp->timer.expired = av_sq_expired;

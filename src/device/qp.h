@@ -63,7 +63,7 @@ struct av_qp {
 	uint32_t opcodes;           /* a bit for each that its transport allows */
 	const struct av_link *link; /* from RTR on; for UD the local link */
 	void *link_state;
-	/* The link's attempt, while the QP is in RTS and nothing watches its requests. */
+	/* The link's fast path, while the QP is in RTS and nothing watches its requests. */
 	bool (*fast_path)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 	struct av_speculative_entry speculative; /* of the fast path's section */
 	struct av_sq sq;
@@ -140,7 +140,12 @@ static inline av_port_id av_qp_port_id(const struct av_qp *qp)
 
 static inline bool av_qp_is_reliable(const struct av_qp *qp)
 {
-	return qp->ibv.qp_type != IBV_QPT_UC && qp->ibv.qp_type != IBV_QPT_UD;
+	return av_transport_type(qp->ibv.qp_type)->reliable;
+}
+
+static inline bool av_qp_is_datagram(const struct av_qp *qp)
+{
+	return !av_transport_type(qp->ibv.qp_type)->connected;
 }
 
 /* Moves to ERR and flushes, with the QP's lock held. The second only if its record says ERR. */

@@ -198,7 +198,7 @@ static bool publish_attributes(struct av_qp *qp)
 
 static int connect_link(struct av_qp *qp)
 {
-	bool datagrams = qp->ibv.qp_type == IBV_QPT_UD;
+	bool datagrams = av_qp_is_datagram(qp);
 
 	if (datagrams)
 		qp->attr.path_mtu = qp->port->mtu;

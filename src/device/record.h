@@ -3,61 +3,12 @@
 
 #include <linux/futex.h>
 
-#include "device/device.h"
+#include "device/published.h"
 #include "ipc/arena.h"
-#include "ipc/fabric.h"
 
 #define AV_NUMBER_MASK 0xffffffU
 #define AV_PSN_MASK 0xffffffU
 #define AV_MULTICAST_QP 0xffffffU
-
-enum av_record_kind {
-	AV_RECORD_UNUSED,
-	AV_RECORD_QP,
-	AV_RECORD_SRQ,
-	AV_RECORD_DESTROYED
-};
-
-/* The owner raises its epoch after withdrawing or narrowing anything in the first line. */
-struct av_record {
-	AV_OWN_LINE _Atomic uint32_t incarnation; /* changes once it has taken its last message */
-	_Atomic uint8_t kind;
-	_Atomic uint8_t state; /* enum ibv_qp_state; a requester that is refused stores ERR */
-	uint8_t type;          /* enum ibv_qp_type */
-	uint8_t mtu, max_dest_rd_atomic, min_rnr_timer;
-	av_port_id port, dest_port;
-	uint32_t number, pd, access, qkey, dest_qp;
-	uint32_t rq, cq; /* offsets of an av_rq_record and an av_cq_record */
-	uint32_t srq_number;
-	uint64_t xrcd;
-	_Atomic uint32_t openers;     /* handles to an XRC target QP, its maker's included */
-	_Atomic uint32_t revocations; /* changes before each revocation, as a courier's guard */
-
-	/* Written by the requester. */
-	AV_OWN_LINE _Atomic uint32_t expected_psn;
-	_Atomic uint32_t announced; /* COMM_EST has been raised */
-	/* Written by the owner, and read only to explain a refusal: rights that DEVX did not grant.
-	 */
-	uint8_t by_devx, ignored_access;
-	/* Likewise: the cause that moved the QP to ERR, and the receives that RESET threw away. */
-	_Atomic uint16_t failure;
-	_Atomic uint32_t discarded_receives;
-};
-
-/* The root of a process's records. */
-struct av_directory {
-	/*
-	 * A robust mutex that the engine thread holds for good. The kernel marks it as the process
-	 * dies, before any wait() for it can return; a hang-up would reach us only later.
-	 */
-	union {
-		pthread_mutex_t mutex;
-		_Atomic uint32_t word;
-	} life;
-	_Atomic uint32_t ports_down; /* an av_port_bit for each that this process has down */
-	AV_OWN_LINE _Atomic uint32_t slow_calls; /* how many threads are in an AV_SLOW_CALL */
-	AV_OWN_LINE _Atomic uint32_t blocks[AV_NUMBER_BLOCKS];
-};
 
 static inline uint32_t av_port_bit(av_port_id id)
 {

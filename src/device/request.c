@@ -3,20 +3,6 @@
 
 #include <endian.h>
 
-uint32_t av_opcodes_of(enum ibv_qp_type type)
-{
-	switch (type) {
-	case IBV_QPT_UD:
-		return AV_PLACEHOLDERS | (AV_SENDS & ~AV_OPCODE_BIT(IBV_WR_SEND_WITH_INV));
-	case IBV_QPT_UC:
-		return AV_KNOWN_OPS & ~(AV_FETCHES | AV_OPCODE_BIT(IBV_WR_ATOMIC_WRITE));
-	case IBV_QPT_XRC_RECV:
-		return 0;
-	default:
-		return AV_KNOWN_OPS;
-	}
-}
-
 bool av_wr_check(struct av_qp *qp, const struct ibv_send_wr *wr, bool writing,
 		 struct av_cause *cause)
 {

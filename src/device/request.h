@@ -26,9 +26,6 @@ AV_INLINE bool av_opcode_in(enum ibv_wr_opcode opcode, uint32_t set)
 	return (unsigned)opcode < 32 && AV_OPCODE_BIT(opcode) & set;
 }
 
-/* The set that a transport carries. */
-uint32_t av_opcodes_of(enum ibv_qp_type type);
-
 AV_INLINE struct av_buffers av_wr_buffers(struct av_qp *qp, const struct ibv_send_wr *wr,
 					  bool writing)
 {

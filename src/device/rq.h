@@ -1,32 +1,8 @@
-/* Receive queues, a QP's own or shared. Their entries are published, so that senders can check
- * them. */
+/* Receive queues, a QP's own or shared. */
 #pragma once
 
 #include "device/cq.h"
 #include "device/domain.h"
-#include "ipc/fabric.h"
-
-/* One posted receive, in a pool of equal strides. */
-struct av_receive {
-	_Atomic uint32_t posted; /* in a QP's own queue: its position plus 1, stored last */
-	uint32_t sge_count;
-	uint64_t wr_id;
-	struct ibv_sge sges[];
-};
-
-/* The published part. A shared queue has a ring of tickets after it; then comes the pool. */
-struct av_rq_record {
-	AV_OWN_LINE uint32_t slots; /* a power of two */
-	uint32_t stride;
-	uint32_t pd;
-	bool shared;
-	bool lazy; /* the owner learns of new receives only when it looks: see av_rq.refill */
-	_Atomic uint32_t limit; /* of a shared queue; 0 when not armed */
-	_Atomic uint32_t
-		looks; /* of a lazy queue: rises before and after each that was asked for */
-	AV_OWN_LINE _Atomic uint32_t tail; /* written by the owner */
-	AV_OWN_LINE _Atomic uint32_t head; /* written by whoever claims */
-};
 
 /* A receive queue of any process, with its geometry checked. */
 struct av_rq_view {

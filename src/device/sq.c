@@ -26,7 +26,7 @@ const uint8_t av_completion_opcodes[32] = {
 bool av_sq_create(struct av_qp *qp)
 {
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
-	size_t address = qp->ibv.qp_type == IBV_QPT_UD ? sizeof(struct av_ah) : 0;
+	size_t address = av_qp_is_datagram(qp) ? sizeof(struct av_ah) : 0;
 	size_t data = AV_MAX(cap->max_send_sge * sizeof(struct ibv_sge),
 			     sizeof(struct ibv_sge) + cap->max_inline_data);
 
@@ -303,7 +303,7 @@ static void run(struct av_qp *qp)
 
 		if (unlikely(runs_in_device(wqe))) {
 			step = run_in_device(qp, wqe, &cause);
-		} else if (qp->ibv.qp_type == IBV_QPT_UD) {
+		} else if (av_qp_is_datagram(qp)) {
 			step = send_datagram(qp, wqe, &cause);
 		} else if (qp->link->transmit) {
 			qp->link->transmit(qp);

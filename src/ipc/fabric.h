@@ -5,9 +5,6 @@
 
 #include "os/util.h"
 
-/* Changes with any layout or message that two processes share. */
-#define AV_FABRIC_VERSION 1
-
 #define AV_MAX_MEMBERS 4096
 #define AV_NUMBERS_PER_BLOCK 256
 #define AV_NUMBER_BLOCKS 65536

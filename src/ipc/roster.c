@@ -150,7 +150,7 @@ static int take_presence(void)
 				       : strerror(error));
 	} else if (version != AV_FABRIC_VERSION) {
 		av_say(AV_ERROR,
-		       "the fabric in %s is in use by another version of anyverbs (layout %u, ours is %u); choose another with --fabric",
+		       "the fabric in %s is in use by another version of anyverbs (layout %x, ours is %x); choose another with --fabric",
 		       directory, version, AV_FABRIC_VERSION);
 		error = EPROTO;
 	}

@@ -8,3 +8,5 @@ av_add_program(traffic SOURCES traffic.c LIBRARIES test_support ibverbs)
 set(summary /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_summary.py)
 av_add_test(summary COMMAND ${summary} Summary RequireTraffic BARE NETNS DEPENDS traffic)
 av_add_test(summary_wire COMMAND ${summary} Wire BARE ADMIN DEPENDS traffic)
+av_add_test(fabric_version COMMAND /usr/bin/python3
+  ${CMAKE_CURRENT_SOURCE_DIR}/test_fabric_version.py BARE)

@@ -52,13 +52,15 @@ TEST(fabric_join__clears_a_dead_fabric_but_no_other_file)
 TEST(fabric_join__another_version)
 {
 	struct peer *child = spawn(leave_traces);
-	uint32_t version = AV_FABRIC_VERSION + 1;
+	uint32_t version;
 
 	hear_number(child);
 	assert_ok(av_location_settle());
 
 	int fd = av_directory_open(AV_ROSTER_FILE, false);
 
+	assert_int_equal(pread(fd, &version, sizeof(version), 0), sizeof(version));
+	version ^= 1;
 	assert_int_equal(pwrite(fd, &version, sizeof(version), 0), sizeof(version));
 	assert_int_equal(av_fabric_join(), EPROTO);
 	expect_stderr(NULL, "another version of anyverbs");

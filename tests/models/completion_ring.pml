@@ -21,7 +21,7 @@ byte sequence[ENTRIES], length[ENTRIES], bytes[BYTES];
 byte consumed, bytes_consumed;
 byte published, delivered;
 
-/* av_lane_bytes */
+/* av_completion_ring_bytes */
 inline place(count) {
 	d_step {
 		if

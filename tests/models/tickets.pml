@@ -26,7 +26,7 @@
 
 byte tickets[SLOTS + 1], head, tail;
 byte position_of[SLOTS], claimant_of[SLOTS]; /* the owner's notes */
-chan lanes[3] = [SLOTS] of { byte };
+chan rings[3] = [SLOTS] of { byte };
 byte holder[SLOTS], delivered;
 
 inline send(self) {
@@ -63,7 +63,7 @@ inline send(self) {
 				fi
 			}
 			if
-			:: d_step { won -> lanes[self]!SLOT(ticket); sent++; fresh = true }
+			:: d_step { won -> rings[self]!SLOT(ticket); sent++; fresh = true }
 			:: else
 			fi
 		:: else
@@ -100,7 +100,7 @@ inline offer() {
 
 inline complete(from) {
 	d_step {
-		lanes[from]?slot;
+		rings[from]?slot;
 		assert(holder[slot] == from);
 		delivered = delivered + (from == SURVIVOR)
 	}
@@ -116,7 +116,7 @@ end:	do
 	:: complete(VICTIM)
 	:: complete(SURVIVOR)
 	:: fate == DEAD && !mourned &&
-	   (len(lanes[VICTIM]) == 0 || mutant == MUTANT_RECOVERY_BEFORE_DRAINING) ->
+	   (len(rings[VICTIM]) == 0 || mutant == MUTANT_RECOVERY_BEFORE_DRAINING) ->
 		mourned = true;
 		for (slot : 0 .. SLOTS - 1) {
 			if

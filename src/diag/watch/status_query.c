@@ -13,10 +13,10 @@
 
 #define COUNTER_TIMEOUT (250 * AV_MILLISECOND)
 
-/* An answer repeats its question, and carries a descriptor. */
-struct question {
+/* A reply repeats its query, and carries a descriptor. */
+struct status_message {
 	uint32_t serial, index;
-	uint8_t with_objects, is_answer;
+	uint8_t with_objects, is_reply;
 };
 
 /* One status query at a time. Under answers_lock, the engine files answers into it. */
@@ -50,30 +50,30 @@ static bool read_answer(struct av_status_process *process, int fd, bool with_obj
 	return true;
 }
 
-static void file_answer(const struct av_peer *from, const struct question *question, int fd)
+static void file_answer(const struct av_peer *from, const struct status_message *message, int fd)
 {
 	av_lock(&answers_lock);
-	if (open_query && question->serial == serial && question->index < open_query->count) {
-		struct av_status_process *process = &open_query->processes[question->index];
+	if (open_query && message->serial == serial && message->index < open_query->count) {
+		struct av_status_process *process = &open_query->processes[message->index];
 
 		if (process->member == from->id && !process->answered)
-			process->answered = read_answer(process, fd, question->with_objects);
+			process->answered = read_answer(process, fd, message->with_objects);
 	}
 	av_unlock(&answers_lock);
 }
 
 static void on_message(struct av_peer *from, const void *data, size_t length, int fd)
 {
-	if (length == sizeof(struct question)) {
-		struct question question = *(const struct question *)data;
+	if (length == sizeof(struct status_message)) {
+		struct status_message message = *(const struct status_message *)data;
 
-		if (question.is_answer) {
-			file_answer(from, &question, fd);
+		if (message.is_reply) {
+			file_answer(from, &message, fd);
 		} else {
-			int answer = av_status_describe_self(question.with_objects);
+			int answer = av_status_describe_self(message.with_objects);
 
-			question.is_answer = true;
-			av_peer_send(from, AV_SERVICE_INSPECT, &question, sizeof(question), answer);
+			message.is_reply = true;
+			av_peer_send(from, AV_SERVICE_INSPECT, &message, sizeof(message), answer);
 			av_close(answer);
 		}
 	}
@@ -128,14 +128,14 @@ static void ask(struct av_status_query *query, struct av_peer **peers, bool with
 	av_lock(&query_lock);
 	set_open_query(query);
 	for (uint32_t i = 0; i < query->count; i++) {
-		struct question question = {0};
+		struct status_message message = {0};
 
-		question.serial = serial;
-		question.index = i;
-		question.with_objects = with_objects;
+		message.serial = serial;
+		message.index = i;
+		message.with_objects = with_objects;
 		peers[i] = av_peer_get(query->processes[i].member);
 		if (peers[i])
-			av_peer_send(peers[i], AV_SERVICE_INSPECT, &question, sizeof(question), -1);
+			av_peer_send(peers[i], AV_SERVICE_INSPECT, &message, sizeof(message), -1);
 	}
 	for (size_t i = 0; i < query->count; i++)
 		for (unsigned round = 0;

@@ -44,7 +44,7 @@ struct av_local_qp {
 
 	/* The oldest request. */
 	uint32_t moved;          /* bytes; for a multicast, how far the table has been served */
-	uint32_t incarnation;    /* of the queue to which moved, claim and parcel belong */
+	uint32_t incarnation;    /* of the queue to which moved, claim and remote_copy belong */
 	bool invalidated;        /* it has killed the key that it names */
 	struct av_cause refusal; /* one that the target keeps to itself */
 	struct {
@@ -56,7 +56,7 @@ struct av_local_qp {
 		struct av_bounce_buffer *buffer;
 		struct av_peer *peer;
 		uint32_t length;
-		uint64_t give_up_at; /* on the engine, if the attach way can do it too */
+		uint64_t give_up_at; /* on the engine, if CMA can do it too */
 	} remote_copy;
 	struct av_local_wait wait;
 

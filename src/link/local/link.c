@@ -95,7 +95,7 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 		return;
 	memcpy(&note, data, length);
 	if (note.kind == AV_NOTE_RING) {
-		av_outlet_on_ring(from, &note);
+		av_producer_on_ring(from, &note);
 		return;
 	}
 	bool found = get_queue(note.number, &queue);

@@ -93,7 +93,7 @@ void av_producer_put(struct av_producer *producer)
 		free(producer);
 }
 
-void av_outlet_on_ring(struct av_peer *peer, const struct av_note *note)
+void av_producer_on_ring(struct av_peer *peer, const struct av_note *note)
 {
 	struct av_completion_ring *ring = av_arena_at(peer->arena, note->ring, sizeof(*ring));
 

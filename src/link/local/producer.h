@@ -42,7 +42,7 @@ void av_producers_after_fork(void);
  */
 struct av_producer *av_producer_get(struct av_peer *peer, uint32_t cq_offset, uint32_t queue);
 void av_producer_put(struct av_producer *producer);
-void av_outlet_on_ring(struct av_peer *peer, const struct av_note *note);
+void av_producer_on_ring(struct av_peer *peer, const struct av_note *note);
 void av_producers_free(struct av_peer *peer);
 
 /* For a publisher: whether there is a place for one more entry, and for bytes up to that count. */
@@ -73,7 +73,7 @@ AV_INLINE void av_producer_look_ahead(const struct av_producer *producer,
 
 /*
  * Inside a section that names the queue. grh and payload are read if the entry carries them. False
- * without a cause if the ring is full. Afterwards, outside the section, call av_outlet_wake.
+ * without a cause if the ring is full. Afterwards, outside the section, call av_producer_wake.
  */
 AV_INLINE bool av_producer_publish(struct av_producer *producer, const struct av_entry_head *head,
 				   const void *grh, const struct av_buffers *payload,

@@ -4,7 +4,7 @@
 #include "device/placement.h"
 #include "link/local/producer.h"
 
-/* A part of a key's range that one way reaches, and what may be done there. */
+/* A part of a key's range that one access method reaches, and what may be done there. */
 struct av_granted {
 	uint32_t key, access;
 	uint64_t start, length;
@@ -32,7 +32,7 @@ enum av_need {
 	AV_NEED_NOTHING,
 	AV_NEED_INTRODUCTION, /* the handshake, or a completion ring */
 	AV_NEED_COLLECTION,
-	AV_NEED_ANSWER, /* to a parcel */
+	AV_NEED_ANSWER, /* to a copy request */
 };
 
 /* Starts the handshake with the number's process, if there is one. */

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Fits av_seat_user.use_socket. */
+/* Fits av_daemon_client_ops.use_socket. */
 void av_receiver_use(int fd);
 void av_receiver_forget(void);
 

@@ -7,7 +7,7 @@
 #define AV_EXIT_USAGE 2
 
 /* --help, the manual pages and bash completion all come from these texts. */
-struct av_command {
+struct av_subcommand {
 	const char *name;
 	const char *arguments; /* as in "[OPTION]... PORT" */
 	const char *summary;   /* one line in lower case, without a stop; NULL hides the command */
@@ -18,9 +18,10 @@ struct av_command {
 	int (*main)(int argc, char **argv);
 };
 
-#define AV_COMMAND(identifier, ...)                                                               \
-	static const struct av_command identifier##_command = {.name = #identifier, __VA_ARGS__}; \
-	static const struct av_command *const identifier##_entry                                  \
+#define AV_COMMAND(identifier, ...)                                                    \
+	static const struct av_subcommand identifier##_command = {.name = #identifier, \
+								  __VA_ARGS__};        \
+	static const struct av_subcommand *const identifier##_entry                    \
 		__attribute__((used, section("av_commands"))) = &identifier##_command
 
 /* Prints one line that ends by pointing to the command's --help, and returns AV_EXIT_USAGE. */

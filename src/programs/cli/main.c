@@ -9,13 +9,14 @@
 #include "programs/cli/command.h"
 
 /* The linker gathers the AV_COMMAND entries between these. */
-extern const struct av_command *const __start_av_commands[], *const __stop_av_commands[];
+extern const struct av_subcommand *const __start_av_commands[], *const __stop_av_commands[];
 
-static const struct av_command *current;
+static const struct av_subcommand *current;
 
-static const struct av_command *find_command(const char *name)
+static const struct av_subcommand *find_command(const char *name)
 {
-	for (const struct av_command *const *c = __start_av_commands; c < __stop_av_commands; c++)
+	for (const struct av_subcommand *const *c = __start_av_commands; c < __stop_av_commands;
+	     c++)
 		if (strcmp((*c)->name, name) == 0)
 			return *c;
 	return NULL;
@@ -27,7 +28,8 @@ static void print_overview(void)
 	     "An RDMA adapter made of software. `anyverbs run PROGRAM` gives an unmodified\n"
 	     "program an RDMA device with no card, no kernel module and no root.\n\n"
 	     "Commands:");
-	for (const struct av_command *const *c = __start_av_commands; c < __stop_av_commands; c++)
+	for (const struct av_subcommand *const *c = __start_av_commands; c < __stop_av_commands;
+	     c++)
 		if ((*c)->summary)
 			printf("  %-9s  %s\n", (*c)->name, (*c)->summary);
 	puts("\nOptions:\n"
