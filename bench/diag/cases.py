@@ -14,8 +14,7 @@ def default_row(name: str, test: str, iterations: int) -> Row:
     A stream's time comes out in whole turns, so it needs some hundreds of them.
     """
     probe = perftest_in_turns(test, 8, iterations, ours=Link(), bare=BARE)
-    ours, bare = (Figure(label, unit_of(test, 8), probe, key, rounds=9,
-                         middle_by=lambda run: run["ours"] / run["bare"])
+    ours, bare = (Figure(label, unit_of(test, 8), probe, key, rounds=9)
                   for key, label in (("ours", f"`{test}`, 8 B"),
                                      ("bare", f"`{test}` without diagnostics")))
     return Row(name, ours, bare, [at_most(1.03) if test.endswith("lat") else at_least(0.97)])

@@ -2,20 +2,20 @@
 
 import argparse
 import fnmatch
-import importlib
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
-from typing import Sequence
+from typing import Optional, Sequence
 
 from runner import launch, report
-from runner.model import Plot, Table
-from runner.plot import draw
+from runner.catalogue import ROOT, load_cases
+from runner.model import Plot, Row
+from runner.pages import Pages
+from runner.plot import draw_curves
+from runner.records import machine
 from runner.results import Results
-
-BENCH = Path(__file__).resolve().parent.parent
-DOCS = BENCH.parent / "docs"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,81 +24,79 @@ def parse_arguments() -> argparse.Namespace:
                         help="a table, a row or a plot; wildcards work (default: all)")
     parser.add_argument("--list", action="store_true", help="print the names")
     parser.add_argument("--rounds", type=int, choices=range(1, 101), metavar="N",
-                        help="take the best of N runs (default: 5, fewer for slow rows)")
+                        help="take the median of N runs (default: 5, fewer for slow rows)")
     parser.add_argument("--verbose", action="store_true", help="print every run")
     parser.add_argument("--write", action="store_true",
-                        help="put whole tables and plots into the pages under docs/")
+                        help="keep the results in docs/measurements.json, and update the pages")
+    parser.add_argument("--pages", action="store_true",
+                        help="measure nothing, and only update the pages from that file")
     return parser.parse_args()
-
-
-def load_cases() -> tuple[list[Table], list[Plot]]:
-    areas = sorted(path.parent.name for path in BENCH.glob("*/cases.py"))
-    modules = [importlib.import_module(f"{area}.cases") for area in areas]
-    return ([table for module in modules for table in module.TABLES],
-            [plot for module in modules for plot in getattr(module, "PLOTS", [])])
-
-
-def matches(name: str, patterns: Sequence[str]) -> bool:
-    return not patterns or any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
 
 def prepare_namespace() -> None:
     """Opens our scratch directory to the programs, and keeps `ip netns` from the host's /run."""
+    if not os.environ.get("AV_BENCH_ISOLATED"):
+        sys.exit("start the benchmarks with ./dev bench, which gives them their namespaces")
     if launch.can_drop_root():
         os.chown(".", launch.NOBODY, launch.NOBODY)
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
 
 
-def run_table(table: Table, results: Results, arguments: argparse.Namespace) -> bool:
-    whole = matches(table.name, arguments.names)
-    rows = [row for row in table.rows if whole or matches(row.name, arguments.names)]
-    if not rows:
-        return True
-    figures = [figure for row in rows for figure in row.figures()]
-    results.measure(figures)
-    text = report.markdown(rows, results)
-    print(f"\n{table.name}\n\n{text}", end="", flush=True)
-    if any(results.best(figure) is None for figure in figures):
-        return False
-    if arguments.write and whole and not report.write_block(DOCS, table.name, text):
-        print(f"no page under docs/ has <!-- bench:{table.name} -->", file=sys.stderr)
-    return True
+def select(groups: dict[str, list[str]], patterns: Sequence[str]) -> set[str]:
+    """A group stands for itself and its rows."""
+    names = [name for group, rows in groups.items() for name in [group, *rows]]
+    chosen: set[str] = set()
+    for pattern in patterns or ["*"]:
+        found = fnmatch.filter(names, pattern)
+        if not found:
+            sys.exit(f"nothing is called {pattern!r}; see ./dev bench --list")
+        chosen.update(found, *(groups.get(name, []) for name in found))
+    return chosen
 
 
-def run_plot(plot: Plot, results: Results, write: bool) -> bool:
+def run_rows(name: str, rows: Sequence[Row], results: Results, pages: Optional[Pages]) -> bool:
+    start = time.monotonic()
+    results.measure([figure for row in rows for figure in row.figures()])
+    records = {row.name: record for row in rows if (record := results.record(row))}
+    print(f"\n{name}, in {time.monotonic() - start:.0f} s\n\n"
+          f"{report.table(rows, records, with_targets=True)}", end="", flush=True)
+    if pages:
+        pages.update(records)
+    return len(records) == len(rows)
+
+
+def run_plot(plot: Plot, results: Results, directory: Path) -> bool:
     results.measure(plot.figures())
-    if any(results.best(figure) is None for figure in plot.figures()):
+    if any(results.median(figure) is None for figure in plot.figures()):
         return False
-    path = (DOCS if write else launch.BUILD) / f"{plot.name}.svg"
-    draw(plot, results, path)
+    path = directory / f"{plot.name}.svg"
+    draw_curves(plot, results, path)
     print(f"\n{plot.title}: {path}", flush=True)
     return True
 
 
 def main() -> int:
     arguments = parse_arguments()
-    tables, plots = load_cases()
-    groups = {table.name: [row.name for row in table.rows] for table in tables}
-    groups.update({plot.name: [] for plot in plots})
+    cases = load_cases()
     if arguments.list:
-        for group, rows in groups.items():
-            print(f"{group:16}", *rows)
+        for group, names in cases.groups().items():
+            print(f"{group:16}", *names)
         return 0
-    names = [name for group, rows in groups.items() for name in [group, *rows]]
-    for pattern in arguments.names:
-        if not fnmatch.filter(names, pattern):
-            sys.exit(f"nothing is called {pattern!r}; see ./dev bench --list")
-    if not os.environ.get("AV_BENCH_ISOLATED"):
-        sys.exit("start the benchmarks with ./dev bench, which gives them their namespaces")
-
-    prepare_namespace()
-    results = Results(arguments.rounds, arguments.verbose)
-    print(report.machine(), end="", flush=True)
-    outcomes = [run_table(table, results, arguments) for table in tables]
-    outcomes += [run_plot(plot, results, arguments.write)
-                 for plot in plots if matches(plot.name, arguments.names)]
-    if arguments.write:
-        report.write_block(DOCS, "machine", report.machine())
+    pages = Pages(ROOT, cases) if arguments.write or arguments.pages else None
+    outcomes = []
+    if not arguments.pages:
+        chosen = select(cases.groups(), arguments.names)
+        prepare_namespace()
+        results = Results(arguments.rounds, arguments.verbose)
+        print(f"Measured on {machine()}.", flush=True)
+        for table in cases.tables:
+            if rows := [row for row in table.rows if row.name in chosen]:
+                outcomes.append(run_rows(table.name, rows, results, pages))
+        outcomes += [run_plot(plot, results, ROOT / "docs" if pages else launch.BUILD)
+                     for plot in cases.plots if plot.name in chosen]
+    if pages:
+        for complaint in pages.write():
+            print(complaint, file=sys.stderr)
     return 0 if all(outcomes) else 1
 
 

@@ -154,6 +154,11 @@ def run_pairs_in_turns(pairs: Sequence[tuple[Command, Command, int]]) -> list[st
     return outputs
 
 
+def read_values(output: str) -> dict[str, float]:
+    lines = re.findall(r"^(\w+) (-?[\d.]+(?:e[-+]?\d+)?)(?: .*)?$", output, re.MULTILINE)
+    return {name: float(value) for name, value in lines}
+
+
 def program(path: str, *arguments: str, options: Optional[Sequence[str]] = (),
             env: Optional[dict[str, str]] = None, timeout: float = TIMEOUT) -> Probe:
     """A program of the build tree that pins itself and prints lines of `name value [unit]`.
@@ -162,7 +167,6 @@ def program(path: str, *arguments: str, options: Optional[Sequence[str]] = (),
     """
     def probe() -> dict[str, float]:
         prefix = [] if options is None else device(*options)
-        output = run(Command([*prefix, str(BUILD / path), *arguments], env=env or {}), timeout)
-        lines = re.findall(r"^(\w+) (-?[\d.]+(?:e[-+]?\d+)?)(?: .*)?$", output, re.MULTILINE)
-        return {name: float(value) for name, value in lines}
+        return read_values(run(Command([*prefix, str(BUILD / path), *arguments], env=env or {}),
+                               timeout))
     return probe

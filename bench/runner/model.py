@@ -13,26 +13,18 @@ class Failure(Exception):
 
 @dataclass(frozen=True)
 class Figure:
-    """The best of several runs: the highest if the unit is a rate ("…/s"), else the lowest."""
+    """The median of several runs. More is better if the unit is a rate ("…/s"), else less."""
 
     label: str
     unit: str
     probe: Probe
     key: str = "value"
     rounds: int = 5
-    # If given, the run that counts is not the best, but the middle one in this order.
-    middle_by: Optional[Callable[[dict[str, float]], float]] = None
-
-    def best(self, runs: Sequence[dict[str, float]]) -> float:
-        if self.middle_by:
-            return sorted(runs, key=self.middle_by)[len(runs) // 2][self.key]
-        values = [run[self.key] for run in runs]
-        return max(values) if self.unit.endswith("/s") else min(values)
 
 
 @dataclass(frozen=True)
 class Target:
-    """`holds` takes our figure and the peer's, which is 1 in a row without a peer."""
+    """Shown in the terminal only. `holds` takes our figure and the peer's, or 1 without a peer."""
 
     text: str
     holds: Callable[[float, float], bool]
@@ -80,3 +72,21 @@ class Plot:
 
     def figures(self) -> list[Figure]:
         return [figure for curve in self.curves for figure in curve.values()]
+
+
+@dataclass(frozen=True)
+class Pick:
+    """A row under a label for newcomers. Of several that match, the slowest is taken."""
+
+    pattern: str
+    label: str  # may hold {label}, the row's own
+    peer_label: str = "TCP"
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Rows of other tables. With a title, it is drawn as docs/NAME.svg in place of a table."""
+
+    name: str
+    picks: Sequence[Pick]
+    title: str = ""

@@ -1,43 +1,51 @@
-"""Results as Markdown, for the terminal and for the pages under docs/."""
+"""Records as Markdown, for the terminal and for the pages."""
 
-import os
-import platform
-import re
-from pathlib import Path
 from typing import Optional, Sequence
 
 from runner.model import Row
-from runner.results import Results
+from runner.records import Record, Records
 
 HEADINGS = ["Measurement", "Result", "Compared with", "Its result", "Ratio", "Target"]
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
 def quantity(value: Optional[float], unit: str) -> str:
-    return "failed" if value is None else f"{number(value)} {unit}".strip()
+    return "" if value is None else f"{number(value)} {unit}".strip()
 
 
-def cells(row: Row, results: Results) -> list[str]:
-    ours = results.best(row.ours)
-    peer = results.best(row.peer) if row.peer else 1
-    comparison = ["", "", ""]
-    if row.peer:
-        ratio = f"{number(ours / peer)}×" if ours is not None and peer else ""
-        comparison = [row.peer.label, quantity(peer, row.peer.unit), ratio]
-    verdicts = []
-    for target in row.targets:
-        met = ours is not None and peer is not None and target.holds(ours, peer)
-        text = target.text.format(unit="×" if row.peer else f" {row.ours.unit}").strip()
-        verdicts.append(f"{text}: {'met' if met else '**missed**'}")
-    return [row.ours.label, quantity(ours, row.ours.unit), *comparison, "; ".join(verdicts)]
+def times(ratio: Optional[float]) -> str:
+    return "" if ratio is None else f"{number(ratio)}×"
 
 
-def markdown(rows: Sequence[Row], results: Results) -> str:
-    """Columns that are empty throughout are left out."""
-    lines = [HEADINGS, *(cells(row, results) for row in rows)]
+def speed(row: Row, record: Record) -> Optional[float]:
+    """How many times as fast as the peer."""
+    if not record.ratio:
+        return None
+    return record.ratio if row.ours.unit.endswith("/s") else 1 / record.ratio
+
+
+def verdicts(row: Row, record: Record) -> str:
+    """Ours is taken as the ratio times the peer's figure, so that a verdict fits the ratio."""
+    peer = 1 if record.peer is None else record.peer
+    ours = record.ours if record.ratio is None else record.ratio * peer
+    return "; ".join(target.text.format(unit="×" if row.peer else f" {row.ours.unit}").strip()
+                     + (": met" if target.holds(ours, peer) else ": **missed**")
+                     for target in row.targets)
+
+
+def cells(row: Row, record: Optional[Record], with_targets: bool) -> list[str]:
+    if not record:
+        return [row.ours.label, "failed", "", "", "", ""]
+    return [row.ours.label, quantity(record.ours, row.ours.unit),
+            row.peer.label if row.peer else "", quantity(record.peer, row.ours.unit),
+            times(record.ratio), verdicts(row, record) if with_targets else ""]
+
+
+def markdown(lines: Sequence[Sequence[str]]) -> str:
+    """The first line has the headings. Columns that are empty throughout are left out."""
     columns = [column for column in zip(*lines) if any(column[1:])]
     padded = []
     for heading, *body in columns:
@@ -46,26 +54,15 @@ def markdown(rows: Sequence[Row], results: Results) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in zip(*padded))
 
 
-def processor() -> str:
-    """With the family, since a virtual CPU's name may not tell the generation."""
-    text = Path("/proc/cpuinfo").read_text()
-    found = re.search(r"^cpu family\s*: (\d+)\n.*\nmodel name\s*: (.*)", text, re.MULTILINE)
-    return f"{found[2]} (family {found[1]})" if found else platform.machine()
+def table(rows: Sequence[Row], records: Records, with_targets: bool = False) -> str:
+    return markdown([HEADINGS, *(cells(row, records.get(row.name), with_targets) for row in rows)])
 
 
-def machine() -> str:
-    kernel = ".".join(platform.release().split(".")[:2])
-    return (f"Measured on {len(os.sched_getaffinity(0))} CPUs of {processor()}, "
-            f"under Linux {kernel}.\n")
+def excerpt(rows: Sequence[Row], records: Records) -> str:
+    def line(row: Row, record: Record) -> list[str]:
+        peer = f"{quantity(record.peer, row.ours.unit)}, {row.peer.label}" if row.peer else ""
+        return [row.ours.label, quantity(record.ours, row.ours.unit), peer,
+                times(speed(row, record))]
 
-
-def write_block(docs: Path, name: str, text: str) -> bool:
-    """False if no page has a place for the block."""
-    block = re.compile(rf"(<!-- bench:{re.escape(name)} -->\n).*?(<!-- /bench -->)", re.DOTALL)
-    placed = False
-    for page in docs.glob("*.md"):
-        content, count = block.subn(lambda found: found[1] + text + found[2], page.read_text())
-        if count:
-            page.write_text(content)
-            placed = True
-    return placed
+    return markdown([["Work", "anyverbs", "Peer", "Speed"],
+                     *(line(row, records[row.name]) for row in rows)])

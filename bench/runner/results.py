@@ -1,9 +1,11 @@
 """Runs probes in turn, round after round, so that a slow spell of the machine hits all alike."""
 
+import statistics
 import sys
 from typing import Optional, Sequence
 
-from runner.model import Failure, Figure, Probe
+from runner.model import Failure, Figure, Probe, Row
+from runner.records import Record, machine
 
 
 class Results:
@@ -33,9 +35,24 @@ class Results:
         if self.verbose:
             print(f"  {figure.label}: {values}", file=sys.stderr)
 
-    def best(self, figure: Figure) -> Optional[float]:
-        """None if any run failed, or left the figure out."""
+    def values(self, figure: Figure) -> list[float]:
+        """None at all if any run failed, or left the figure out."""
         runs = self.runs[figure.probe]
         if figure.probe in self.failed or any(figure.key not in run for run in runs):
+            return []
+        return [run[figure.key] for run in runs]
+
+    def median(self, figure: Figure) -> Optional[float]:
+        values = self.values(figure)
+        return statistics.median(values) if values else None
+
+    def record(self, row: Row) -> Optional[Record]:
+        """The ratio is the median of those of the rounds. None if a figure has failed."""
+        ours = self.values(row.ours)
+        theirs = self.values(row.peer) if row.peer else []
+        if not ours or (row.peer and not theirs):
             return None
-        return figure.best(runs)
+        ratios = [one / other for one, other in zip(ours, theirs) if other]
+        return Record(machine(), statistics.median(ours),
+                      statistics.median(theirs) if theirs else None,
+                      statistics.median(ratios) if ratios else None)

@@ -2,11 +2,15 @@
 
 import contextlib
 import io
+import tempfile
 import unittest
 from pathlib import Path
 
 from runner import launch, report
-from runner.model import Failure, Figure, Row, at_least, at_most
+from runner.catalogue import Cases, load_cases
+from runner.model import Excerpt, Failure, Figure, Pick, Row, Table, at_least, at_most
+from runner.pages import Pages
+from runner.records import Record
 from runner.results import Results
 
 
@@ -27,7 +31,7 @@ def cells(row):
     results = Results(None, False)
     with contextlib.redirect_stderr(io.StringIO()):
         results.measure(row.figures())
-    return report.cells(row, results)
+    return report.cells(row, results.record(row), with_targets=True)
 
 
 class Runner(unittest.TestCase):
@@ -39,40 +43,66 @@ class Runner(unittest.TestCase):
         results.measure([second])
         self.assertEqual(calls, [1, 3, 2, 4])
 
-    def test_cells__time_takes_the_lowest(self):
-        row = Row("row", figure("µs", [4, 3]), figure("µs", [2, 5]), [at_most(2), at_most(1)])
-        self.assertEqual(cells(row)[1:], ["3 µs", "label", "2 µs", "1.5×",
+    def test_cells__the_ratio_is_the_median_of_the_pairs(self):
+        row = Row("row", figure("µs", [9, 4, 5]), figure("µs", [1, 2, 5]), [at_most(2), at_most(1)])
+        self.assertEqual(cells(row)[1:], ["5 µs", "label", "2 µs", "2×",
                                           "≤ 2×: met; ≤ 1×: **missed**"])
 
-    def test_cells__rate_takes_the_highest(self):
-        row = Row("row", figure("GB/s", [4, 6]), targets=[at_least(5)])
+    def test_cells__without_a_peer(self):
+        row = Row("row", figure("GB/s", [4, 9, 6]), targets=[at_least(5)])
         self.assertEqual(cells(row)[1:], ["6 GB/s", "", "", "", "≥ 5 GB/s: met"])
 
-    def test_cells__paired_figures_come_from_the_middle_run(self):
-        runs = iter([{"a": 9, "b": 1}, {"a": 4, "b": 2}, {"a": 5, "b": 5}])
-
-        def probe():
-            return next(runs)
-        ours, peer = (Figure("label", "M/s", probe, key, 3, lambda run: run["a"] / run["b"])
-                      for key in "ab")
-        self.assertEqual(cells(Row("row", ours, peer))[1:5], ["4 M/s", "label", "2 M/s", "2×"])
-
     def test_cells__one_run_fails(self):
-        row = Row("row", figure("µs", [1, None]), targets=[at_most(5)])
-        self.assertEqual(cells(row)[1:], ["failed", "", "", "", "≤ 5 µs: **missed**"])
+        for row in (Row("row", figure("µs", [1, None])),
+                    Row("row", figure("µs", [1, 1]), figure("µs", [1, None]))):
+            self.assertEqual(cells(row)[1], "failed")
 
-    def test_write_block__replaces_only_its_own(self):
-        page = "a\n<!-- bench:x -->\n{}<!-- /bench -->\n<!-- bench:y -->\nkept\n<!-- /bench -->\n"
-        Path("page.md").write_text(page.format("old\n"))
-        self.assertTrue(report.write_block(Path("."), "x", "new \\1\n"))
-        self.assertFalse(report.write_block(Path("."), "z", "homeless\n"))
-        self.assertEqual(Path("page.md").read_text(), page.format("new \\1\n"))
+    def test_cases__each_row_has_its_own_name(self):
+        names = [row.name for row in load_cases().rows()]
+        self.assertCountEqual(names, set(names))
 
     def test_run__failing_or_hanging_program(self):
         with self.assertRaisesRegex(Failure, "status 3:\nwhy"):
             launch.run(launch.Command(["sh", "-c", "echo why; exit 3"]))
         with self.assertRaisesRegex(Failure, "took more than"):
             launch.run(launch.Command(["sleep", "60"]), timeout=0.05)
+
+
+class WrittenPages(unittest.TestCase):
+    PAGE = "a\n<!-- bench:{} -->\nold\n<!-- /bench -->\n<!-- bench:y -->\nkept\n<!-- /bench -->\n"
+    CASES = Cases([Table("x", [Row(name, Figure(name + " \\1", "µs", None), figure("µs", []),
+                                   [at_most(1)]) for name in ("one", "two", "three")])],
+                  excerpts=[Excerpt("top", [Pick("t*", "slowest: {label}")])])
+
+    def setUp(self):
+        self.root = Path(tempfile.mkdtemp())
+        (self.root / "docs").mkdir()
+        (self.root / "docs/page.md").write_text(self.PAGE.format("x"))
+        (self.root / "README.md").write_text(self.PAGE.format("top"))
+
+    def write(self, **records):
+        pages = Pages(self.root, self.CASES)
+        pages.update(records)
+        return pages.write()
+
+    def text(self, page):
+        return " ".join((self.root / page).read_text().split())
+
+    def test_a_later_run_replaces_only_its_rows(self):
+        self.write(one=Record("A", 1, 2, 0.5), two=Record("A", 3, 3, 1), three=Record("A", 7, 7, 1))
+        self.write(two=Record("B", 4, 1, 4))
+        self.assertIn("| one \\1 | 1 µs | label | 2 µs | 0.5× | | two \\1 | 4 µs | label | 1 µs | "
+                      "4× | | three \\1 | 7 µs | label | 7 µs | 1× | Row 2: on B. <!-- /bench --> "
+                      "<!-- bench:y --> kept", self.text("docs/page.md"))
+
+    def test_an_excerpt_takes_the_slowest_and_shows_its_speed(self):
+        self.write(two=Record("A", 8, 2, 4), three=Record("A", 7, 7, 1))
+        self.assertIn("| slowest: two \\1 | 8 µs | 2 µs, TCP | 0.25× |", self.text("README.md"))
+
+    def test_what_is_lacking_is_named(self):
+        self.assertEqual(self.write(one=Record("A", 1, 2, 0.5)),
+                         ["no page has <!-- bench:machine -->",
+                          "never measured, and so left out: two three"])
 
 
 if __name__ == "__main__":
