@@ -62,7 +62,7 @@ static void own_address(uint16_t family, struct av_cm_address *source)
 	for (unsigned i = port->gid_count; av_settings()->net && i--;) {
 		const union ibv_gid *gid = &port->gids[i].gid;
 
-		if (av_gid_is_ipv4(gid) == (family == AF_INET) &&
+		if (!av_gid_is_zero(gid) && av_gid_is_ipv4(gid) == (family == AF_INET) &&
 		    (!av_gid_is_link_local(gid) || av_gid_is_loopback(&source->gid)))
 			source->gid = *gid;
 	}

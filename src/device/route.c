@@ -36,6 +36,8 @@ bool av_route_resolve(const struct av_device *device, const struct ibv_ah_attr *
 	if (attr->is_global && attr->grh.sgid_index >= source->gid_count)
 		return av_refuse(cause, NO_SUCH_GID, attr->port_num, attr->grh.sgid_index,
 				 source->gid_count);
+	if (attr->is_global && !av_port_has_gid(source, attr->grh.sgid_index))
+		return av_refuse(cause, GID_GONE, attr->port_num, attr->grh.sgid_index);
 
 	const struct av_port *destination = destination_port(source, attr);
 	bool leaves = device->network_link && !destination && !av_gid_is_loopback(&attr->grh.dgid);

@@ -77,7 +77,7 @@ static void show_groups(struct walk *walk, const char *name, const void *value, 
 static void show_gid(struct walk *walk, const struct av_port *port, unsigned index)
 {
 	static const struct av_gid unused;
-	const struct av_gid *gid = index < port->gid_count ? &port->gids[index] : &unused;
+	const struct av_gid *gid = av_port_has_gid(port, index) ? &port->gids[index] : &unused;
 	char name[32], interface[IF_NAMESIZE];
 
 	snprintf(name, sizeof(name), "gids/%u", index);

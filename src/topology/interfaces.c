@@ -6,9 +6,10 @@
 #include <net/if.h>
 #include <netpacket/packet.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
+#include "os/descriptor.h"
 #include "os/say.h"
 #include "wire/gid.h"
 
@@ -30,13 +31,25 @@ static bool ip_address(const struct ifaddrs *entry, union ibv_gid *gid)
 	return entry->ifa_addr && av_gid_from_address(entry->ifa_addr, gid);
 }
 
-/* From one interface, or with NULL from all, until the table holds limit GIDs. */
+static bool is_listed(const struct ifaddrs *list, const char *interface, const union ibv_gid *gid)
+{
+	union ibv_gid listed;
+
+	for (; list; list = list->ifa_next)
+		if (ip_address(list, &listed) && av_gid_equal(&listed, gid) &&
+		    (!interface || belongs_to(list, interface)))
+			return true;
+	return false;
+}
+
+/* From one interface, or with NULL from all, until the slot before limit is taken. */
 static void add_addresses(struct av_port *port, const struct ifaddrs *list, const char *interface,
 			  enum av_gid_kind kind, unsigned limit)
 {
 	union ibv_gid gid;
 
-	for (; list && port->gid_count < limit; list = list->ifa_next)
+	for (; list && (limit == AV_MAX_GIDS || !av_port_has_gid(port, limit - 1));
+	     list = list->ifa_next)
 		if (ip_address(list, &gid) && av_gid_kind(&gid) == kind &&
 		    (!interface || belongs_to(list, interface)))
 			av_port_add_gid(port, &gid, if_nametoindex(list->ifa_name));
@@ -77,27 +90,50 @@ static int refuse_missing(const struct ifaddrs *list, const char *name)
 	return ENODEV;
 }
 
-static int read_mtu(struct av_port *port)
+/* -1 with errno if the interface does not say. */
+static int mtu_of(const char *interface)
 {
 	struct ifreq request = {0};
 	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	int error;
+	bool known;
 
-	memcpy(request.ifr_name, port->netdev, sizeof(request.ifr_name));
-	error = fd < 0 || ioctl(fd, SIOCGIFMTU, &request) ? errno : 0;
-	if (fd >= 0)
-		close(fd);
-	if (error) {
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface);
+	known = fd >= 0 && !ioctl(fd, SIOCGIFMTU, &request);
+	av_close(fd);
+	return known ? request.ifr_mtu : -1;
+}
+
+/* False if even the smallest packets do not fit. */
+static bool fit_mtu(struct av_port *port, int interface_mtu)
+{
+	for (enum ibv_mtu mtu = IBV_MTU_4096; mtu >= IBV_MTU_256; mtu--) {
+		if ((128 << mtu) + ROCE_OVERHEAD <= interface_mtu) {
+			port->mtu = mtu;
+			return true;
+		}
+	}
+	return false;
+}
+
+static int read_mtu(struct av_port *port)
+{
+	int mtu = mtu_of(port->netdev), error = errno;
+
+	if (mtu < 0) {
 		av_say(AV_ERROR, "--net %s: cannot read the interface's MTU: %s", port->netdev,
 		       strerror(error));
 		return error;
 	}
-	for (port->mtu = IBV_MTU_4096; port->mtu >= IBV_MTU_256; port->mtu--)
-		if ((128 << port->mtu) + ROCE_OVERHEAD <= request.ifr_mtu)
-			return 0;
+	if (fit_mtu(port, mtu))
+		return 0;
 	av_say(AV_ERROR, "--net %s: the interface's MTU is %d, and RoCE needs at least %d",
-	       port->netdev, request.ifr_mtu, 256 + ROCE_OVERHEAD);
+	       port->netdev, mtu, 256 + ROCE_OVERHEAD);
 	return EMSGSIZE;
+}
+
+bool av_flags_show_carrier(unsigned interface_flags)
+{
+	return interface_flags & IFF_UP && interface_flags & HAS_CARRIER;
 }
 
 /* The modified EUI-64 of the interface's MAC address, if it has one. */
@@ -115,6 +151,16 @@ static void read_identity(struct av_port *port, const struct ifaddrs *interface)
 	port->device->guid = guid;
 }
 
+static void add_interface_addresses(struct av_port *port, const struct ifaddrs *list,
+				    const char *name)
+{
+	add_addresses(port, list, name, AV_GID_LINK_LOCAL, 1);
+	if (!av_port_has_gid(port, 0))
+		av_port_add_default_gid(port, be64toh(port->device->guid), if_nametoindex(name));
+	add_addresses(port, list, name, AV_GID_IPV4, AV_MAX_GIDS);
+	add_addresses(port, list, name, AV_GID_IPV6, AV_MAX_GIDS);
+}
+
 static int describe_interface(struct av_port *port, const struct ifaddrs *list, const char *name)
 {
 	const struct ifaddrs *interface = find_interface(list, name);
@@ -128,11 +174,7 @@ static int describe_interface(struct av_port *port, const struct ifaddrs *list, 
 	}
 	snprintf(port->netdev, sizeof(port->netdev), "%s", name);
 	read_identity(port, interface);
-	add_addresses(port, list, name, AV_GID_LINK_LOCAL, 1);
-	if (!port->gid_count)
-		av_port_add_default_gid(port, be64toh(port->device->guid), if_nametoindex(name));
-	add_addresses(port, list, name, AV_GID_IPV4, AV_MAX_GIDS);
-	add_addresses(port, list, name, AV_GID_IPV6, AV_MAX_GIDS);
+	add_interface_addresses(port, list, name);
 	if (av_gid_is_link_local(&port->gids[port->gid_count - 1].gid)) {
 		av_say(AV_ERROR,
 		       "--net %s: the interface has no IP address (a link-local one is not enough). "
@@ -140,9 +182,11 @@ static int describe_interface(struct av_port *port, const struct ifaddrs *list, 
 		       name, name);
 		return EADDRNOTAVAIL;
 	}
-	if (!(interface->ifa_flags & HAS_CARRIER))
-		av_say(AV_WARNING, "--net %s: the interface has no carrier, so no packet can leave",
+	if (!av_flags_show_carrier(interface->ifa_flags)) {
+		port->down |= AV_DOWN_NO_CARRIER;
+		av_say(AV_WARNING, "--net %s: the interface has no carrier, so the port is down",
 		       name);
+	}
 	return read_mtu(port);
 }
 
@@ -161,17 +205,110 @@ int av_port_read_interface(struct av_port *port, const char *name)
 	return error;
 }
 
+/* The port stays with its interface if that is renamed. The name is empty once it has gone. */
+static struct av_name_text current_name(const struct av_port *port)
+{
+	struct av_name_text name;
+
+	if (!if_indextoname(port->gids[0].ifindex, name.text))
+		name.text[0] = '\0';
+	return name;
+}
+
+bool av_port_has_carrier(const struct av_port *port)
+{
+	struct ifaddrs *list;
+
+	if (getifaddrs(&list))
+		return !(port->down & AV_DOWN_NO_CARRIER);
+	const struct ifaddrs *interface = find_interface(list, current_name(port).text);
+	bool carrier = interface && av_flags_show_carrier(interface->ifa_flags);
+
+	freeifaddrs(list);
+	return carrier;
+}
+
+void av_port_update_mtu(struct av_port *port)
+{
+	fit_mtu(port, mtu_of(current_name(port).text));
+}
+
+static bool has_link_local_address(const struct ifaddrs *list, const char *interface)
+{
+	union ibv_gid gid;
+
+	for (; list; list = list->ifa_next)
+		if (belongs_to(list, interface) && ip_address(list, &gid) &&
+		    av_gid_is_link_local(&gid))
+			return true;
+	return false;
+}
+
+/* An adapter always has its default GID, so a link-local one goes only for another. */
+static void drop_lost_addresses(struct av_port *port, const struct ifaddrs *list, const char *name)
+{
+	for (struct av_gid *slot = port->gids; slot < port->gids + port->gid_count; slot++)
+		if (!is_listed(list, name, &slot->gid) &&
+		    (!av_gid_is_link_local(&slot->gid) || has_link_local_address(list, name)))
+			slot->gid = (union ibv_gid){0};
+}
+
+static bool publish_gids(struct av_port *port, const struct av_port *draft)
+{
+	static struct table {
+		struct table *older; /* a reader may still be looking at any of them */
+		struct av_gid gids[AV_MAX_GIDS];
+	} * newest;
+	bool same = true;
+
+	for (unsigned i = 0; i < draft->gid_count; i++)
+		same &= av_gid_equal(&port->gids[i].gid, &draft->gids[i].gid);
+	struct table *table = same ? NULL : malloc(sizeof(*table));
+
+	if (!table)
+		return false;
+	memcpy(table->gids, draft->gids, sizeof(table->gids));
+	table->older = newest;
+	newest = table;
+	port->gids = table->gids;
+	port->gid_count = draft->gid_count;
+	return true;
+}
+
+static bool change_gids(struct av_port *port,
+			void (*change)(struct av_port *, const struct ifaddrs *, const char *))
+{
+	struct av_port draft = {
+		.device = port->device, .ethernet = true, .gid_count = av_load(&port->gid_count)};
+	struct ifaddrs *list;
+
+	if (getifaddrs(&list))
+		return false;
+	draft.gids = memcpy(draft.first_gids, port->gids, sizeof(draft.first_gids));
+	change(&draft, list, current_name(port).text);
+	freeifaddrs(list);
+	return publish_gids(port, &draft);
+}
+
+bool av_port_drop_lost_gids(struct av_port *port)
+{
+	return change_gids(port, drop_lost_addresses);
+}
+
+bool av_port_add_new_gids(struct av_port *port)
+{
+	return change_gids(port, add_interface_addresses);
+}
+
 /* Asks the kernel each time, since addresses come and go. */
 bool av_is_host_address(const union ibv_gid *gid)
 {
 	struct ifaddrs *list;
-	union ibv_gid candidate;
-	bool found = false;
+	bool found;
 
 	if (getifaddrs(&list))
 		return false;
-	for (const struct ifaddrs *entry = list; entry && !found; entry = entry->ifa_next)
-		found = ip_address(entry, &candidate) && av_gid_equal(&candidate, gid);
+	found = is_listed(list, NULL, gid);
 	freeifaddrs(list);
 	return found;
 }

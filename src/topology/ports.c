@@ -17,26 +17,36 @@ static struct av_device devices[AV_MAX_DEVICES];
 static unsigned device_count;
 static int init_error;
 
+bool av_port_has_gid(const struct av_port *port, unsigned index)
+{
+	return index < port->gid_count && !av_gid_is_zero(&port->gids[index].gid);
+}
+
 int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid)
 {
+	const struct av_gid *gids = port->gids;
+
 	for (unsigned i = 0; i < port->gid_count; i++)
-		if (av_gid_equal(&port->gids[i].gid, gid) &&
-		    port->gids[i].type != IBV_GID_TYPE_ROCE_V1)
-			return (int)i;
+		if (av_gid_equal(&gids[i].gid, gid) && gids[i].type != IBV_GID_TYPE_ROCE_V1)
+			return av_gid_is_zero(gid) ? -1 : (int)i;
 	return -1;
 }
 
+/* As in Linux, a new address takes the first empty slot. */
 void av_port_add_gid(struct av_port *port, const union ibv_gid *gid, uint32_t ifindex)
 {
 	const struct av_identity *identity = port->device->identity;
 	enum ibv_gid_type type = port->ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB;
+	unsigned slot = 0;
 
-	if (port->gid_count == identity->gid_table_length || av_port_find_gid(port, gid) >= 0)
+	while (av_port_has_gid(port, slot))
+		slot++;
+	if (slot == identity->gid_table_length || av_port_find_gid(port, gid) >= 0)
 		return;
 	if (port->ethernet && identity->roce_v1)
-		port->gids[port->gid_count++] =
-			(struct av_gid){*gid, IBV_GID_TYPE_ROCE_V1, ifindex};
-	port->gids[port->gid_count++] = (struct av_gid){*gid, type, ifindex};
+		port->gids[slot++] = (struct av_gid){*gid, IBV_GID_TYPE_ROCE_V1, ifindex};
+	port->gids[slot++] = (struct av_gid){*gid, type, ifindex};
+	port->gid_count = AV_MAX(av_load(&port->gid_count), slot);
 }
 
 void av_port_add_default_gid(struct av_port *port, uint64_t guid, uint32_t ifindex)
@@ -76,6 +86,7 @@ static int make_device(struct av_device *device, unsigned index, const char *int
 	snprintf(device->name, sizeof(device->name), "%.15s", av_device_name(index).text);
 	av_each_port(port, device) {
 		port->device = device;
+		port->gids = port->first_gids;
 		port->number = (uint8_t)(port - device->ports + 1);
 		port->id = (av_port_id)(index + port->number);
 		port->ethernet = settings->link == AV_LINK_ROCE;
@@ -147,7 +158,7 @@ static unsigned nearest_gid(const struct av_port *port, const union ibv_gid *gid
 	int index = av_port_find_gid(port, gid);
 
 	for (unsigned i = 0; index < 0 && i < port->gid_count; i++)
-		if (av_gid_kind(&port->gids[i].gid) == av_gid_kind(gid))
+		if (av_port_has_gid(port, i) && av_gid_kind(&port->gids[i].gid) == av_gid_kind(gid))
 			index = av_port_find_gid(port, &port->gids[i].gid);
 	return (unsigned)AV_MAX(index, 0);
 }

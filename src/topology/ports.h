@@ -32,12 +32,17 @@ struct av_port {
 	bool ethernet;
 	uint16_t lid;         /* 0 on Ethernet */
 	_Atomic uint8_t down; /* enum av_down_reason; av_port_set_down changes it */
-	enum ibv_mtu mtu;
+	_Atomic enum ibv_mtu mtu;
 	uint8_t mac[6];
 	char netdev[16];
 	union ibv_gid address; /* the IP address by which rdma_cm picks this port */
-	unsigned gid_count;
-	struct av_gid gids[AV_MAX_GIDS];
+	/*
+	 * Under --net the table follows the interface. Readers take no lock: a table in use is
+	 * never changed or freed, only replaced. An empty slot holds a zero GID.
+	 */
+	_Atomic unsigned gid_count;
+	struct av_gid *_Atomic gids;
+	struct av_gid first_gids[AV_MAX_GIDS];
 };
 
 struct av_device {
@@ -80,6 +85,7 @@ static inline bool av_port_is_up(const struct av_port *port)
 	return !av_load(&port->down);
 }
 
+bool av_port_has_gid(const struct av_port *port, unsigned index);
 /* The index of a GID in the port's table, or -1. Of two entries it gives the RoCE v2 one. */
 int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid);
 

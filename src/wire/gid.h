@@ -17,6 +17,11 @@ static inline bool av_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
 	return !memcmp(a, b, sizeof(*a));
 }
 
+static inline bool av_gid_is_zero(const union ibv_gid *gid)
+{
+	return av_gid_equal(gid, &(union ibv_gid){0});
+}
+
 static inline union ibv_gid av_gid_from_ipv4(const void *address)
 {
 	union ibv_gid gid = {.raw = {[10] = 0xff, [11] = 0xff}};

@@ -8,7 +8,7 @@ av_add_test(roce_simulation COMMAND roce_model "*million*" BARE)
 av_add_fuzzer(packet_fuzzer SOURCES packet_fuzzer.c model.c)
 
 av_add_program(roce_between_hosts SOURCES hosts.c traffic_test.c silence_test.c sharing_test.c
-  ../diag/explained.c LIBRARIES test_support ibverbs anyverbs seccomp)
+  interface_test.c ../diag/explained.c LIBRARIES test_support ibverbs anyverbs seccomp)
 av_add_test(roce_hosts COMMAND roce_between_hosts "!loss__*" ADMIN LABELS sanitize)
 av_add_program(roce_process_ends SOURCES hosts.c parting_test.c sandbox_test.c ../cm/common.c
   LIBRARIES test_support rdmacm ibverbs seccomp)

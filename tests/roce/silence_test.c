@@ -58,8 +58,33 @@ MISTAKE(silence__link_local_gid_to_another_subnet)
 	if (!is_first(peer))
 		return;
 	perform(e, IF_WRONG(IBV_WC_RETRY_EXC_ERR), IBV_WR_RDMA_WRITE, .length = 10000);
-	expect_if_wrong("error[wire-", "from fe80::1 (GID index 0");
-	expect_if_wrong("error[wire-", "starts at 2001:db8:1::1. That is GID index 2");
+	expect_if_wrong("error[wire-link-local]", "from fe80::1 (GID index 0");
+	expect_if_wrong("error[wire-link-local]", "a routable address has index 2");
+}
+
+TEST_PAIR(silence__link_local_gids_across_a_router)
+{
+	become_routed_host(peer);
+	expect_timeout(peer, connect_to(peer, BRIEFLY, .gid_index = LINK_LOCAL_GID),
+		       "error[wire-link-local]");
+	if (is_first(peer))
+		expect_stderr(NULL, "a routable address has index 1");
+}
+
+TEST_PAIR(silence__link_local_gids_on_one_link_are_not_blamed)
+{
+	become_host(peer);
+	struct endpoint *working = connect_to(peer, .timeout = 20, .gid_index = LINK_LOCAL_GID);
+
+	if (!is_first(peer))
+		return;
+	expect_working(working, 8);
+	struct endpoint *e = open_endpoint(BRIEFLY, .gid_index = LINK_LOCAL_GID);
+
+	e->remote = working->remote;
+	e->remote.qpn++;
+	advance_to(e, IBV_QPS_RTS);
+	expect_timeout(peer, e, "error[wire-silence]");
 }
 
 TEST_PAIR(silence__their_firewall_drops)

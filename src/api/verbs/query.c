@@ -6,6 +6,7 @@
 
 #include "api/verbs/internal.h"
 #include "os/clock.h"
+#include "wire/gid.h"
 
 #undef ibv_query_port
 
@@ -185,11 +186,13 @@ static int read_gid(const char *call, struct ibv_context *context, uint32_t port
 		return EINVAL;
 	if (index >= port->device->identity->gid_table_length)
 		return av_fail_call(call, NULL, NO_SUCH_GID, port_num, index, port->gid_count);
-	if (index >= port->gid_count)
+	const struct av_gid *slot = &port->gids[index];
+
+	if (av_gid_is_zero(&slot->gid))
 		return ENODATA;
-	entry->gid = port->gids[index].gid;
-	entry->gid_type = port->gids[index].type;
-	entry->ndev_ifindex = port->gids[index].ifindex;
+	entry->gid = slot->gid;
+	entry->gid_type = slot->type;
+	entry->ndev_ifindex = slot->ifindex;
 	return 0;
 }
 
@@ -249,10 +252,11 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 	for (unsigned port = 1; port <= av_device_of(context)->port_count; port++) {
 		for (unsigned index = 0; index < av_port(av_device_of(context), port)->gid_count;
 		     index++) {
+			if (read_gid(call, context, port, index, &entry))
+				continue;
 			if (count == max_entries)
 				return -av_fail_call(call, "max_entries", BAD_ARGUMENT,
 						     max_entries);
-			read_gid(call, context, port, index, &entry);
 			copy_sized((char *)entries + count++ * entry_size, entry_size, &entry,
 				   sizeof(entry));
 		}

@@ -50,6 +50,20 @@ const struct av_wording av_roce_wording[] = {
 	 "GID {sgid_index} of this port is not an address that can send to the dgid of QP {qp}.",
 	 "set sgid_index to a GID of the same kind as the peer's; the IPv4 address has index 1. "
 	 "`ibv_devinfo -v` lists them."},
+	{AV_CAUSE_GID_GONE, "the address at that GID index has gone",
+	 "index {index} of port {port} is empty, because the interface has lost that address.",
+	 "read the GID table again after IBV_EVENT_GID_CHANGE; an address that comes back may get "
+	 "another index."},
+	{AV_CAUSE_WIRE_GID_GONE, "the interface has lost the source address",
+	 "packets for QP {qp} cannot leave, because the address that was GID {sgid_index} has gone.",
+	 "handle IBV_EVENT_GID_CHANGE: read the GID table again, and connect from an address that is "
+	 "in it."},
+	{AV_CAUSE_WIRE_LINK_LOCAL, "a link-local GID cannot reach a peer beyond the link",
+	 "the path to QP {qp} has a link-local GID (fe80::), which no router forwards, and no host on "
+	 "this link answers to the dgid. sgid_index is {sgid_index}; a routable address "
+	 "has index {routable_index}.",
+	 "at both ends, set sgid_index to the GID of the IPv4 address or of a global IPv6 one, and "
+	 "exchange those GIDs. `ibv_devinfo -v` lists them."},
 	{AV_CAUSE_WIRE_UNREACHABLE, "the network cannot reach the peer's host",
 	 "packets for QP {qp} do not arrive: {error}.",
 	 "check the dgid, and that `ping` reaches it through the interface of --net."},

@@ -46,7 +46,7 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	av_packet_for_request(&packet, AV_UD, wr, length, true, true);
 
 	struct av_outbox *outbox = av_sender_open(&(struct av_destination){
-		route->port, grh->dgid, grh->sgid_index, grh->traffic_class, grh->hop_limit});
+		route->port, route->sgid, grh->dgid, grh->traffic_class, grh->hop_limit});
 	bool copied = av_outbox_add_from(outbox, &packet, &(struct av_source){.qp = qp, .wr = wr},
 					 0, cause);
 	int error = av_sender_close(outbox);
@@ -112,9 +112,8 @@ int av_mad_send(const struct av_mad_path *path, const uint8_t mad[AV_MAD_BYTES])
 
 	if (!port)
 		return EADDRNOTAVAIL;
-	struct av_destination destination = {port, path->remote,
-					     (uint8_t)av_port_find_gid(port, &path->local),
-					     path->traffic_class, 0};
+	struct av_destination destination = {port, path->local, path->remote, path->traffic_class,
+					     0};
 	struct av_outbox *outbox = av_sender_open(&destination);
 
 	av_outbox_add(outbox, &(struct av_packet){.opcode = AV_UD | AV_OP_SEND_ONLY,

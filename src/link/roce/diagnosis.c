@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "link/roce/allow.h"
+#include "link/roce/udp/netlink.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
 
@@ -49,11 +50,46 @@ static size_t longest_packet(const union ibv_gid *dest, enum ibv_mtu mtu)
 	       TRANSPORT_OVERHEAD + av_mtu_bytes(mtu);
 }
 
+static bool has_lost_source(const struct av_route *route)
+{
+	return av_port_find_gid(route->port, &route->sgid) < 0;
+}
+
+/* We have been sending to the peer, so the kernel would know it by now if it were on this link. */
+static bool is_beyond_link_local(const struct av_route *route)
+{
+	const union ibv_gid *dest = &route->attr.grh.dgid;
+
+	return (av_gid_is_link_local(dest) || av_gid_is_link_local(&route->sgid)) &&
+	       !av_gid_is_ipv4(dest) && !av_gid_is_ipv4(&route->sgid) &&
+	       av_is_no_neighbour(dest, route->port->gids[0].ifindex);
+}
+
+/* Of the peer's kind, if the peer has a routable address and the port has one like it. */
+static unsigned routable_gid(const struct av_route *route)
+{
+	const struct av_port *port = route->port;
+	int first = -1;
+
+	for (unsigned i = 0; i < port->gid_count; i++) {
+		const union ibv_gid *gid = &port->gids[i].gid;
+		int index = av_gid_is_link_local(gid) ? -1 : av_port_find_gid(port, gid);
+
+		if (index >= 0 && av_gid_kind(gid) == av_gid_kind(&route->attr.grh.dgid))
+			return (unsigned)index;
+		first = first < 0 ? index : first;
+	}
+	return (unsigned)AV_MAX(first, 0);
+}
+
 struct av_cause av_cause_of_complaint(struct av_complaint complaint, const struct av_route *route,
 				      uint32_t peer_qp, enum ibv_mtu mtu)
 {
 	const union ibv_gid *dest = &route->attr.grh.dgid;
 
+	if (has_lost_source(route))
+		return (struct av_cause){AV_CAUSE_WIRE_GID_GONE,
+					 {peer_qp, route->attr.grh.sgid_index}};
 	switch (complaint.error) {
 	case ECONNREFUSED:
 		return (struct av_cause){AV_CAUSE_WIRE_REFUSED, {peer_qp}};
@@ -93,7 +129,11 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 		av_refuse(cause, WIRE_NOT_ALLOWED, peer);
 	else if (!session->heard && session->misaddressed)
 		av_refuse(cause, WIRE_ADDRESSES, peer, qp->route.attr.grh.sgid_index);
-	else if (complaint.error)
+	else if (!session->heard && !has_lost_source(&qp->route) &&
+		 is_beyond_link_local(&qp->route))
+		av_refuse(cause, WIRE_LINK_LOCAL, peer, qp->route.attr.grh.sgid_index,
+			  routable_gid(&qp->route));
+	else if (complaint.error || has_lost_source(&qp->route))
 		*cause = av_cause_of_complaint(complaint, &qp->route, peer, qp->attr.path_mtu);
 	else if (session->heard)
 		av_refuse(cause, WIRE_PEER_LOST, peer);

@@ -7,6 +7,7 @@
 #include "link/roce/datagrams.h"
 #include "link/roce/diagnosis.h"
 #include "link/roce/dispatch.h"
+#include "link/roce/monitor.h"
 #include "link/roce/receiver.h"
 #include "link/roce/udp/daemon_client.h"
 #include "link/roce/udp/groups.h"
@@ -34,6 +35,7 @@ static void forget_parent(void)
 	av_groups_forget();
 	av_parting_forget();
 	av_hosts_forget();
+	av_monitor_forget();
 }
 
 static int start(void)
@@ -42,7 +44,7 @@ static int start(void)
 	static const struct av_daemon_client_ops user = {av_receiver_use, take_relayed};
 
 	av_on_fork(AV_FORK_ROCE, &handlers);
-	return av_allow_start() ?: av_daemon_client_start(&user);
+	return av_allow_start() ?: av_monitor_start() ?: av_daemon_client_start(&user);
 }
 
 /* In a stream the deadline has nearly always moved on, and the QP's lock is seldom free. */

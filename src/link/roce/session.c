@@ -56,8 +56,8 @@ static struct av_outbox *outbox_of(struct av_session *session)
 	if (!session->outbox)
 		session->outbox = av_sender_open(&(struct av_destination){
 			.from = session->flow.qp->port,
+			.source = session->flow.qp->route.sgid,
 			.gid = route->dgid,
-			.sgid_index = route->sgid_index,
 			.traffic_class = (route->traffic_class & ~AV_ECN_BITS) | ecn});
 	return session->outbox;
 }

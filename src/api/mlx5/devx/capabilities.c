@@ -133,7 +133,7 @@ bool av_query_roce_address(struct av_command *command)
 	if (!port->ethernet)
 		return av_refuse_field(command, "RoCE on a port whose port_type", DEVX_NOT_EMULATED,
 				       MLX5_CAP_PORT_TYPE_IB);
-	if (index >= port->gid_count)
+	if (!av_port_has_gid(port, index))
 		return true;
 	const union ibv_gid *gid = &port->gids[index].gid;
 	bool ipv4 = !gid->global.subnet_prefix && av_be32_at(gid->raw + 8) == 0xffff;

@@ -66,11 +66,20 @@ static int open_send_socket(struct av_send_socket *send_socket, const char *inte
 	return 0;
 }
 
-struct av_send_socket *av_send_socket(const struct av_port *port, unsigned gid_index)
+static struct av_send_socket *socket_of(const struct av_port *port, unsigned gid_index)
 {
-	struct av_send_socket *send_socket =
-		&send_sockets[port->device->index * AV_MAX_GIDS + gid_index];
-	int error = 0;
+	return &send_sockets[port->device->index * AV_MAX_GIDS + gid_index];
+}
+
+struct av_send_socket *av_send_socket(const struct av_port *port, const union ibv_gid *source)
+{
+	int gid_index = av_port_find_gid(port, source), error = 0;
+
+	if (unlikely(gid_index < 0)) {
+		errno = EADDRNOTAVAIL;
+		return NULL;
+	}
+	struct av_send_socket *send_socket = socket_of(port, (unsigned)gid_index);
 
 	if (likely(av_acquire(&send_socket->open)))
 		return send_socket;
@@ -80,6 +89,18 @@ struct av_send_socket *av_send_socket(const struct av_port *port, unsigned gid_i
 	av_unlock(&lock);
 	errno = error;
 	return error ? NULL : send_socket;
+}
+
+void av_send_sockets_prune(const struct av_port *port)
+{
+	for (unsigned i = 0; i < port->gid_count; i++) {
+		struct av_send_socket *send_socket = socket_of(port, i);
+
+		if (av_port_has_gid(port, i) || !atomic_exchange(&send_socket->open, false))
+			continue;
+		av_engine_unwatch(&send_socket->watcher);
+		av_descriptor_drop(&send_socket->watcher.fd, AV_FD_SOCKET);
+	}
 }
 
 void av_send_sockets_forget(void)

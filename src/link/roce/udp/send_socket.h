@@ -18,5 +18,7 @@ struct av_send_socket {
 };
 
 /* NULL with errno if the GID is not an address that we can send from. Any lock may be held. */
-struct av_send_socket *av_send_socket(const struct av_port *port, unsigned gid_index);
+struct av_send_socket *av_send_socket(const struct av_port *port, const union ibv_gid *source);
+/* Closes the sockets of empty GID slots. Nobody may still be using them. */
+void av_send_sockets_prune(const struct av_port *port);
 void av_send_sockets_forget(void);

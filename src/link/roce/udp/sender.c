@@ -53,13 +53,12 @@ static struct sender *free_sender(void)
 
 struct av_outbox *av_sender_open(const struct av_destination *destination)
 {
-	const union ibv_gid *source = &destination->from->gids[destination->sgid_index].gid;
+	const union ibv_gid *source = &destination->source;
 	bool one_family = av_gid_is_ipv4(source) == av_gid_is_ipv4(&destination->gid);
 	struct sender *sender = free_sender();
 
 	sender->port = destination->from;
-	sender->send_socket =
-		one_family ? av_send_socket(sender->port, destination->sgid_index) : NULL;
+	sender->send_socket = one_family ? av_send_socket(sender->port, source) : NULL;
 	sender->error = !one_family ? EAFNOSUPPORT : sender->send_socket ? 0 : errno;
 	sender->outbox.send = send_outbox;
 	sender->outbox.envelope = (struct av_envelope){
@@ -82,6 +81,14 @@ int av_sender_close(struct av_outbox *outbox)
 	error = sender->error;
 	av_unlock(&sender->lock);
 	return error;
+}
+
+void av_senders_wait(void)
+{
+	for (struct sender *sender = senders; sender < senders + SENDERS; sender++) {
+		av_lock(&sender->lock);
+		av_unlock(&sender->lock);
+	}
 }
 
 void av_senders_forget(void)

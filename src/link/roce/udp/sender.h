@@ -5,8 +5,8 @@
 
 struct av_destination {
 	const struct av_port *from;
-	union ibv_gid gid;
-	uint8_t sgid_index, traffic_class;
+	union ibv_gid source, gid;
+	uint8_t traffic_class;
 	uint8_t hop_limit; /* only for multicast */
 };
 
@@ -15,4 +15,6 @@ struct av_outbox *av_sender_open(const struct av_destination *destination);
 /* Flushes it. Returns 0, or the errno for which some packets were lost. */
 int av_sender_close(struct av_outbox *outbox);
 
+/* Returns once every outbox that was open has been closed. Hold no lock. */
+void av_senders_wait(void);
 void av_senders_forget(void);
