@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import random
+import statistics
 import subprocess
 import uuid
 from pathlib import Path
@@ -92,10 +93,12 @@ def measure(host):
     def gigabytes(output):
         return find_number(r"^Bandwidth \(MB/sec\): +(\S+)", output) * (1 << 20) / 1e9
 
-    # The first pass waits for the placement groups, and connects the OSDs.
-    large = [60, "write", "-t", 4, "--no-cleanup", "--max-objects"]
-    bench(*large, 32)
-    host.report("write", gigabytes(bench(*large, 128)))
+    # The first passes wait for the placement groups, connect the OSDs and grow their heaps. Later
+    # ones overwrite the same objects, or they would mostly measure the kernel's page faults.
+    large = [60, "write", "-t", 4, "--no-cleanup", "--max-objects", 48]
+    bench(*large)
+    rates = [gigabytes(bench(*large, "--reuse-bench")) for _ in range(4)]
+    host.report("write", statistics.median(rates[1:]))
     host.report("read", gigabytes(bench(2, "rand", "-t", 4)))
     small = bench(2, "write", "-b", 4096, "-t", 8, "--run-name", "small", "--no-cleanup")
     host.report("small", find_number(r"^Average IOPS: +(\S+)", small))
