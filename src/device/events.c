@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "device/hooks.h"
 #include "device/object.h"
 #include "os/clock.h"
 #include "os/event_queue.h"
@@ -21,6 +22,7 @@ struct av_event_queue *av_async_queue_create(void)
 
 static void queue(struct av_context *context, const struct queued_event *queued)
 {
+	av_watch_event(queued->object, &queued->event);
 	if (!context->divert_event ||
 	    !context->divert_event(context, queued->object, &queued->event))
 		av_event_queue_push(context->events, queued);

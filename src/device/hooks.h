@@ -38,11 +38,14 @@ void av_watch_rnr(struct av_qp *qp);
 /* With the QP's lock held, just before RESET clears its counts and attributes. */
 void av_watch_resetting(struct av_qp *qp);
 
+/* An asynchronous event is about to be queued. object is NULL for a port's or the device's. */
+void av_watch_event(const struct av_object *object, const struct ibv_async_event *event);
+
 /* Under av_device_lock, always. leaked: the context is being closed around it. */
 void av_watch_created(struct av_object *object);
 void av_watch_destroying(struct av_object *object, bool leaked);
 
-/* Everything else is called only while this is set, by --check, --fault or --pcap. */
+/* Everything else is called only while this is set, by an option such as --check. */
 extern _Atomic bool av_watching;
 
 /* May return an errno, already reported, to fail the call; call is its libibverbs name. */
@@ -68,6 +71,8 @@ void av_watch_moment(const struct av_request_event *event);
 /* With the receive queue's lock held. owner is the QP or the SRQ. */
 void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,
 			     const void *site);
+/* With the receive CQ's lock held: the QP's next receive to complete is this datagram's. */
+void av_watch_datagram(struct av_qp *qp, uint32_t source_qp, uint32_t psn);
 /* With the CQ's lock held. The third may hold back the oldest entry, to delay its completion. */
 void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe);
 void av_watch_polled(struct av_cq *cq, const struct av_cqe *cqe);

@@ -321,6 +321,8 @@ void av_responder_place_datagram(struct av_qp *qp, const struct av_datagram *dat
 		return;
 	}
 	av_rq_consume(&qp->receives->view, slot);
+	if (unlikely(av_load(&av_watching)))
+		av_watch_datagram(qp, datagram->source_qp, datagram->psn);
 	if (!place(qp, slot, datagram, &cause)) {
 		av_responder_fail_receive(qp, slot, &cause, true);
 		return;

@@ -34,7 +34,7 @@ struct av_origin {
 };
 
 struct av_datagram {
-	uint32_t qkey, source_qp;
+	uint32_t qkey, source_qp, psn;
 	uint16_t source_lid;
 	uint8_t sl;
 	const void *grh; /* AV_GRH_BYTES, or NULL */

@@ -7,6 +7,7 @@
 
 #include "diag/output.h"
 #include "diag/site.h"
+#include "diag/suppress.h"
 #include "os/clock.h"
 #include "os/engine.h"
 #include "os/lock.h"
@@ -81,7 +82,8 @@ static void at_exit(int status, void *argument AV_UNUSED)
 
 	report.evidence =
 		"The program failed right after this. If the call only tested for a feature, the reason lies elsewhere.";
-	av_output_report(&report);
+	if (!av_suppressed(&report))
+		av_output_report(&report);
 }
 
 static void watch_exit(void)

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "diag/site.h"
+#include "diag/suppress_file.h"
 #include "diag/wording.h"
 #include "os/kept.h"
 #include "os/scratch.h"
@@ -33,6 +34,7 @@ static const struct {
 /* On the heap, since the caller's stack may be small. */
 struct draft {
 	char what[PART_SIZE], cause[3 * PART_SIZE], fix[PART_SIZE], where[PART_SIZE];
+	char suppression[PART_SIZE / 4]; /* empty unless --check has made the report */
 	struct av_place place;
 	/* Room for all of the above with every byte escaped. */
 	char output[64 * PART_SIZE];
@@ -101,6 +103,9 @@ static void print(const struct av_report *report, struct draft *draft)
 	for (size_t i = 0; !report->brief && i < AV_COUNT(fields); i++)
 		if (*fields[i][1])
 			av_text_add_field(&text, fields[i][0], fields[i][1], width);
+	/* Never broken, since it is there to be copied. */
+	if (*draft->suppression)
+		av_text_add(&text, "  suppress: %s\n", draft->suppression);
 	write_all(STDERR_FILENO, &text);
 }
 
@@ -155,6 +160,8 @@ static void record(const struct av_report *report, struct draft *draft)
 	av_text_add(&text, ",\"finding\":%s,\"values\":", report->finding ? "true" : "false");
 	av_text_add_values(&text, report->cause);
 	add_json_stack(&text, &draft->place);
+	if (*draft->suppression)
+		add_member(&text, "suppress", draft->suppression);
 	av_text_add(&text, "}\n");
 	append_to_report(&text);
 }
@@ -167,6 +174,7 @@ static void compose(const struct av_report *report, struct draft *draft)
 	struct av_text cause = av_text_in(draft->cause, sizeof(draft->cause));
 	struct av_text fix = av_text_in(draft->fix, sizeof(draft->fix));
 	struct av_text where = av_text_in(draft->where, sizeof(draft->where));
+	struct av_text suppression = av_text_in(draft->suppression, sizeof(draft->suppression));
 
 	av_text_add(&what, "%s", report->what);
 	if (wording)
@@ -181,6 +189,8 @@ static void compose(const struct av_report *report, struct draft *draft)
 		av_text_add_wording(&fix, wording->fix, code, report->cause, report->subject);
 	av_site_resolve(report->site, &draft->place);
 	av_text_add_place(&where, &draft->place);
+	if (report->finding || (av_settings()->check && report->severity == AV_WARNING))
+		av_text_add_suppression(&suppression, code, &draft->place);
 }
 
 /* The caller may hold locks, so it must not be cancelled in open or write. */

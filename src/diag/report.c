@@ -11,6 +11,8 @@
 #include "diag/names.h"
 #include "diag/output.h"
 #include "diag/site.h"
+#include "diag/suppress.h"
+#include "diag/trace/reports.h"
 #include "os/clock.h"
 #include "os/engine.h"
 #include "os/fork.h"
@@ -191,7 +193,7 @@ static bool fold_in(const struct av_report *report, bool showing)
 
 bool av_report_folded(const struct av_report *report)
 {
-	return fold_in(report, false);
+	return av_suppressed(report) || fold_in(report, false);
 }
 
 void av_report(const struct av_report *report)
@@ -199,8 +201,9 @@ void av_report(const struct av_report *report)
 	int saved_errno = errno;
 
 	av_report_start();
-	if (!fold_in(report, true)) {
+	if (!av_suppressed(report) && !fold_in(report, true)) {
 		being_written++;
+		av_trace_report(report);
 		av_output_report(report);
 		being_written--;
 		av_forget_probe();

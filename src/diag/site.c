@@ -133,6 +133,16 @@ static const void *address_of(const void *site)
 	return is_kept(site) ? av_load(&((const struct kept *)site)->site) : site;
 }
 
+uint64_t av_site_hash(const void *site)
+{
+	const void *stack[STACK_DEPTH];
+	uint64_t hash = (uintptr_t)site;
+
+	for (unsigned i = stack_from(address_of(site), stack); i--;)
+		hash = (hash ^ hash >> 29 ^ (uintptr_t)stack[i]) * UINT64_C(0xd6e8feb86659fd93);
+	return hash;
+}
+
 bool av_site_is_in_library(const void *site)
 {
 	const ElfW(Phdr) *headers = av_pointer(getauxval(AT_PHDR));

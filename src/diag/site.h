@@ -40,6 +40,9 @@ struct av_place {
 
 void av_site_resolve(const void *site, struct av_place *place);
 
+/* The same for two calls only if av_site_resolve would give the same. Costs microseconds. */
+uint64_t av_site_hash(const void *site);
+
 /* As "post (client.c:42), called from main (client.c:80)". */
 void av_text_add_place(struct av_text *text, const struct av_place *place);
 /* Only the site itself, and false if it is not known. */

@@ -477,6 +477,10 @@ void av_fabric_keep_access(void)
 		av_keep_file(settings->report, O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK);
 	if (settings->pcap)
 		av_keep_file(settings->pcap, O_RDWR | O_APPEND);
+	if (settings->trace)
+		av_keep_file(settings->trace, O_RDWR | O_APPEND);
+	if (settings->suppress)
+		av_keep_file(settings->suppress, O_RDONLY);
 }
 
 /* The first half of the key. The other 64 bits can be guessed only by one system call each. */

@@ -118,6 +118,8 @@ static void read_settings(void)
 	settings.fault = read_text("ANYVERBS_FAULT");
 	settings.pcap = read_text("ANYVERBS_PCAP");
 	settings.report = read_text("ANYVERBS_REPORT");
+	settings.suppress = read_text("ANYVERBS_SUPPRESS");
+	settings.trace = read_text("ANYVERBS_TRACE");
 
 	if (settings.net) {
 		if (settings.link != AV_LINK_ROCE && lookup("ANYVERBS_LINK"))

@@ -25,8 +25,9 @@ struct av_settings {
 	enum av_link_layer link; /* AV_LINK_ROCE also when net is set */
 	enum av_memory_mode memory;
 	const char *net, *allow, *fabric, *fault, *pcap, *report;
+	const char *suppress, *trace;
 	unsigned node;
-	gid_t group; /* or AV_NO_GROUP */
+	gid_t group;      /* or AV_NO_GROUP */
 	unsigned devices; /* 0 for one device with two ports */
 	bool as_mlx5, check, quiet;
 	bool invalid; /* a variable did not parse, and a line on stderr has said so */

@@ -31,3 +31,7 @@ if(NOT ANYVERBS_INSTRUMENT AND NOT CMAKE_CROSSCOMPILING)
 endif()
 av_add_test(diag_commands COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_commands.py
   BARE NETNS DEPENDS diag_sample_O0 diag_sample_O2)
+foreach(name trace suppress)
+  av_add_test(diag_${name} COMMAND /usr/bin/python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py
+    BARE NETNS DEPENDS diag_sample_O0 diag_sample_O2)
+endforeach()

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static struct ibv_context *context;
 static struct ibv_pd *pd;
@@ -73,6 +75,24 @@ static void say_and_wait(const char *word)
 	getchar();
 }
 
+/* The child goes on with a device of its own, and then the parent. */
+static void take_turns(void)
+{
+	if (fork())
+		wait(NULL);
+	else
+		set_up();
+}
+
+static void stream(void)
+{
+	for (int i = 0; i < 100000; i++) {
+		transfer(IBV_WR_RDMA_WRITE, mr->rkey, 0);
+		if (i % 200 == 199)
+			usleep(1000);
+	}
+}
+
 /* Carries out each argument in turn. */
 int main(int argc, char **argv)
 {
@@ -95,6 +115,10 @@ int main(int argc, char **argv)
 								 .qp_type = IBV_QPT_RAW_PACKET});
 		else if (!strcmp(*step, "receive"))
 			ibv_post_recv(qp, &(struct ibv_recv_wr){0}, &(struct ibv_recv_wr *){NULL});
+		else if (!strcmp(*step, "fork"))
+			take_turns();
+		else if (!strcmp(*step, "stream"))
+			stream();
 		else if (!strcmp(*step, "wait"))
 			say_and_wait("waiting");
 		else

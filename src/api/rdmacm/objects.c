@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/rdmacm/channel.h"
+#include "api/rdmacm/timeline.h"
 #include "api/rdmacm/translate.h"
 #include "diag/report.h"
 
@@ -137,9 +138,11 @@ bool av_ucm_queue_event(struct av_ucm_object *object, const struct av_cm_event *
 {
 	struct event *event = add_event(object, request);
 
-	if (event)
-		av_ucm_export_event(what, event->id->id->qp_type == IBV_QPT_UD, &event->response);
-	return event;
+	if (!event)
+		return false;
+	av_ucm_export_event(what, event->id->id->qp_type == IBV_QPT_UD, &event->response);
+	av_ucm_trace_event(event->id, &event->response, false);
+	return true;
 }
 
 bool av_ucm_queue_own_event(struct av_ucm_object *id, uint32_t type, uint32_t status,
@@ -162,6 +165,7 @@ bool av_ucm_take_event(struct av_ucm_channel *channel, struct rdma_ucm_event_res
 	struct event *event = av_container(channel->events.next, struct event, in_channel);
 
 	*response = event->response;
+	av_ucm_trace_event(event->id, response, true);
 	event->id->events_reported++;
 	if (event->group)
 		event->group->events_reported++;

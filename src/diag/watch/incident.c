@@ -11,6 +11,7 @@
 #include "diag/site.h"
 #include "diag/watch/evidence.h"
 #include "diag/watch/qp_counters.h"
+#include "diag/watch/timeline.h"
 
 #define EVIDENCE_SIZE 2560
 #define DESCRIPTION_SIZE 1280
@@ -203,6 +204,8 @@ void av_watch_incident(const struct av_incident *incident)
 	};
 
 	av_count_incident(incident);
+	if (av_tracing)
+		av_timeline_incident(incident);
 	if (incident->cause->code == AV_CAUSE_FLUSHED)
 		return;
 

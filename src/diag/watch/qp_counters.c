@@ -165,7 +165,7 @@ uint32_t av_waiting_receives(struct av_qp *qp)
 	return count;
 }
 
-void av_watch_resetting(struct av_qp *qp)
+void av_qp_counters_reset(struct av_qp *qp)
 {
 	struct av_qp_watch *watch = av_qp_watch(qp);
 

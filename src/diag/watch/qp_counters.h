@@ -17,7 +17,8 @@ struct av_qp_watch {
 	_Atomic bool receive_failed; /* by injection; the QP is on its way to ERR */
 	_Atomic uint32_t finished;   /* under --check: sq.completed, for those without the lock */
 	struct av_checked_qp *checked;
-	bool has_first_psn; /* under --summary, from RTR until RESET */
+	struct av_timeline *timeline; /* under --trace; it follows in the same block */
+	bool has_first_psn;           /* under --summary, from RTR until RESET */
 	uint32_t first_psn;
 
 	/* As of the last av_qp_counters_settle; under the QP's lock. */
@@ -35,6 +36,8 @@ void av_count_incident(const struct av_incident *incident);
 
 /* The data path counts only in its QP. Settling passes that on, and takes the QP's lock. */
 void av_qp_counters_settle(struct av_qp *qp);
+/* With the QP's lock held, just before RESET. */
+void av_qp_counters_reset(struct av_qp *qp);
 /* Under av_device_lock. Gives the process's totals. */
 struct av_totals av_qp_counters_settle_all(void);
 void av_qp_counters_forget(void);

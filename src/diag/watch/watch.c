@@ -5,6 +5,7 @@
 #include "diag/counters.h"
 #include "diag/fault.h"
 #include "diag/site.h"
+#include "diag/suppress.h"
 #include "diag/watch/check/check.h"
 #include "diag/watch/incident.h"
 #include "diag/watch/inject.h"
@@ -12,6 +13,7 @@
 #include "diag/watch/status_query.h"
 #include "diag/watch/sums.h"
 #include "diag/watch/synthetic_capture.h"
+#include "diag/watch/timeline.h"
 #include "os/clock.h"
 #include "os/settings.h"
 #include "os/summary.h"
@@ -33,6 +35,7 @@ static void in_child(void)
 	av_inject_forget();
 	av_status_query_forget();
 	av_check_forget();
+	av_trace_forget();
 	av_sums_forget();
 }
 
@@ -43,6 +46,10 @@ int av_watch_start(void)
 
 	if (!error)
 		error = av_capture_start();
+	if (!error)
+		error = av_suppress_start();
+	if (!error)
+		error = av_trace_start();
 	if (error || av_load(&started))
 		return error;
 	checking = av_settings()->check;
@@ -55,7 +62,7 @@ int av_watch_start(void)
 	if (checking)
 		av_check_start();
 	av_inject_start();
-	av_store(&av_watching, checking || injecting || summing || av_capturing());
+	av_store(&av_watching, checking || injecting || summing || av_capturing() || av_tracing);
 	av_store(&started, true);
 	return 0;
 }
@@ -84,11 +91,15 @@ void av_watch_created(struct av_object *object)
 {
 	object->site = av_site_keep(object->site);
 	if (object->kind == AV_QP) {
-		struct av_qp_watch *watch = object->watch = calloc(1, sizeof(*watch));
-		struct av_record *record = av_container(object, struct av_qp, object)->record;
+		struct av_qp *qp = av_container(object, struct av_qp, object);
+		struct av_qp_watch *watch = object->watch =
+			calloc(1, sizeof(*watch) + (av_tracing ? av_timeline_size(qp) : 0));
+		struct av_record *record = qp->record;
 
 		if (watch)
 			watch->ordinal = ++qps_made;
+		if (watch && av_tracing)
+			watch->timeline = (struct av_timeline *)(watch + 1);
 		if (summing)
 			av_sum_qp_created();
 		if (record) {
@@ -96,12 +107,16 @@ void av_watch_created(struct av_object *object)
 			av_store(&record->discarded_receives, 0);
 		}
 	}
+	if (av_tracing)
+		av_timeline_created(object);
 	if (checking)
 		av_check_created(object);
 }
 
 void av_watch_destroying(struct av_object *object, bool leaked)
 {
+	if (av_tracing)
+		av_timeline_destroying(object);
 	if (checking)
 		av_check_destroying(object, leaked);
 	if (object->kind == AV_CQ)
@@ -110,6 +125,19 @@ void av_watch_destroying(struct av_object *object, bool leaked)
 		return;
 	av_qp_counters_settle(av_container(object, struct av_qp, object));
 	av_flushes_report();
+}
+
+void av_watch_resetting(struct av_qp *qp)
+{
+	if (av_tracing)
+		av_timeline_resetting(qp);
+	av_qp_counters_reset(qp);
+}
+
+void av_watch_event(const struct av_object *object, const struct ibv_async_event *event)
+{
+	if (av_tracing)
+		av_timeline_event(object, event);
 }
 
 int av_watch_call(const char *call)
@@ -121,12 +149,16 @@ void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from)
 {
 	if (summing)
 		av_sum_modified(qp, from);
+	if (av_tracing)
+		av_timeline_modified(qp);
 	if (checking)
 		av_check_modified(qp);
 }
 
 void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe)
 {
+	if (av_tracing)
+		av_timeline_posting(qp, wqe);
 	if (injecting)
 		av_inject_request(qp, wqe);
 	if (checking)
@@ -135,6 +167,8 @@ void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe)
 
 void av_watch_moment(const struct av_request_event *event)
 {
+	if (av_tracing)
+		av_timeline_moment(event);
 	if (event->moment == AV_TAKES_EFFECT && av_capturing())
 		av_capture_synthetic(event->qp, event->wqe, event->cause);
 	if (event->moment == AV_TAKES_EFFECT && summing)
@@ -146,8 +180,16 @@ void av_watch_moment(const struct av_request_event *event)
 void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,
 			     const void *site)
 {
+	if (av_tracing)
+		av_timeline_receive_posted(owner, wr, site);
 	if (checking)
 		av_check_receive_posted(owner, wr, site);
+}
+
+void av_watch_datagram(struct av_qp *qp, uint32_t source_qp, uint32_t psn)
+{
+	if (av_tracing)
+		av_timeline_datagram(qp, source_qp, psn);
 }
 
 void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe)
@@ -156,12 +198,16 @@ void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe)
 		av_inject_completion(cq, cqe);
 	if (summing)
 		av_sum_completion(cqe);
+	if (av_tracing && cqe->wc.opcode & IBV_WC_RECV)
+		av_timeline_received(cq, cqe);
 	if (checking && cqe->wc.opcode & IBV_WC_RECV)
 		av_check_received(cqe);
 }
 
 void av_watch_polled(struct av_cq *cq, const struct av_cqe *cqe)
 {
+	if (av_tracing)
+		av_timeline_polled(cq, cqe);
 	if (checking)
 		av_check_polled(cq, cqe);
 }

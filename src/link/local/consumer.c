@@ -126,6 +126,7 @@ static void take_datagram(struct av_qp *qp, const struct av_entry_head *head, co
 	bool grh = head->flags & AV_ENTRY_GRH;
 	struct av_datagram datagram = {
 		.source_qp = head->other,
+		.psn = head->slot,
 		.source_lid = head->source_lid,
 		.sl = head->sl,
 		.grh = grh ? bytes : NULL,

@@ -124,7 +124,8 @@ static void describe(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t le
 	datagram->source = qp->port;
 	datagram->qkey = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
 	datagram->payload = av_wr_buffers(qp, wr, false);
-	*head = av_entry_for(qp, &av_local_qp(qp)->target, wr, length, 0);
+	/* The consumer claims the receive, so the slot is free to carry the PSN. */
+	*head = av_entry_for(qp, &av_local_qp(qp)->target, wr, length, qp->attr.sq_psn);
 	head->other = qp->ibv.qp_num;
 	head->flags |= AV_ENTRY_DATAGRAM | AV_ENTRY_CARRIES;
 	head->sl = route->attr.sl;

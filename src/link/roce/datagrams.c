@@ -71,6 +71,7 @@ void av_datagram_receive(const struct av_envelope *envelope, const struct av_pac
 	struct av_datagram datagram = {
 		.qkey = packet->qkey,
 		.source_qp = packet->source_qp,
+		.psn = packet->psn,
 		.sl = av_gid_is_ipv4(&envelope->dest) ? ROCE_V2_IPV4 : ROCE_V2_IPV6,
 		.grh = &grh,
 		.payload = packet->payload,

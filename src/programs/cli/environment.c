@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "diag/fault_spec.h"
+#include "diag/suppress_file.h"
+#include "diag/trace/file.h"
 #include "ipc/fabric.h"
 #include "link/roce/allow.h"
 #include "os/kept.h"
@@ -34,6 +36,7 @@ static const struct {
 	{"fault", "ANYVERBS_FAULT", WORD},   {"pcap", "ANYVERBS_PCAP", PATH},
 	{"report", "ANYVERBS_REPORT", PATH}, {"quiet", "ANYVERBS_QUIET", FLAG},
 	{"group", "ANYVERBS_GROUP", WORD},   {"devices", "ANYVERBS_DEVICES", WORD},
+	{"trace", "ANYVERBS_TRACE", PATH},   {"suppress", "ANYVERBS_SUPPRESS", PATH},
 };
 
 void av_read_options(int argc, char **argv)
@@ -108,6 +111,15 @@ static bool check_fabric(const struct av_settings *settings)
 	return (is_default && access(av_fabric_directory(), F_OK) != 0) || av_fabric_prepare() == 0;
 }
 
+static bool check_suppressions(const char *path)
+{
+	struct av_suppressions suppressions = {0};
+	bool valid = !path || av_suppressions_read(path, &suppressions);
+
+	av_suppressions_free(&suppressions);
+	return valid;
+}
+
 static bool check_settings(const struct av_settings *settings)
 {
 	struct av_allow_list allowed;
@@ -124,6 +136,9 @@ static bool check_settings(const struct av_settings *settings)
 	if (settings->fault && !av_fault_read(settings->fault, &faults))
 		return false;
 	if (!check_fabric(settings) || (settings->net && av_topology_init() != 0))
+		return false;
+	if (!check_suppressions(settings->suppress) ||
+	    (settings->trace && !av_trace_file_check(settings->trace)))
 		return false;
 	return check_output("--pcap", settings->pcap) && check_output("--report", settings->report);
 }

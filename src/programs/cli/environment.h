@@ -17,8 +17,10 @@
 	"  --as anyverbs|mlx5      the identity of the device; mlx5 is a ConnectX\n"       \
 	"  --node N                the SCIF node of the program; default 0\n"              \
 	"  --check                 report misuse that hardware lets pass\n"                \
+	"  --suppress FILE         hide the findings and messages that FILE lists\n"       \
 	"  --fault SPEC            inject faults\n"                                        \
 	"  --pcap FILE             record traffic in FILE\n"                               \
+	"  --trace FILE            record a timeline in FILE, for Perfetto\n"              \
 	"  --report FILE           append each explanation to FILE as a line of JSON\n"    \
 	"  --quiet                 print no explanations\n"                                \
 	"\n"                                                                               \
