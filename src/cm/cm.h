@@ -81,6 +81,7 @@ struct av_cm_connection {
 	uint32_t local_qp, remote_qp, receive_psn, send_psn;
 	uint8_t responder_resources, initiator_depth, retry_count, rnr_retry_count;
 	uint8_t response_timeout, cm_retries;
+	uint8_t peer_ack_delay; /* from its REP */
 	bool passive, acknowledged, disconnect_wanted;
 	uint64_t resend_at, resend_interval, deadline;
 	bool dreq_held;

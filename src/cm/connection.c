@@ -289,6 +289,7 @@ static void on_rep(struct av_cm_id *id, const struct av_cm_message *rep)
 		return;
 	if (id->state == AV_CM_REQ_SENT) {
 		id->connection.remote_id = rep->sender_id;
+		id->connection.peer_ack_delay = (uint8_t)rep->ack_delay;
 		av_cm_remember_server(id);
 		enter(id, AV_CM_REP_RECEIVED);
 		av_cm_raise(id, CONNECT_RESPONSE, .terms = av_cm_take_terms(id, rep));

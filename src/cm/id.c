@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "cm/internal.h"
+#include "cm/sysctls.h"
 #include "diag/held.h"
+#include "os/capability.h"
 #include "os/fork.h"
 #include "os/settings.h"
 
@@ -165,12 +167,13 @@ int av_cm_bind(struct av_cm_id *id, const struct av_cm_address *address)
 	if (!av_cm_is_wildcard(address) && !av_cm_locate(address, &path))
 		return av_cm_report(AV_NOTE, "rdma_bind_addr failed with EADDRNOTAVAIL", address,
 				    CM_FOREIGN_ADDRESS, 0);
-	if (address->port && address->port < FIRST_UNPRIVILEGED_PORT && geteuid())
+	if (address->port && address->port < FIRST_UNPRIVILEGED_PORT &&
+	    !av_has_capability(CAP_NET_BIND_SERVICE))
 		return av_cm_report(AV_NOTE, "rdma_bind_addr failed with EACCES", address,
 				    CM_PRIVILEGED_PORT, address->port);
 	port.address = *address;
 	if (!id->family_chosen)
-		port.one_family = address->family != AF_INET6;
+		port.one_family = address->family != AF_INET6 || av_cm_sysctls()->ipv6_only;
 	int error = av_cm_port_claim(&port, &id->claim, &holder);
 
 	if (error)

@@ -36,6 +36,8 @@ uint32_t av_cm_random(void);
 bool av_cm_locate(const struct av_cm_address *address, struct av_cm_path *path);
 void av_cm_complete_path(struct av_cm_id *id);
 struct ibv_ah_attr av_cm_ah_attr(const struct av_cm_path *path);
+/* Timeouts are exponents. This one is for a responder with this delay, over the id's path. */
+uint8_t av_cm_path_timeout(const struct av_cm_id *id, uint8_t ack_delay);
 uint8_t av_cm_ack_timeout(const struct av_cm_id *id);
 
 /* registry.c */

@@ -88,7 +88,7 @@ static void put_path(const struct av_cm_id *id, struct av_cm_message *request)
 	request->traffic_class = path->traffic_class;
 	request->hop_limit = path->hop_limit;
 	request->service_level = path->service_level;
-	request->ack_timeout = av_cm_ack_timeout(id);
+	request->ack_timeout = av_cm_path_timeout(id, AV_ACK_DELAY);
 }
 
 int av_cm_make_request(struct av_cm_id *id, const struct av_cm_terms *terms,
@@ -128,6 +128,7 @@ int av_cm_make_reply(struct av_cm_id *id, const struct av_cm_terms *terms,
 	if (error)
 		return error;
 	put_terms(id, terms, reply);
+	reply->ack_delay = AV_ACK_DELAY;
 	/* The number of an XRC target travels in the field of an end-to-end context. */
 	if (id->qp_type == IBV_QPT_XRC_RECV) {
 		reply->eec_number = reply->qp_number;

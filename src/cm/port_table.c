@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "cm/sysctls.h"
 #include "os/clock.h"
 #include "os/fork.h"
 
@@ -19,8 +20,6 @@
 #define SLOTS_PER_BUCKET 32
 #define SLOTS (BUCKETS * SLOTS_PER_BUCKET)
 /* Linux's default range. */
-#define FIRST_EPHEMERAL 32768
-#define EPHEMERAL_PORTS 28232
 /* A rival that stays TENTATIVE this long is stopped, and counts as the holder. */
 #define RIVAL_TIMEOUT (200 * AV_MILLISECOND)
 
@@ -224,14 +223,16 @@ int av_cm_port_update(const struct av_cm_port *port, av_cm_claim *claim, struct 
 /* Each member cycles through a window that fits its needs, and so touches little of the table. */
 static int claim_ephemeral(struct av_cm_port *port, av_cm_claim *claim)
 {
+	const struct av_cm_sysctls *range = av_cm_sysctls();
 	uint32_t base =
-		(uint32_t)((av_fabric_self() + (uint64_t)getpid()) * 7919 % EPHEMERAL_PORTS);
+		(uint32_t)((av_fabric_self() + (uint64_t)getpid()) * 7919 % range->port_count);
 	struct av_cm_port unshared = *port, holder;
 
 	unshared.reusable = false;
 	next_ephemeral %= 2 * claims_held + 64;
-	for (unsigned tries = 0; tries < EPHEMERAL_PORTS; tries++) {
-		port->address.port = FIRST_EPHEMERAL + (base + next_ephemeral++) % EPHEMERAL_PORTS;
+	for (unsigned tries = 0; tries < range->port_count; tries++) {
+		port->address.port = (uint16_t)(range->first_port +
+						(base + next_ephemeral++) % range->port_count);
 		unshared.address.port = port->address.port;
 		if (!replace_claim(port, &unshared, claim, &holder))
 			return 0;

@@ -140,6 +140,8 @@ void av_cm_complete_path(struct av_cm_id *id)
 	path->traffic_class = id->type_of_service;
 	path->hop_limit = ethernet ? HOP_LIMIT : 0;
 	path->packet_lifetime = ethernet ? ETHERNET_PACKET_LIFETIME : INFINIBAND_PACKET_LIFETIME;
+	if (ethernet && id->ack_timeout_chosen && id->ack_timeout)
+		path->packet_lifetime = id->ack_timeout - 1;
 	/* It picks the UDP source port, and so spreads connections over a network's links. */
 	if (ethernet)
 		path->flow_label = (id->source.address.port * 31U + id->destination.port) & 0xfffff;
@@ -184,10 +186,20 @@ struct ibv_ah_attr av_cm_ah_attr(const struct av_cm_path *path)
 	return attr;
 }
 
-/* A round trip is two packet lifetimes. */
+/* Two packet lifetimes and the delay. The sum is rounded up only if its terms are close. */
+uint8_t av_cm_path_timeout(const struct av_cm_id *id, uint8_t ack_delay)
+{
+	int round_trip = id->path.packet_lifetime + 1;
+	int longer = AV_MAX(round_trip, ack_delay), shorter = AV_MIN(round_trip, ack_delay);
+
+	return (uint8_t)AV_MIN(longer + (ack_delay && longer - shorter <= 1), 31);
+}
+
+/* The passive side has no REP, but the REQ's timeout includes the delay already. */
 uint8_t av_cm_ack_timeout(const struct av_cm_id *id)
 {
-	return id->ack_timeout_chosen ? id->ack_timeout : AV_MIN(id->path.packet_lifetime + 1, 31);
+	return id->ack_timeout_chosen ? id->ack_timeout
+				      : av_cm_path_timeout(id, id->connection.peer_ack_delay);
 }
 
 static int attr_for_init(const struct av_cm_id *id, struct ibv_qp_attr *attr)

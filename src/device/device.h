@@ -27,7 +27,7 @@ enum av_limits {
 	AV_MAX_SRQ_WR = (1 << 15) - 1,
 	AV_MAX_CQE = (1 << 22) - 1,
 	AV_MAX_SGE = 32,
-	AV_MAX_INLINE = 512,
+	AV_MAX_INLINE = 1020,
 	AV_MAX_RD_ATOMIC = 16,
 	AV_MAX_MESSAGE = 1 << 30,
 	AV_MAX_MULTICAST_GROUPS = 4096,

@@ -32,6 +32,7 @@ struct av_pd *av_pd_create(struct av_context *context, struct av_pd *parent)
 		last_number = last_number % AV_NUMBER_MASK + 1;
 	pd->ibv.handle = parent ? parent->ibv.handle
 				: context->device->index << AV_PD_DEVICE_SHIFT | last_number;
+	pd->number = pd->ibv.handle;
 	av_object_add(&pd->object, AV_PD, context);
 	pthread_mutex_unlock(&av_device_lock);
 	return pd;

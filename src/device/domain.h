@@ -9,6 +9,7 @@
 struct av_pd {
 	struct ibv_pd ibv; /* handle is the PD number, which is never 0 */
 	struct av_object object;
+	uint32_t number;
 	struct av_pd *parent; /* for a parent domain: the PD whose number it shares */
 };
 

@@ -9,9 +9,18 @@
 
 static const char call[] = "ibv_post_send";
 
+#define MAX_WINDOW_BYTES (UINT64_C(1) << 31)
+
+/* Who made a request, which decides some of the checks. */
+enum author {
+	PROGRAM,  /* ibv_post_send */
+	BUILDERS, /* ibv_wr_*: a chain is posted all or none, and one buffer always fits */
+	LIBRARY,  /* another API of ours, which has opcodes of its own */
+};
+
 static bool is_inline(const struct ibv_send_wr *wr)
 {
-	return wr->send_flags & IBV_SEND_INLINE && av_opcode_in(wr->opcode, AV_SENDS | AV_WRITES);
+	return wr->send_flags & IBV_SEND_INLINE;
 }
 
 /* Hardware does not look at the list of a request that carries no data. */
@@ -45,20 +54,23 @@ static int check_queue(struct av_qp *qp)
 }
 
 /* ahead is the number of requests that will be posted before this one. */
-static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead)
+static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t ahead,
+			 enum author author)
 {
 	const struct av_sq *sq = &qp->sq;
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
 	uint32_t retired = av_acquire(&sq->retired);
 
-	if (!av_opcode_in(wr->opcode, AV_KNOWN_OPS))
+	if (!av_opcode_in(wr->opcode, AV_KNOWN_OPS) ||
+	    (author == PROGRAM && wr->opcode >= AV_WR_NOP))
 		return av_fail_call(call, NULL, OPCODE_UNKNOWN, wr->opcode);
 	if (sq->posted + ahead - retired >= sq->capacity)
 		return av_fail_call(call, NULL, SQ_FULL, sq->capacity,
 				    sq->completed - sq->signalled,
 				    qp->self_retiring ? 0 : sq->signalled - retired);
-	if (sge_count(wr) > cap->max_send_sge)
-		return av_fail_call(call, NULL, SEND_SGES, sge_count(wr), cap->max_send_sge);
+	if ((uint32_t)wr->num_sge > AV_MAX(cap->max_send_sge, author == BUILDERS ? 1U : 0U))
+		return av_fail_call(call, NULL, SEND_SGES, (uint32_t)wr->num_sge,
+				    cap->max_send_sge);
 	if (sge_count(wr) && !wr->sg_list)
 		return av_fail_call(call, "sg_list", BAD_ARGUMENT, 0);
 	if (is_inline(wr) && total_length(wr) > cap->max_inline_data)
@@ -69,6 +81,9 @@ static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_
 	if (wr->opcode == IBV_WR_BIND_MW &&
 	    (!wr->bind_mw.mw || (wr->bind_mw.bind_info.length && !wr->bind_mw.bind_info.mr)))
 		return av_fail_call(call, "bind_mw", BAD_ARGUMENT, 0);
+	if (wr->opcode == IBV_WR_BIND_MW && wr->bind_mw.bind_info.length > MAX_WINDOW_BYTES)
+		return av_fail_call(call, NULL, BIND_TOO_LONG, wr->bind_mw.bind_info.length,
+				    MAX_WINDOW_BYTES);
 	return 0;
 }
 
@@ -86,7 +101,7 @@ static void keep_data(struct av_wqe *wqe, const struct ibv_send_wr *wr, struct i
 	char *bytes = (char *)(sges + 1);
 	uint32_t count = 0;
 
-	if (is_inline(wr)) {
+	if (is_inline(wr) && av_opcode_in(wr->opcode, AV_SENDS | AV_WRITES)) {
 		sges[count++] = (struct ibv_sge){(uintptr_t)bytes, gather(wr, bytes), 0};
 	} else {
 		wqe->wr.send_flags &= ~(unsigned)IBV_SEND_INLINE;
@@ -115,7 +130,7 @@ static void keep_address(struct av_qp *qp, struct av_wqe *wqe, struct av_ah *cop
 }
 
 /* What hardware finds only when the request's turn comes. */
-static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length,
+static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length, bool inlined,
 			struct av_cause *deferred_error)
 {
 	struct ibv_send_wr *wr = &wqe->wr;
@@ -124,6 +139,8 @@ static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length,
 		return av_set_cause(deferred_error, wqe->extended.cause);
 	if (!av_opcode_in(wr->opcode, qp->opcodes))
 		return av_refuse(deferred_error, OPCODE_TRANSPORT, wr->opcode, qp->ibv.qp_type);
+	if (inlined && length && av_opcode_in(wr->opcode, AV_FETCHES))
+		return av_refuse(deferred_error, INLINE_FETCH, wr->opcode);
 	if (av_opcode_in(wr->opcode, AV_ATOMICS)) {
 		wqe->length = av_wr_atomic(wr).size;
 		if (!wr->num_sge)
@@ -170,7 +187,7 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 		wqe->link_data[AV_BIND_WINDOW_KEY] = av_mw(wr->bind_mw.mw)->key;
 		wqe->link_data[AV_BIND_REGION_KEY] = info->length ? av_mr(info->mr)->key : 0;
 	}
-	check_later(qp, wqe, length, &wqe->deferred_error);
+	check_later(qp, wqe, length, is_inline(wr), &wqe->deferred_error);
 	if (unlikely(av_load(&av_watching)))
 		av_watch_posting(qp, wqe);
 	qp->sq.posted++;
@@ -181,13 +198,13 @@ static int check_chain(struct av_qp *qp, struct ibv_send_wr *wr)
 	int error = 0;
 
 	for (uint32_t ahead = 0; wr && !error; wr = wr->next)
-		error = check_request(qp, wr, ahead++);
+		error = check_request(qp, wr, ahead++, BUILDERS);
 	return error;
 }
 
 /* On failure *rest is the first request that was not posted. */
 static __attribute__((noinline)) int post_queued(struct av_qp *qp, struct ibv_send_wr **rest,
-						 const void *site)
+						 const void *site, enum author author)
 {
 	av_call_site = site;
 	int error = check_queue(qp);
@@ -196,7 +213,7 @@ static __attribute__((noinline)) int post_queued(struct av_qp *qp, struct ibv_se
 		error = av_watch_call(call);
 	if (error)
 		return error;
-	for (; *rest && !(error = check_request(qp, *rest, 0)); *rest = (*rest)->next)
+	for (; *rest && !(error = check_request(qp, *rest, 0, author)); *rest = (*rest)->next)
 		enqueue(qp, *rest, site);
 	av_sq_resume(qp);
 	return error;
@@ -216,7 +233,8 @@ fast_path_gathered(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t *len
 	struct ibv_send_wr whole = *wr;
 	struct ibv_sge sge = {.addr = (uintptr_t)bytes};
 
-	if (!is_inline(wr) || !wr->sg_list || sge_count(wr) > qp->attr.cap.max_send_sge ||
+	if (!is_inline(wr) || !av_opcode_in(wr->opcode, AV_SENDS | AV_WRITES) || !wr->sg_list ||
+	    sge_count(wr) > qp->attr.cap.max_send_sge ||
 	    total_length(wr) > qp->attr.cap.max_inline_data)
 		return false;
 	*length = sge.length = gather(wr, bytes);
@@ -236,7 +254,8 @@ AV_INLINE bool post_directly(struct av_qp *qp, const struct ibv_send_wr *wr)
 	if (likely(wr->num_sge == 1 && wr->sg_list) || !wr->num_sge) {
 		length = wr->num_sge ? wr->sg_list->length : 0;
 		if (unlikely(wr->send_flags & IBV_SEND_INLINE &&
-			     length > qp->attr.cap.max_inline_data) ||
+			     (length > qp->attr.cap.max_inline_data ||
+			      av_opcode_in(wr->opcode, AV_FETCHES))) ||
 		    !qp->fast_path(qp, wr, length))
 			return false;
 	} else if (!fast_path_gathered(qp, wr, &length)) {
@@ -248,7 +267,7 @@ AV_INLINE bool post_directly(struct av_qp *qp, const struct ibv_send_wr *wr)
 }
 
 AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
-		   const void *site, bool all_or_none)
+		   const void *site, enum author author)
 {
 	int error = 0;
 
@@ -256,7 +275,7 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 		av_call_site = site;
 		error = av_check_own(call, &qp->object);
 	} else {
-		if (all_or_none && wr && wr->next) {
+		if (author == BUILDERS && wr && wr->next) {
 			av_lock(&qp->lock);
 			av_call_site = site;
 			error = check_chain(qp, wr);
@@ -270,7 +289,7 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 		if (unlikely(wr && !error)) {
 			struct ibv_send_wr *rest = wr;
 
-			error = post_queued(qp, &rest, site);
+			error = post_queued(qp, &rest, site, author);
 			wr = rest;
 		}
 		av_unlock(&qp->lock);
@@ -282,11 +301,11 @@ AV_INLINE int post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
 
 int av_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	return post(av_qp(qp), wr, bad_wr, __builtin_return_address(0), false);
+	return post(av_qp(qp), wr, bad_wr, __builtin_return_address(0), PROGRAM);
 }
 
 int av_qp_post(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
 	       const void *site, bool all_or_none)
 {
-	return post(qp, wr, bad_wr, site, all_or_none);
+	return post(qp, wr, bad_wr, site, all_or_none ? BUILDERS : LIBRARY);
 }

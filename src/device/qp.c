@@ -68,7 +68,6 @@ static uint32_t granted_depth(uint32_t wanted)
 	return wanted ? av_power_of_two(wanted) : 0;
 }
 
-/* Sizes are rounded up as a ConnectX rounds them. */
 static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 {
 	const struct ibv_qp_cap *wanted = &attr->init.cap;
@@ -76,11 +75,15 @@ static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 
 	if (!qp->opcodes)
 		return true;
-	cap->max_send_wr = granted_depth(wanted->max_send_wr);
-	cap->max_send_sge = AV_MAX(wanted->max_send_sge, 1U);
-	cap->max_inline_data = (uint32_t)AV_MIN(
-		av_align_up(wanted->max_inline_data + INLINE_HEADER, WQE_UNIT) - INLINE_HEADER,
-		(uint64_t)AV_MAX_INLINE);
+	cap->max_send_wr = wanted->max_send_wr;
+	cap->max_send_sge = wanted->max_send_sge;
+	cap->max_inline_data = wanted->max_inline_data;
+	if (!attr->exact_sizes) {
+		cap->max_send_wr = granted_depth(wanted->max_send_wr);
+		cap->max_inline_data =
+			(uint32_t)av_align_up(wanted->max_inline_data + INLINE_HEADER, WQE_UNIT) -
+			INLINE_HEADER;
+	}
 	if (qp->ibv.srq) {
 		qp->receives = &av_srq(qp->ibv.srq)->rq;
 	} else if (av_transport_type(qp->ibv.qp_type)->receives) {
@@ -90,8 +93,11 @@ static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 		if (!av_rq_create(&qp->own_rq, granted_depth(wanted->max_recv_wr),
 				  wanted->max_recv_sge, false, qp->pd_number))
 			return false;
+		/* The queue may have room for more than a ConnectX's. */
+		qp->own_rq.max_sge =
+			AV_MIN(qp->own_rq.max_sge, av_power_of_two(wanted->max_recv_sge));
 		cap->max_recv_wr = qp->own_rq.capacity;
-		cap->max_recv_sge = qp->own_rq.view.max_sge;
+		cap->max_recv_sge = cap->max_recv_wr ? qp->own_rq.max_sge : 0;
 	}
 	return av_sq_create(qp);
 }
@@ -173,6 +179,7 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 	qp->pd_number = qp->ibv.pd ? qp->ibv.pd->handle : 0;
 	qp->opcodes = type->opcodes;
 	qp->signal_all = init->sq_sig_all;
+	qp->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;
 	qp->self_retiring = attr->self_retiring;
 	qp->timer.expired = av_sq_expired;
 	qp->object.provider = attr->provider;

@@ -41,7 +41,7 @@ struct av_sq {
 	_Atomic uint32_t retired;   /* slots given back by polling */
 	uint32_t signalled;         /* the count just after the last completion entry */
 	uint32_t held; /* the last so many that count as completed still wait for AV_COMPLETES */
-	uint32_t capacity, stride;
+	uint32_t capacity, mask, stride;
 	uint32_t drain_at; /* in SQD: the first request that must wait */
 	bool draining;
 	bool stalled;       /* the QP is on its CQ's list */
@@ -58,6 +58,7 @@ struct av_qp {
 	AV_OWN_LINE struct av_lock lock; /* the send side, the state and the link's state */
 	_Atomic enum ibv_qp_state state;
 	bool signal_all;
+	bool blocks_own_multicast;
 	bool self_retiring; /* slots return on completion, not on polling */
 	uint32_t pd_number;
 	uint32_t opcodes;           /* a bit for each that its transport allows */
@@ -93,8 +94,9 @@ struct av_qp {
 #define av_qp(pointer) ((struct av_qp *)(pointer))
 
 struct av_qp_attr {
-	/* Only PD and XRCD are read from comp_mask. The granted sizes are written back. */
+	/* Fields that comp_mask does not name are zero. The granted sizes are written back. */
 	struct ibv_qp_init_attr_ex init;
+	bool exact_sizes; /* the caller has rounded them already */
 	bool self_retiring;
 	void (*refill)(struct av_object *owner);
 	void *provider;

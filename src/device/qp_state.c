@@ -8,6 +8,8 @@
 #include "device/sq.h"
 #include "device/transitions.h"
 
+#define HIGHEST_RATE 23 /* 800 Gb/s */
+
 /* Waits out the senders that still go by what the record said before. */
 static void revoke_record(struct av_qp *qp)
 {
@@ -17,7 +19,10 @@ static void revoke_record(struct av_qp *qp)
 
 void av_qp_set_state(struct av_qp *qp, enum ibv_qp_state state)
 {
-	qp->fast_path = state == IBV_QPS_RTS && !av_load(&av_watching) ? qp->link->fast_path : NULL;
+	/* The fast path takes for granted that a request may have one buffer. */
+	bool fast = state == IBV_QPS_RTS && !av_load(&av_watching) && qp->attr.cap.max_send_sge;
+
+	qp->fast_path = fast ? qp->link->fast_path : NULL;
 	av_store(&qp->state, state);
 }
 
@@ -124,6 +129,26 @@ static bool check_range(int mask, int attribute, uint64_t value, uint64_t lowest
 	       av_refuse(cause, ATTRIBUTE_RANGE, (unsigned)attribute, value, highest);
 }
 
+static bool check_rate(const struct ibv_ah_attr *address, int attribute, struct av_cause *cause)
+{
+	return address->static_rate == IBV_RATE_MAX ||
+	       check_range(attribute, attribute, address->static_rate, IBV_RATE_2_5_GBPS,
+			   HIGHEST_RATE, cause);
+}
+
+static bool check_alternate_path(const struct av_device *device, const struct ibv_qp_attr *attr,
+				 struct av_cause *cause)
+{
+	const struct av_port *port = av_port(device, attr->alt_port_num);
+	struct av_route unused;
+
+	if (!port || port->ethernet || attr->alt_ah_attr.port_num != attr->alt_port_num)
+		return av_refuse(cause, ALTERNATE_PATH, attr->alt_port_num,
+				 attr->alt_ah_attr.port_num);
+	return av_route_resolve(device, &attr->alt_ah_attr, &unused, cause) &&
+	       check_rate(&attr->alt_ah_attr, IBV_QP_ALT_PATH, cause);
+}
+
 static bool check_values(const struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 			 struct av_route *route, struct av_cause *cause)
 {
@@ -136,6 +161,11 @@ static bool check_values(const struct av_qp *qp, const struct ibv_qp_attr *attr,
 		return false;
 	if (mask & IBV_QP_AV && attr->ah_attr.port_num != port)
 		return av_refuse(cause, ADDRESS_PORT, attr->ah_attr.port_num, port);
+	if ((mask & IBV_QP_AV && !check_rate(&attr->ah_attr, IBV_QP_AV, cause)) ||
+	    (mask & IBV_QP_ALT_PATH && !check_alternate_path(device, attr, cause)))
+		return false;
+	if (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != av_load(&qp->state))
+		return av_refuse(cause, CURRENT_STATE, attr->cur_qp_state, av_load(&qp->state));
 	/* A connection cannot move between this host and the wire. */
 	if (mask & IBV_QP_AV && qp->link && route->link != qp->link)
 		return av_refuse(cause, UNSUPPORTED, IBV_QP_AV);

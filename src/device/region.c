@@ -10,6 +10,7 @@
 enum {
 	KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | AV_REMOTE_ACCESS | IBV_ACCESS_MW_BIND |
 		       IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB,
+	FLUSH_ACCESS = 3 << 8, /* IBV_ACCESS_FLUSH_GLOBAL and _PERSISTENT in newer headers */
 	DMA_PAGE = 4096,
 };
 
@@ -17,8 +18,10 @@ static bool check_attr(const struct av_mr_attr *attr, struct av_cause *cause)
 {
 	uint64_t address = (uintptr_t)attr->address;
 
-	if (attr->access & ~(unsigned)(KNOWN_ACCESS | IBV_ACCESS_OPTIONAL_RANGE))
+	if (attr->access & ~(unsigned)(KNOWN_ACCESS | FLUSH_ACCESS | IBV_ACCESS_OPTIONAL_RANGE))
 		return av_refuse(cause, ACCESS_UNKNOWN, attr->access);
+	if (attr->access & FLUSH_ACCESS)
+		return av_refuse(cause, UNSUPPORTED, attr->access & FLUSH_ACCESS);
 	if (attr->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
 	    !(attr->access & IBV_ACCESS_LOCAL_WRITE))
 		return av_refuse(cause, ACCESS_NEEDS_LOCAL_WRITE, attr->access);
@@ -35,7 +38,7 @@ static bool register_memory(const struct av_mr_attr *attr, av_range_id *range_id
 	unsigned flags = 0;
 	int error = 0;
 
-	if (attr->access & IBV_ACCESS_LOCAL_WRITE)
+	if (attr->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND))
 		flags |= AV_RANGE_WRITABLE;
 	if (attr->access & IBV_ACCESS_ON_DEMAND)
 		flags |= AV_RANGE_ON_DEMAND;
@@ -85,7 +88,9 @@ static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr 
 
 	mr->range_id = range_id;
 	mr->access = attr->access;
-	mr->iova = memory && !(attr->access & IBV_ACCESS_ZERO_BASED) ? attr->iova : 0;
+	mr->iova = memory && (attr->keeps_iova || !(attr->access & IBV_ACCESS_ZERO_BASED))
+			   ? attr->iova
+			   : 0;
 	mr->key = key;
 	mr->ibv = (struct ibv_mr){
 		.context = pd->ibv.context,

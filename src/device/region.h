@@ -32,6 +32,7 @@ struct av_mr_attr {
 	void *address;
 	uint64_t length, iova;
 	unsigned access; /* enum ibv_access_flags */
+	bool keeps_iova; /* IBV_ACCESS_ZERO_BASED has no effect */
 	bool has_tag;    /* the caller chooses the key's low byte */
 	uint8_t tag;
 };

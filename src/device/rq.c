@@ -80,7 +80,10 @@ bool av_rq_create(struct av_rq *rq, uint32_t capacity, uint32_t max_sge, bool sh
 	rq->capacity = capacity;
 	rq->lookahead = 1 + AV_MIN(capacity / 2, (uint32_t)POSTS_AHEAD);
 	rq->stubs = calloc(slots, sizeof(*rq->stubs));
-	return rq->stubs && publish(rq, slots, (uint32_t)stride, shared, pd);
+	if (!rq->stubs || !publish(rq, slots, (uint32_t)stride, shared, pd))
+		return false;
+	rq->max_sge = rq->view.max_sge;
+	return true;
 }
 
 void av_rq_destroy(struct av_rq *rq)
@@ -93,8 +96,8 @@ int av_rq_check(const char *call, const struct av_rq *rq, const struct ibv_recv_
 {
 	if (full)
 		return av_fail_call(call, NULL, RQ_FULL, rq->capacity);
-	if ((unsigned)wr->num_sge > rq->view.max_sge)
-		return av_fail_call(call, NULL, RECV_SGES, (unsigned)wr->num_sge, rq->view.max_sge);
+	if ((unsigned)wr->num_sge > rq->max_sge)
+		return av_fail_call(call, NULL, RECV_SGES, (unsigned)wr->num_sge, rq->max_sge);
 	if (wr->num_sge && !wr->sg_list)
 		return av_fail_call(call, "sg_list", BAD_ARGUMENT, 0);
 	return 0;

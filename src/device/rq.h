@@ -22,7 +22,7 @@ struct av_receive_stub {
 
 struct av_rq {
 	struct av_lock lock;
-	uint32_t tail, capacity;
+	uint32_t tail, capacity, max_sge;
 	uint32_t lookahead;    /* how many slots ahead a post prefetches */
 	bool takes_one_buffer; /* own queue: a post has found nothing to refuse, watch or flush */
 	bool flushing;         /* own queue: its QP is in ERR */

@@ -31,9 +31,10 @@ bool av_sq_create(struct av_qp *qp)
 			     sizeof(struct ibv_sge) + cap->max_inline_data);
 
 	qp->sq.capacity = cap->max_send_wr;
+	qp->sq.mask = av_power_of_two(cap->max_send_wr) - 1;
 	qp->sq.stride = (uint32_t)av_align_up(sizeof(struct av_wqe) + address + data,
 					      _Alignof(struct av_wqe));
-	qp->sq.ring = malloc((size_t)AV_MAX(qp->sq.capacity, 1U) * qp->sq.stride);
+	qp->sq.ring = malloc((qp->sq.mask + 1UL) * qp->sq.stride);
 	return qp->sq.ring;
 }
 

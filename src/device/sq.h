@@ -11,7 +11,7 @@ void av_sq_reset(struct av_qp *qp);
 
 AV_INLINE struct av_wqe *av_sq_at(const struct av_sq *sq, uint32_t count)
 {
-	return (struct av_wqe *)(sq->ring + (size_t)(count & (sq->capacity - 1)) * sq->stride);
+	return (struct av_wqe *)(sq->ring + (size_t)(count & sq->mask) * sq->stride);
 }
 
 extern const uint8_t av_completion_opcodes[32];

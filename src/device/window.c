@@ -129,8 +129,7 @@ static void cover(struct av_key_entry *window, const struct av_key_entry *region
 	window->address = region->address + into_region;
 	window->range_id = region->range_id;
 	window->region_key = region->last_key;
-	/* Nor does it do atomics through a window. */
-	window->access = info->mw_access_flags & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+	window->access = info->mw_access_flags & AV_REMOTE_ACCESS;
 }
 
 bool av_window_bind(struct av_qp *qp, const struct av_wqe *wqe, struct av_cause *cause)

@@ -220,6 +220,8 @@ static bool is_probe(const char *call, const char *subject, const struct av_caus
 		return true;
 	if (cause->code == AV_CAUSE_NO_SUCH_GID || cause->code == AV_CAUSE_NO_SUCH_PORT)
 		return strstr(call, "query");
+	if (cause->code == AV_CAUSE_SEND_WQE_SIZE)
+		return true;
 	return cause->code == AV_CAUSE_OVER_LIMIT && subject && strstr(subject, "max_inline_data");
 }
 

@@ -5,6 +5,9 @@
 
 #include "os/settings.h"
 
+/* The longest that the device takes to acknowledge, as the exponent of a timeout. */
+#define AV_ACK_DELAY 16
+
 struct av_identity {
 	uint32_t vendor_id; /* an IEEE OUI */
 	uint32_t part_id;   /* also the PCI device */

@@ -3,6 +3,9 @@ av_add_program_test(rdmacm_test SOURCES common.c bind_test.c channel_test.c clos
   LIBRARIES test_support rdmacm ibverbs -Wl,--export-dynamic-symbol=pthread_testcancel
   NETNS LABELS sanitize)
 
+av_add_program_test(rdmacm_linux SOURCES common.c linux_test.c
+  LIBRARIES test_support rdmacm ibverbs ADMIN LABELS sanitize)
+
 av_add_program_test(rdmacm_explained SOURCES common.c explanations_test.c mistakes_test.c
   ../diag/explained.c LIBRARIES test_support rdmacm ibverbs NETNS LABELS sanitize)
 

@@ -8,7 +8,7 @@
 #include "support/endpoint.h"
 
 #define MAX_PROCESSES 4096
-#define MAX_INLINE 512
+#define MAX_INLINE 1020
 
 static struct ibv_device_attr limits_of(const struct endpoint *e)
 {

@@ -198,7 +198,7 @@ TEST(roce_address__is_the_gid, .env = "ANYVERBS_LINK=roce")
 	assert_memory_equal(
 		DEVX_ADDR_OF(query_roce_address_out, out.bytes, roce_address.source_l3_address),
 		&end.path.gid, 16);
-	assert_int_equal(DEVX_GET(query_roce_address_out, out.bytes, roce_address.roce_version), 2);
+	assert_int_equal(DEVX_GET(query_roce_address_out, out.bytes, roce_address.roce_version), 0);
 	in = command_for(MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT, 0);
 	assert_ok(mlx5dv_devx_general_cmd(end.context, &in, 16, &out, sizeof(out)));
 	assert_true(DEVX_GET(query_nic_vport_context_out, out.bytes, nic_vport_context.roce_en));

@@ -10,8 +10,9 @@ av_add_test(behaviour_resources COMMAND behaviour_test ${counting} TIMEOUT 300)
 
 # The same rules hold behind mlx5's rings, and between hosts.
 set(one_variant "!*/attach" "!*/copy" "!*/roce" ${not_counting})
-av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} RUN --as mlx5
-  TIMEOUT 600)
+# A ConnectX has neither SQD nor atomic writes.
+av_add_test(behaviour_mlx5 COMMAND behaviour_test ${one_variant} "!sqd__*" "!atomic_write__*"
+  RUN --as mlx5 TIMEOUT 600)
 # RoCEv2 itself rules these out between two hosts:
 # - target__stopped: a response must come from the other host, whose responder is that process.
 # - psn__behind: a duplicate's ACK names a PSN that was never sent, and a requester must ignore it.

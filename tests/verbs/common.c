@@ -1,5 +1,14 @@
 #include "verbs/common.h"
 
+bool is_connectx(void)
+{
+	struct ibv_context *context = open_device();
+	bool connectx = !strncmp(ibv_get_device_name(context->device), "mlx5_", 5);
+
+	assert_ok(ibv_close_device(context));
+	return connectx;
+}
+
 uint8_t last_port(void)
 {
 	struct ibv_context *context = open_device();

@@ -32,6 +32,8 @@ enum vendor_error {
 	     opcode = opcode == IBV_WR_RDMA_WRITE ? IBV_WR_RDMA_READ : opcode + 1)
 
 uint8_t last_port(void);
+/* Whether the device is run --as mlx5. */
+bool is_connectx(void);
 
 /* The remote access flag that an operation needs. */
 unsigned access_for(enum ibv_wr_opcode opcode);

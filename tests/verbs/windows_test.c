@@ -247,7 +247,7 @@ TEST(window__is_no_local_key)
 		IBV_WC_LOC_PROT_ERR, VENDOR_LOCAL_KEY);
 }
 
-TEST(bind__fails_if_its_region_has_gone_before_its_turn)
+TEST(sqd__holds_a_bind_whose_region_then_goes)
 {
 	struct endpoint *e = open_endpoint();
 	struct ibv_mr *mr = register_memory(e->pd, e->buffer, e->setup.size, BINDABLE);
@@ -260,4 +260,40 @@ TEST(bind__fails_if_its_region_has_gone_before_its_turn)
 	assert_ok(ibv_dereg_mr(mr));
 	force_state(e->qp, IBV_QPS_RTS);
 	expect_completion(e->send_cq, IBV_WC_MW_BIND_ERR);
+}
+
+TEST_PAIR(window__serves_atomics_if_bound_for_them)
+{
+	struct endpoint *e = connect_to(peer, .access = BINDABLE);
+	struct ibv_mw *window = make_window(e->pd, IBV_MW_TYPE_1);
+	struct request add = REQUEST(e, IBV_WR_ATOMIC_FETCH_AND_ADD, .compare_add = 5,
+				     .remote = e->remote.address + WINDOW_START);
+
+	add.rkey = exchange_number(
+		peer,
+		bind_window(e, window, BINDING(e, .mw_access_flags = IBV_ACCESS_REMOTE_ATOMIC),
+			    IBV_WC_SUCCESS));
+	expect_success(peer, e, add);
+	assert_int_equal(load_word(e->buffer + WINDOW_START), is_first(peer) ? 0 : 5);
+	barrier(peer);
+	add.rkey = share_window(peer, e, window);
+	expect_refusal(peer, e, add, IBV_WC_REM_ACCESS_ERR);
+}
+
+#define try_bind(e, window, ...) \
+	ibv_bind_mw((e)->qp, window, &(struct ibv_mw_bind){.bind_info = BINDING(e, __VA_ARGS__)})
+
+TEST(bind__is_refused_at_once_where_libmlx5_refuses_it)
+{
+	struct endpoint *e = open_endpoint(.access = BINDABLE);
+	struct ibv_mw *window = make_window(e->pd, IBV_MW_TYPE_1);
+	struct ibv_mr *zero_based =
+		register_memory(e->pd, e->buffer, 8192, BINDABLE | IBV_ACCESS_ZERO_BASED);
+
+	connect_locally(e, e);
+	assert_int_equal(try_bind(e, window, .length = (1UL << 31) + 1), EOPNOTSUPP);
+	assert_int_equal(try_bind(e, window, .mw_access_flags = IBV_ACCESS_ZERO_BASED), EINVAL);
+	assert_int_equal(try_bind(e, window, .mr = zero_based), EINVAL);
+	assert_int_equal(try_bind(e, window, .mr = ibv_alloc_null_mr(e->pd)), EOPNOTSUPP);
+	bind_window(e, window, BINDING(e, .length = 1UL << 31), IBV_WC_SUCCESS);
 }

@@ -163,6 +163,7 @@ __attribute__((constructor)) static void install_provider(void)
 		.poll = av_mlx5_poll_entries,
 		.create_qp = av_mlx5_create_qp,
 		.modify_qp = av_mlx5_modify_qp,
+		.queried_qp = av_mlx5_queried_qp,
 		.destroy_qp = av_mlx5_destroy_qp,
 		.post = av_mlx5_post,
 		.forget_region = av_devx_forget_region,

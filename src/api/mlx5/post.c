@@ -12,7 +12,6 @@ static uint8_t opcode_of(const struct ibv_send_wr *wr)
 {
 	switch (wr->opcode) {
 	case IBV_WR_RDMA_WRITE:
-	case IBV_WR_ATOMIC_WRITE:
 		return MLX5_OPCODE_RDMA_WRITE;
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
 		return MLX5_OPCODE_RDMA_WRITE_IMM;
@@ -194,6 +193,10 @@ static int post_each(struct av_mlx5_qp *qp, struct ibv_send_wr **wr, const void 
 	for (; *wr; *wr = (*wr)->next) {
 		struct ibv_send_wr alone, *single = *wr;
 
+		if (unlikely(!in_batch && single->opcode > IBV_WR_DRIVER1)) {
+			av_call_site = site;
+			return av_fail_call("ibv_post_send", NULL, OPCODE_UNKNOWN, single->opcode);
+		}
 		if (single->next) {
 			alone = *single;
 			alone.next = NULL;
@@ -234,7 +237,14 @@ int av_mlx5_post(struct av_qp *device, struct ibv_send_wr *wr, struct ibv_send_w
 	if (unlikely(!qp || !qp->send.ring.count || av_inherited(&device->object)))
 		return av_qp_post(device, wr, bad_wr, site, all_or_none);
 	av_lock(&qp->send.lock);
-	if (av_load(&qp->queue.exposed) && !catch_up(qp)) {
+	/* libmlx5 goes by the transitions that it has made, so it refuses in ERR too. */
+	if (unlikely(!qp->send.reached_rts)) {
+		av_call_site = site;
+		error = all_or_none ? av_fail_call("ibv_wr_complete", NULL, WR_STATE,
+						   av_load(&device->state))
+				    : av_fail_call("ibv_post_send", NULL, SEND_STATE,
+						   av_load(&device->state));
+	} else if (av_load(&qp->queue.exposed) && !catch_up(qp)) {
 		av_call_site = site;
 		error = av_fail_call("ibv_post_send", NULL, SQ_FULL, capacity, 0, 0);
 	} else {

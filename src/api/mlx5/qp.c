@@ -6,11 +6,11 @@
 #include "api/mlx5/audit.h"
 #include "api/mlx5/bells.h"
 #include "api/mlx5/send.h"
+#include "api/mlx5/sizes.h"
+#include "device/responder.h"
 
-enum {
-	MOST_BLOCKS = 1 << 15,   /* half of what a 16-bit index can tell apart */
-	CONNECTED_HEADERS = 192, /* libmlx5 leaves room for a window's bind */
-};
+/* More than this in one hand-built WQE is staged, so that the device's queue can be smaller. */
+#define DEVX_INLINE_BYTES 512
 
 static bool serve(struct av_queue *queue)
 {
@@ -91,12 +91,13 @@ static struct av_qp *finish(struct av_mlx5_qp *qp, struct av_qp_attr *attr,
 	cap->max_send_sge = AV_MAX_SGE;
 	cap->max_recv_wr = layout->receives;
 	cap->max_recv_sge = layout->receives ? layout->receive_stride / AV_WQE_UNIT : 0;
+	attr->exact_sizes = true;
 	attr->refill = refill;
 	attr->provider = qp;
 	qp->receive.qp = qp->device = av_qp_create(qp->queue.context->device, attr);
 	if (qp->device) {
 		qp->widest_sge = cap->max_send_sge;
-		qp->device->attr.cap.max_send_sge = cap->max_send_sge = AV_MAX(asked_sge, 1);
+		qp->device->attr.cap.max_send_sge = cap->max_send_sge = asked_sge;
 		/* A batch is noted here before the device has said whether there is room for it. */
 		qp->send.posted_mask = av_power_of_two(2 * cap->max_send_wr + 2) - 1;
 		qp->send.posted = calloc(qp->send.posted_mask + 1UL, sizeof(*qp->send.posted));
@@ -120,59 +121,24 @@ struct av_qp *av_mlx5_create_devx_qp(struct av_mlx5_context *context,
 		return NULL;
 	qp->queue.by_devx = true;
 	attr.init.cap = (struct ibv_qp_cap){.max_send_wr = layout->blocks,
-					    .max_inline_data = AV_MAX_INLINE};
+					    .max_inline_data = DEVX_INLINE_BYTES};
 	return finish(qp, &attr, layout);
-}
-
-static uint32_t largest_wqe(const struct ibv_qp_init_attr_ex *init)
-{
-	bool datagram = init->qp_type == IBV_QPT_UD;
-	uint32_t headers = datagram ? AV_WQE_UNIT + sizeof(struct mlx5_wqe_av) : CONNECTED_HEADERS;
-	uint64_t inline_bytes =
-		init->cap.max_inline_data ? av_wqe_inline_bytes(init->cap.max_inline_data) : 0;
-
-	return (uint32_t)av_align_up(
-		headers + AV_MAX((uint64_t)init->cap.max_send_sge * AV_WQE_UNIT, inline_bytes),
-		MLX5_SEND_WQE_BB);
-}
-
-/* As libmlx5 sizes them. */
-static struct av_qp_layout size_rings(const struct ibv_qp_init_attr_ex *init)
-{
-	const struct ibv_qp_cap *cap = &init->cap;
-	struct av_qp_layout layout = {0};
-
-	if (cap->max_send_wr)
-		layout.blocks = AV_MIN(av_power_of_two(cap->max_send_wr * largest_wqe(init)) /
-					       MLX5_SEND_WQE_BB,
-				       MOST_BLOCKS);
-	if (cap->max_recv_wr && !init->srq && init->qp_type != IBV_QPT_XRC_SEND) {
-		layout.receive_stride = av_power_of_two(cap->max_recv_sge) * AV_WQE_UNIT;
-		layout.receives = AV_MAX(av_power_of_two(cap->max_recv_wr),
-					 MLX5_SEND_WQE_BB / layout.receive_stride);
-	}
-	return layout;
-}
-
-static bool within_limits(const struct ibv_qp_init_attr_ex *init)
-{
-	const struct ibv_qp_cap *cap = &init->cap;
-
-	return cap->max_send_wr <= AV_MAX_WR && cap->max_send_sge <= AV_MAX_SGE &&
-	       cap->max_inline_data <= AV_MAX_INLINE &&
-	       (init->srq || init->qp_type == IBV_QPT_XRC_SEND ||
-		(cap->max_recv_wr <= AV_MAX_WR && cap->max_recv_sge <= AV_MAX_SGE));
 }
 
 struct av_qp *av_mlx5_create_qp(struct av_context *context, struct av_qp_attr *attr)
 {
 	struct av_mlx5_context *ours = av_mlx5_context(&context->verbs.context);
 
-	/* The one has no rings. The other the device refuses, and says why. */
-	if (attr->init.qp_type == IBV_QPT_XRC_RECV || !within_limits(&attr->init))
-		return av_qp_create(context, attr);
+	struct av_qp_layout layout = {0};
 
-	struct av_qp_layout layout = size_rings(&attr->init);
+	if (attr->init.qp_type == IBV_QPT_XRC_RECV) /* which has no rings */
+		return av_qp_create(context, attr);
+	if (attr->init.send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE)
+		return av_fail_null("ibv_create_qp", NULL, SEND_OPS, IBV_QP_EX_WITH_ATOMIC_WRITE,
+				    attr->init.qp_type);
+	if (!av_size_rings(&attr->init, &layout))
+		return NULL;
+
 	size_t bytes = (size_t)layout.receives * layout.receive_stride +
 		       (size_t)layout.blocks * MLX5_SEND_WQE_BB;
 	struct av_mlx5_qp *qp = av_queue_allocate(ours, &kind, sizeof(*qp), ours->uar);
@@ -207,7 +173,7 @@ static void rewind_rings(struct av_mlx5_qp *qp)
 	av_record_write(&qp->own_record[MLX5_RCV_DBR], 0);
 	qp->send.fetched = qp->receive.fetched = qp->receive.completed = 0;
 	qp->send.room = 0;
-	qp->send.used_by_hand = false;
+	qp->send.used_by_hand = qp->send.reached_rts = false;
 	note_stale_records(qp);
 	av_unlock(&qp->receive.lock);
 	av_audit_forget_rings(qp);
@@ -227,6 +193,8 @@ int av_mlx5_modify_qp(struct av_qp *device, const struct ibv_qp_attr *attr, int 
 {
 	struct av_mlx5_qp *qp = av_mlx5_qp(device);
 
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_SQD)
+		return av_fail_call("ibv_modify_qp", NULL, NO_SQD, 0);
 	if (!qp || !(mask & IBV_QP_STATE) || av_inherited(&device->object))
 		return av_qp_modify(device, attr, mask);
 
@@ -243,10 +211,22 @@ int av_mlx5_modify_qp(struct av_qp *device, const struct ibv_qp_attr *attr, int 
 
 	if (!error && attr->qp_state == IBV_QPS_RESET)
 		rewind_rings(qp);
+	if (!error && attr->qp_state == IBV_QPS_RTS)
+		qp->send.reached_rts = true;
 	av_unlock(&qp->send.lock);
 	if (exposed)
 		av_bells_unlock();
 	return error;
+}
+
+/* Linux answers from the adapter's context, which holds logarithms and the rights in force. */
+int av_mlx5_queried_qp(AV_UNUSED struct av_qp *device, struct ibv_qp_attr *attr, AV_UNUSED int mask)
+{
+	attr->qp_access_flags &=
+		attr->max_dest_rd_atomic ? AV_REMOTE_ACCESS : IBV_ACCESS_REMOTE_WRITE;
+	attr->max_rd_atomic = (uint8_t)av_read_depth(attr->max_rd_atomic);
+	attr->max_dest_rd_atomic = (uint8_t)av_read_depth(attr->max_dest_rd_atomic);
+	return 0;
 }
 
 int av_mlx5_destroy_qp(struct av_qp *device)

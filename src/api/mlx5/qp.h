@@ -19,7 +19,7 @@ struct av_send_ring {
 	uint32_t room;            /* the device will take at least this many more requests */
 	uint32_t posted_mask;
 	struct av_posted *posted; /* by the device's count of requests */
-	bool used_by_hand;
+	bool used_by_hand, reached_rts;
 	struct av_record_watch watch;
 
 	/* A copy of inline data that the device cannot take as such, for each request in flight. */
@@ -73,4 +73,5 @@ int av_mlx5_expose_qp(struct av_mlx5_qp *qp);
 /* As in av_provider. */
 struct av_qp *av_mlx5_create_qp(struct av_context *context, struct av_qp_attr *attr);
 int av_mlx5_modify_qp(struct av_qp *device, const struct ibv_qp_attr *attr, int mask);
+int av_mlx5_queried_qp(struct av_qp *device, struct ibv_qp_attr *attr, int mask);
 int av_mlx5_destroy_qp(struct av_qp *device);

@@ -67,7 +67,7 @@ static struct ibv_mr *create(struct ibv_pd *pd, const struct region_request *req
 		.access = (unsigned)request->access,
 	};
 
-	return (struct ibv_mr *)av_mr_create(av_pd(pd), &attr);
+	return av_verbs_create_mr(pd, &attr);
 }
 
 struct ibv_mr *av_reg_buf_mr(struct ibv_pd *pd, struct buffer *buf, void *addr, size_t length,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "api/verbs/internal.h"
+#include "device/wc.h"
 
 /* The entry that an extended CQ's reader is at. The lock is held from start_poll to end_poll. */
 struct cursor {
@@ -82,6 +83,8 @@ int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
 	if (!av_enter(cq))
 		return EINVAL;
+	if (!av_knows_cq(__func__, cq))
+		return ENOENT;
 	av_cq_linger(av_cq(cq));
 	return av_provider(cq->context)->resize_cq(av_cq(cq), cqe);
 }
@@ -93,6 +96,8 @@ int ibv_destroy_cq(struct ibv_cq *cq)
 
 	if (!av_enter(cq))
 		return EINVAL;
+	if (!av_knows_cq(__func__, cq))
+		return ENOENT;
 	cursor = cursor_of(cq);
 	error = av_provider(cq->context)->destroy_cq(av_cq(cq));
 	if (!error)
@@ -146,17 +151,29 @@ static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 		return cursor_of(cq)->entry.field; \
 	}
 
-DEFINE_READER(enum ibv_wc_opcode, read_opcode, wc.opcode)
 DEFINE_READER(uint32_t, read_vendor_err, wc.vendor_err)
 DEFINE_READER(uint32_t, read_byte_len, wc.byte_len)
 DEFINE_READER(__be32, read_imm_data, wc.imm_data)
 DEFINE_READER(uint32_t, read_qp_num, wc.qp_num)
 DEFINE_READER(uint32_t, read_src_qp, wc.src_qp)
-DEFINE_READER(unsigned, read_wc_flags, wc.wc_flags)
 DEFINE_READER(uint32_t, read_slid, wc.slid)
 DEFINE_READER(uint8_t, read_sl, wc.sl)
 DEFINE_READER(uint8_t, read_dlid_path_bits, wc.dlid_path_bits)
 DEFINE_READER(uint64_t, read_completion_ts, timestamp)
+
+/* An error CQE has no opcode, and libmlx5 gives 0 for it. */
+static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *cq)
+{
+	return cq->status ? 0 : cursor_of(cq)->entry.wc.opcode;
+}
+
+static unsigned read_wc_flags(struct ibv_cq_ex *cq)
+{
+	struct ibv_wc wc;
+
+	av_cqe_export(&wc, &cursor_of(cq)->entry);
+	return wc.wc_flags;
+}
 
 static uint64_t read_completion_wallclock_ns(struct ibv_cq_ex *cq)
 {

@@ -23,6 +23,8 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 
 	if (!av_enter(pd))
 		return EINVAL;
+	if (!av_knows_pd(__func__, pd))
+		return ENOENT;
 	domain = av_pd(pd)->object.provider;
 	error = av_pd_destroy(av_pd(pd));
 	if (error || !domain)
@@ -40,7 +42,8 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 	struct av_parent_domain *domain;
 	struct av_pd *pd;
 
-	if (!av_enter_as(call, attr) || !av_enter_as(call, attr->pd))
+	if (!av_enter_as(call, attr) || !av_enter_as(call, attr->pd) ||
+	    !av_knows_pd(call, attr->pd))
 		return NULL;
 	if (attr->comp_mask & ~(uint32_t)(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
 					  IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT))

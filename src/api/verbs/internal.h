@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/verbs/arguments.h"
+#include "api/verbs/handles.h"
 #include "api/verbs/provider.h"
 
 /* Each adds its file's operations to a new context. */
@@ -16,6 +17,9 @@ void av_add_srq_ops(struct verbs_context *verbs);
 /* Each frees what this library added to an object that is going, or to a closed context. */
 void av_free_cursor(struct av_cq *cq);
 void av_free_device_memory(struct av_verbs_context *context);
+
+/* A region over the program's memory. NULL with errno. */
+struct ibv_mr *av_verbs_create_mr(struct ibv_pd *pd, const struct av_mr_attr *attr);
 
 /* A region over device memory is going. */
 void av_device_memory_put(void *memory);

@@ -22,6 +22,8 @@ struct av_provider {
 
 	struct av_qp *(*create_qp)(struct av_context *context, struct av_qp_attr *attr);
 	int (*modify_qp)(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask);
+	/* Optional. Changes the device's answer to the vendor's. Returns 0 or an errno. */
+	int (*queried_qp)(struct av_qp *qp, struct ibv_qp_attr *attr, int mask);
 	int (*destroy_qp)(struct av_qp *qp);
 	int (*post)(struct av_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
 		    const void *site, bool all_or_none);

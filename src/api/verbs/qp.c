@@ -1,6 +1,9 @@
 /* Queue pairs and multicast. */
 #include "api/verbs/batch.h"
 #include "api/verbs/internal.h"
+#include "os/capability.h"
+
+#define CONTROLLED_QKEY (1U << 31)
 
 enum {
 	DATAGRAM_OPS = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
@@ -11,6 +14,9 @@ enum {
 		       IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
 		       IBV_QP_EX_WITH_ATOMIC_WRITE,
 	DOMAINS = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD,
+	/* Padding is only allowed by its flag, never required. */
+	CREATE_FLAGS = IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | IBV_QP_CREATE_PCI_WRITE_END_PADDING,
+	KNOWN_ATTRIBUTES = (2 * IBV_QP_DEST_QPN - 1) | IBV_QP_RATE_LIMIT,
 };
 
 static uint64_t send_ops_of(enum ibv_qp_type type)
@@ -36,7 +42,7 @@ static bool check_extensions(const char *call, const struct ibv_qp_init_attr_ex 
 				   IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
 		return false;
 	if (mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
-	    !av_only_flags(call, "create_flags", attr->create_flags, 0))
+	    !av_only_flags(call, "create_flags", attr->create_flags, CREATE_FLAGS))
 		return false;
 	if (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
 	    attr->send_ops_flags & ~send_ops_of(attr->qp_type)) {
@@ -45,6 +51,16 @@ static bool check_extensions(const char *call, const struct ibv_qp_init_attr_ex 
 		return false;
 	}
 	return true;
+}
+
+/* Of the objects that a QP of this type uses. */
+static bool check_handles(const char *call, const struct ibv_qp_init_attr_ex *init)
+{
+	if (init->qp_type == IBV_QPT_XRC_RECV)
+		return true;
+	return av_knows_pd(call, init->pd) && av_knows_cq(call, init->send_cq) &&
+	       (init->qp_type == IBV_QPT_XRC_SEND ||
+		(av_knows_cq(call, init->recv_cq) && av_knows_srq(call, init->srq)));
 }
 
 /* The caller's structure may end after the last field that its comp_mask names. */
@@ -59,10 +75,15 @@ struct ibv_qp *av_verbs_create_qp(const char *call, struct ibv_context *context,
 	if (!check_extensions(call, attr))
 		return NULL;
 	memcpy(init, attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
-	init->comp_mask = attr->comp_mask & DOMAINS;
+	init->comp_mask = attr->comp_mask;
 	init->pd = attr->comp_mask & IBV_QP_INIT_ATTR_PD ? attr->pd : NULL;
 	init->xrcd = attr->comp_mask & IBV_QP_INIT_ATTR_XRCD ? attr->xrcd : NULL;
-	qp = provider->create_qp(av_context(context), &device_attr);
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS)
+		init->create_flags = attr->create_flags;
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		init->send_ops_flags = attr->send_ops_flags;
+	qp = check_handles(call, init) ? provider->create_qp(av_context(context), &device_attr)
+				       : NULL;
 	if (!qp)
 		return NULL;
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS &&
@@ -108,15 +129,25 @@ struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	if (!av_enter(qp, attr))
-		return EINVAL;
+	if (!av_enter(qp, attr) ||
+	    !av_only_flags(__func__, "attr_mask", (unsigned)attr_mask, KNOWN_ATTRIBUTES) ||
+	    !av_knows_qp(__func__, qp))
+		return errno;
+	if (attr_mask & IBV_QP_QKEY && attr->qkey & CONTROLLED_QKEY &&
+	    !av_has_capability(CAP_NET_RAW))
+		return av_fail_call(__func__, NULL, PRIVILEGED_QKEY, attr->qkey);
 	return av_provider(qp->context)->modify_qp(av_qp(qp), attr, attr_mask);
 }
 
-int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, AV_UNUSED int attr_mask,
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 		 struct ibv_qp_init_attr *init_attr)
 {
-	return av_enter(qp, attr, init_attr) ? av_qp_query(av_qp(qp), attr, init_attr) : EINVAL;
+	if (!av_enter(qp, attr, init_attr) || !av_knows_qp(__func__, qp) ||
+	    av_qp_query(av_qp(qp), attr, init_attr))
+		return errno;
+	const struct av_provider *provider = av_provider(qp->context);
+
+	return provider->queried_qp ? provider->queried_qp(av_qp(qp), attr, attr_mask) : 0;
 }
 
 /* Only the final word of a message is ordered, and this asks about all of it. */
@@ -133,6 +164,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 
 	if (!av_enter(qp))
 		return EINVAL;
+	if (!av_knows_qp(__func__, qp))
+		return ENOENT;
 	batch = av_batch_of(qp);
 	error = av_provider(qp->context)->destroy_qp(av_qp(qp));
 	if (!error)
@@ -142,12 +175,14 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return av_enter(qp, gid) ? av_qp_attach(av_qp(qp), gid, lid) : EINVAL;
+	return av_enter(qp, gid) && av_knows_qp(__func__, qp) ? av_qp_attach(av_qp(qp), gid, lid)
+							      : errno;
 }
 
 int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return av_enter(qp, gid) ? av_qp_detach(av_qp(qp), gid, lid) : EINVAL;
+	return av_enter(qp, gid) && av_knows_qp(__func__, qp) ? av_qp_detach(av_qp(qp), gid, lid)
+							      : errno;
 }
 
 /* librdmacm tries these for every connection, so their refusal is silent. */

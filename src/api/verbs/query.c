@@ -16,6 +16,8 @@ enum {
 	SPEED_IN_100_MBPS = 1000,
 	PHYSICAL_DISABLED = 3,
 	PHYSICAL_LINK_UP = 5,
+	CONNECTX_SGE = 30, /* what it reports; it grants more */
+	CONNECTX_SRQ_SGE = 31,
 	CLOCK_KHZ = 1000000, /* timestamps are nanoseconds */
 	ODP_DATAGRAM = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV,
 	ODP_UNRELIABLE = ODP_DATAGRAM | IBV_ODP_SUPPORT_WRITE,
@@ -32,6 +34,7 @@ static void copy_sized(void *to, size_t their_size, const void *from, size_t our
 static void describe_device(const struct av_device *device, struct ibv_device_attr *attr)
 {
 	const struct av_identity *identity = device->identity;
+	bool connectx = av_settings()->as_mlx5;
 
 	*attr = (struct ibv_device_attr){
 		.node_guid = device->guid,
@@ -46,8 +49,8 @@ static void describe_device(const struct av_device *device, struct ibv_device_at
 				    IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
 				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
 				    IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_XRC,
-		.max_sge = AV_MAX_SGE,
-		.max_sge_rd = AV_MAX_SGE,
+		.max_sge = connectx ? CONNECTX_SGE : AV_MAX_SGE,
+		.max_sge_rd = connectx ? CONNECTX_SGE : AV_MAX_SGE,
 		.max_cq = AV_MAX_CQS,
 		.max_cqe = AV_MAX_CQE,
 		.max_mr = AV_MAX_REGIONS,
@@ -63,9 +66,9 @@ static void describe_device(const struct av_device *device, struct ibv_device_at
 		.max_ah = AV_MAX_AHS,
 		.max_srq = AV_MAX_SRQS,
 		.max_srq_wr = AV_MAX_SRQ_WR,
-		.max_srq_sge = AV_MAX_SGE,
+		.max_srq_sge = connectx ? CONNECTX_SRQ_SGE : AV_MAX_SGE,
 		.max_pkeys = 1,
-		.local_ca_ack_delay = 16,
+		.local_ca_ack_delay = AV_ACK_DELAY,
 		.phys_port_cnt = (uint8_t)device->port_count,
 	};
 	(void)snprintf(attr->fw_ver, sizeof(attr->fw_ver), "%s", identity->firmware);

@@ -5,6 +5,7 @@
 
 #include "api/verbs/internal.h"
 #include "diag/fault.h"
+#include "os/settings.h"
 
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
@@ -15,14 +16,26 @@ static struct av_mr_attr memory_attr(void *address, size_t length, uint64_t iova
 		.kind = AV_MR_MEMORY,
 		.address = address,
 		.length = length,
-		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+		.iova = iova,
+		/* Linux's mlx5 driver takes the flag, and ignores it. */
+		.keeps_iova = av_settings()->as_mlx5,
 		.access = access,
 	};
 }
 
+struct ibv_mr *av_verbs_create_mr(struct ibv_pd *pd, const struct av_mr_attr *attr)
+{
+	const char *call = "ibv_reg_mr";
+	uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE), address = (uintptr_t)attr->address;
+
+	if ((address ^ attr->iova) % page)
+		return av_fail_null(call, NULL, IOVA_OFFSET, address, attr->iova, page);
+	return av_knows_pd(call, pd) ? (struct ibv_mr *)av_mr_create(av_pd(pd), attr) : NULL;
+}
+
 static struct ibv_mr *create(struct ibv_pd *pd, struct av_mr_attr attr)
 {
-	return (struct ibv_mr *)av_mr_create(av_pd(pd), &attr);
+	return av_verbs_create_mr(pd, &attr);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
@@ -55,8 +68,13 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 					      .access = IBV_ACCESS_LOCAL_WRITE});
 }
 
-static int check_rereg(const struct av_mr *mr, int flags, const struct ibv_pd *pd, size_t length,
-		       int access)
+static bool is_null_region(const struct av_mr *mr)
+{
+	return mr->ibv.length == SIZE_MAX && !(mr->access & IBV_ACCESS_ON_DEMAND);
+}
+
+static int check_rereg(const struct av_mr *mr, int flags, const struct ibv_pd *pd,
+		       const void *address, size_t length, int access)
 {
 	const char *call = "ibv_rereg_mr";
 
@@ -65,10 +83,12 @@ static int check_rereg(const struct av_mr *mr, int flags, const struct ibv_pd *p
 	if (mr->object.provider)
 		return av_fail_call(call, "mr (it is over device memory)", BAD_ARGUMENT,
 				    mr->ibv.lkey);
+	if (is_null_region(mr))
+		return av_fail_call(call, "mr (it is a null region)", BAD_ARGUMENT, mr->ibv.lkey);
 	if (flags & IBV_REREG_MR_CHANGE_PD && !pd)
 		return av_fail_call(call, "pd", NULL_ARGUMENT, 0);
-	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION && !length)
-		return av_fail_call(call, "length", BAD_ARGUMENT, 0);
+	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!address || !length))
+		return av_fail_call(call, length ? "addr" : "length", BAD_ARGUMENT, 0);
 	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		return av_fail_call(call, "access (without IBV_REREG_MR_CHANGE_ACCESS)",
 				    BAD_ARGUMENT, (unsigned)access);
@@ -90,8 +110,11 @@ int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, si
 	unsigned new_access;
 	int error;
 
-	if (!av_enter(mr) || check_rereg(av_mr(mr), flags, pd, length, access))
+	if (!av_enter(mr) || check_rereg(av_mr(mr), flags, pd, addr, length, access))
 		return IBV_REREG_MR_ERR_INPUT;
+	if (!av_knows_mr(__func__, mr) ||
+	    !av_knows_pd(__func__, flags & IBV_REREG_MR_CHANGE_PD ? pd : NULL))
+		return IBV_REREG_MR_ERR_CMD;
 	new_access = flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : av_mr(mr)->access;
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION)
 		attr = memory_attr(addr, length, (uintptr_t)addr, new_access);
@@ -112,6 +135,8 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
 	if (!av_enter(mr))
 		return EINVAL;
+	if (!av_knows_mr(__func__, mr))
+		return ENOENT;
 	error = av_fault_call(__func__);
 	if (error)
 		return error;
@@ -185,13 +210,28 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	av_note_call_site();
-	return (struct ibv_mw *)av_mw_create(av_pd(pd), type);
+	return av_knows_pd("ibv_alloc_mw", pd) ? (struct ibv_mw *)av_mw_create(av_pd(pd), type)
+					       : NULL;
 }
 
 static int dealloc_mw(struct ibv_mw *mw)
 {
 	av_note_call_site();
-	return av_mw_destroy(av_mw(mw));
+	return av_knows_mw("ibv_dealloc_mw", mw) ? av_mw_destroy(av_mw(mw)) : ENOENT;
+}
+
+static int check_binding(const struct ibv_mw_bind_info *info)
+{
+	const char *call = "ibv_bind_mw";
+	const struct av_mr *mr = av_mr(info->mr);
+
+	if (info->mw_access_flags & IBV_ACCESS_ZERO_BASED)
+		return av_fail_call(call, "window", BIND_ZERO_BASED, 0);
+	if (mr && is_null_region(mr))
+		return av_fail_call(call, "a window on a null region", UNSUPPORTED, mr->ibv.lkey);
+	if (mr && mr->access & IBV_ACCESS_ZERO_BASED)
+		return av_fail_call(call, "region", BIND_ZERO_BASED, 0);
+	return 0;
 }
 
 static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *mw_bind)
@@ -205,8 +245,8 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *mw_
 	};
 	int error;
 
-	if (!av_enter_as("ibv_bind_mw", qp))
-		return EINVAL;
+	if (!av_enter_as("ibv_bind_mw", qp) || check_binding(&mw_bind->bind_info))
+		return errno;
 	error = av_provider(qp->context)->post(av_qp(qp), &wr, &bad_wr, av_call_site, false);
 	if (!error)
 		mw->rkey = wr.bind_mw.rkey;

@@ -4,6 +4,9 @@
 static struct ibv_srq *create(struct ibv_context *context, struct av_srq_attr *attr,
 			      struct ibv_srq_attr *granted)
 {
+	if (!av_knows_pd("ibv_create_srq", attr->init.pd) ||
+	    !av_knows_cq("ibv_create_srq", attr->init.cq))
+		return NULL;
 	struct av_srq *srq = av_provider(context)->create_srq(av_context(context), attr);
 
 	if (srq)
@@ -54,17 +57,23 @@ int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_a
 {
 	if (!av_enter(srq, srq_attr))
 		return EINVAL;
+	if (!av_knows_srq(__func__, srq))
+		return ENOENT;
 	return av_srq_modify(av_srq(srq), srq_attr, srq_attr_mask);
 }
 
 int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-	return av_enter(srq, srq_attr) ? av_srq_query(av_srq(srq), srq_attr) : EINVAL;
+	if (!av_enter(srq, srq_attr) || !av_knows_srq(__func__, srq))
+		return errno;
+	return av_srq_query(av_srq(srq), srq_attr);
 }
 
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
-	return av_enter(srq) ? av_provider(srq->context)->destroy_srq(av_srq(srq)) : EINVAL;
+	if (!av_enter(srq) || !av_knows_srq(__func__, srq))
+		return errno;
+	return av_provider(srq->context)->destroy_srq(av_srq(srq));
 }
 
 static int get_srq_num(struct ibv_srq *srq, uint32_t *srq_num)

@@ -79,7 +79,7 @@ const struct av_wording av_call_wording[] = {
 	 "freed."},
 	{AV_CAUSE_REGION_READ_ONLY, "a region asks for more access than its mapping has",
 	 "the access flags are {flags}, but the mapping at {bad_address} does not allow that. "
-	 "LOCAL_WRITE needs writable memory, and every region needs readable memory.",
+	 "LOCAL_WRITE needs writable memory, as does MW_BIND, and every region needs readable memory.",
 	 "register read-only memory, such as a string constant, without the write flags, or map "
 	 "it with PROT_WRITE."},
 	{AV_CAUSE_NOT_MULTICAST, "a QP cannot join that group",

@@ -179,7 +179,8 @@ static enum av_step send_to_group(struct av_qp *qp, const struct ibv_send_wr *wr
 
 	for (uint32_t number; (number = av_group_next(group, &connection->moved));
 	     connection->moved++)
-		if (send_to(qp, number, wr, length, cause) == AV_STEP_WAIT)
+		if (!(qp->blocks_own_multicast && number == qp->ibv.qp_num) &&
+		    send_to(qp, number, wr, length, cause) == AV_STEP_WAIT)
 			return AV_STEP_WAIT;
 	connection->moved = 0;
 	return AV_STEP_DONE;
