@@ -3,7 +3,6 @@
 import dataclasses
 import filecmp
 import random
-import select
 from typing import Callable, Optional
 
 
@@ -31,7 +30,7 @@ class Case:
     prepare: Optional[Callable] = None  # (tmp, ip), for the address of each end
     verify: Optional[Callable] = None  # (tmp), raises Failure
     racy: bool = False  # it can fail while it shuts down, unless each end has a CPU
-    own_bug: Optional[str] = None  # regex for the one failure that earns many more runs
+    known_race: Optional[str] = None  # regex for the whole of the one failure that earns a rerun
     by_lid: bool = False  # it cannot run on an Ethernet port
 
 
@@ -86,10 +85,11 @@ def rping(name, args=""):
                 "ping data: rdma-ping-9:", reject="data mismatch")
 
 
-def cm_example(name, args, expect, **more):
+def cm_example(name, args, expect, server_args="", **more):
     """The librdmacm examples whose server takes -b and whose client takes -s."""
     command = f"{name.split('-')[0]} -p {{port}} {args}"
-    return Case(name, command + " -b {ip}", command + " -s {ip}", expect, **more)
+    return Case(name, f"{command} {server_args} -b {{ip}}", command + " -s {ip}", expect,
+                **more)
 
 
 def stream(name, args="", **more):
@@ -221,18 +221,17 @@ GROUPS = {
         cm_example("cmtime", "-c 8", r"^connect +: +" + POSITIVE, server_expect="",
                    reject="(?i)error|fail", forever=True),
         stream("rstream"),
-        # The client takes POLLHUP for a failure if it is still checking data when the server
-        # finishes. On a slow CPU it usually is.
-        stream("rstream-async", "-T async", racy=True,
-               own_bug=f"^client exited with {select.POLLHUP}:[^;]*$"),
+        # Only the server polls: a client that does takes POLLHUP for a failure, data unread or not.
+        stream("rstream-async", server_args="-T async"),
         stream("rstream-blocking", "-T blocking"),
         stream("riostream"),
         Case("rcopy", "rcopy -p {port}", "rcopy {tmp}/original {ip}:{tmp}/copy -p {port}",
              "1000003 bytes in", server_expect="", forever=True,
              prepare=make_file, verify=compare_files),
-        # A late datagram can meet a receive whose region is gone, which we report as an error.
+        # The client waits 1 ms for each echo, and deregisters its buffers before it ends its QP.
         cm_example("udpong", "-T echo -S 512 -C 100", r"^custom\s+512\s+200\s",
-                   server_expect="", forever=True, listens=False, by_lid=True, racy=True),
+                   server_expect="", forever=True, listens=False, by_lid=True, racy=True,
+                   known_race=r"client wrote forbidden: anyverbs: error\[recv-key-unknown\][^;]*"),
         Case("mckey", MCKEY, MCKEY + " -s", CM_DONE, listens=False),
     ],
     "middleware": [

@@ -1,9 +1,15 @@
 av_add_program_test(process_paths SOURCES paths_test.c LIBRARIES test_support LABELS sanitize)
+av_add_test(harness_tools COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_harness.py BARE)
 
 # A sanitizer brings an allocator, threads and stack frames of its own.
 if(ANYVERBS_INSTRUMENT OR CMAKE_CROSSCOMPILING)
   return()
 endif()
+
+set(libraries /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_libraries.py)
+av_add_test(vendor_libraries COMMAND ${libraries} Vendors BARE)
+av_add_test(dpdk COMMAND ${libraries} Dpdk BARE NETNS LONG)
+av_add_test(gvisor COMMAND under-gvisor BARE NETNS TIMEOUT 60)
 
 add_library(process_support STATIC loop.c ../cm/common.c)
 target_link_libraries(process_support PUBLIC test_support rdmacm ibverbs)
