@@ -1,4 +1,4 @@
-/* Completion queues: their ring, polling and arming. */
+/* Completion queues: their ring, and polling. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -76,7 +76,7 @@ struct av_cq *av_cq_create(struct av_context *context, const struct av_cq_attr *
 	pthread_mutex_lock(&av_device_lock);
 	cq->ibv.handle = cq->record->number = last_number = last_number % AV_NUMBER_MASK + 1;
 	if (attr->channel)
-		attr->channel->ibv.refcnt = (int)++attr->channel->object.users;
+		av_channel_add(attr->channel, cq);
 	av_object_add(&cq->object, AV_CQ, context);
 	pthread_mutex_unlock(&av_device_lock);
 	return cq;
@@ -153,74 +153,16 @@ int av_cq_destroy(struct av_cq *cq)
 	pthread_mutex_unlock(&av_device_lock);
 	if (error)
 		return error;
+	av_channel_forget(cq);
 	for (struct av_cq_source *source = av_acquire(&cq->sources), *next; source; source = next) {
 		next = source->next;
 		source->destroy(source);
 	}
-	av_channel_forget(cq);
 	av_object_await_events(call, &cq->object);
 	av_retire(cq->record, sizeof(*cq->record));
 	free(cq->ring);
 	free(cq);
 	return 0;
-}
-
-/*
- * The wake-up protocol. Arming stores record->armed, fences, and collects. A sender stores its
- * completion ring entry, fences, and loads record->armed; if that asks for it, it has our engine
- * collect. Of the two fences one comes first, so the collection sees the entry or the sender sees
- * the arming. Each sender remembers for itself which arming it has answered: a shared flag would
- * let a stopped sender swallow the others' wake-ups. If a sender dies between its two steps, its
- * hang-up collects. tests/models/wakeup.pml checks the protocol.
- */
-static void publish_arming(struct av_cq *cq, enum av_arm arm)
-{
-	cq->armed = arm;
-	atomic_store(&cq->record->armed, ((av_load(&cq->record->armed) | AV_ARM_MASK) + 1) | arm);
-}
-
-void av_cq_collect_unattended(struct av_cq *cq)
-{
-	av_lock(&cq->lock);
-	/* A sender may have spent its answer to this arming on an entry that was polled before it.
-	 */
-	if (cq->armed) {
-		publish_arming(cq, cq->armed);
-		av_full_fence();
-	}
-	cq->unattended = true;
-	av_cq_collect(cq);
-	cq->unattended = false;
-	av_unlock(&cq->lock);
-}
-
-int av_cq_arm(struct av_cq *cq, bool solicited_only)
-{
-	enum av_arm arm = solicited_only ? AV_ARMED_SOLICITED : AV_ARMED_ANY;
-
-	if (av_check_own("ibv_req_notify_cq", &cq->object))
-		return errno;
-	av_lock(&cq->lock);
-	av_cq_collect(cq); /* what came before the arming raises no event */
-	publish_arming(cq, AV_MAX(arm, cq->armed));
-	av_full_fence();
-	av_cq_collect(cq);
-	av_unlock(&cq->lock);
-	for (unsigned i = 0; i < av_link_count; i++)
-		if (av_links[i]->arming)
-			av_links[i]->arming();
-	return 0;
-}
-
-void av_cq_fire_locked(struct av_cq *cq)
-{
-	if (!cq->armed)
-		return;
-	publish_arming(cq, AV_DISARMED);
-	if (cq->sink && cq->sink->notify)
-		cq->sink->notify(cq);
-	else
-		av_channel_notify(cq);
 }
 
 static bool store(struct av_cq *cq, const struct av_cqe *cqe)
@@ -254,6 +196,7 @@ void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
 		av_trouble_schedule();
 		return;
 	}
+	cq->since_event++;
 	if (cq->armed == AV_ARMED_ANY || cqe.solicited || cqe.wc.status)
 		av_cq_fire_locked(cq);
 }
@@ -315,8 +258,7 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 	if (unlikely(av_inherited(&cq->object)))
 		return -av_check_own("ibv_poll_cq", &cq->object);
 	if (!has_entries(cq)) {
-		/* Whoever has armed the CQ is about to sleep anyway. */
-		if (wanted && !(av_load(&cq->record->armed) & AV_ARM_MASK))
+		if (wanted)
 			av_yield_if_crowded();
 		return 0;
 	}

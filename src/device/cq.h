@@ -2,6 +2,8 @@
 #pragma once
 
 #include "device/keys.h"
+#include "os/engine.h"
+#include "os/wakeup.h"
 
 struct av_cq;
 
@@ -17,7 +19,19 @@ struct av_cqe {
 struct av_channel {
 	struct ibv_comp_channel ibv;
 	struct av_object object;
-	struct av_event_queue *events;
+	int fd;
+	struct av_wakeup wakeup; /* a copy of fd, for our own signals */
+	bool copied;
+	struct av_timer repair;
+
+	struct av_lock lock;           /* guards the rest */
+	struct av_list events;         /* CQs that are known to have fired, the oldest first */
+	struct av_scanned_cq *scanned; /* the CQs that senders may fire */
+	unsigned scanned_count;
+	uint64_t scanned_at;
+	unsigned readers;     /* threads in av_channel_get_event */
+	unsigned surplus;     /* signals whose events were withdrawn */
+	uint64_t unsignalled; /* fired_at of the event that had no signal at the last look */
 };
 
 /* For an API that keeps the entries in a ring of its own. All run under the CQ's lock. */
@@ -50,14 +64,20 @@ struct av_cq {
 	struct av_cq_record *record;
 	const struct av_cq_sink *sink;
 	bool timestamps, ignore_overrun, overrun, overrun_settled;
-	bool unattended; /* what is being collected will stay in the ring */
-	enum av_arm armed;
+	bool unattended;      /* what is being collected will stay in the ring */
+	enum av_arm armed;    /* as the program asked; a sender may have fired since */
+	uint64_t since_event; /* entries added since it last fired */
 	struct av_cq_source *_Atomic sources;
 	_Atomic unsigned stalled_count;
-	_Atomic bool event_waiting;      /* in its channel */
 	struct av_local_cache placing;   /* for payloads that are placed under the lock */
 	struct av_list stalled;          /* QPs whose oldest request is waiting */
 	_Atomic unsigned unacknowledged; /* completion events that the program holds */
+	uint64_t published, armings; /* record->armed as we last knew it, and a count of changes */
+	bool scanned;                /* by its channel */
+	bool owner_fires;            /* senders must not, even so */
+	_Atomic bool event_waiting;  /* from the channel's queue until av_cq_event_taken */
+	struct av_list event_node;   /* this and the next under the channel's lock */
+	uint64_t fired_at;
 	struct av_object object;
 };
 
@@ -86,6 +106,12 @@ int av_cq_resize(struct av_cq *cq, int entries);
 void av_cq_linger(struct av_cq *cq);
 int av_cq_destroy(struct av_cq *cq);
 int av_cq_arm(struct av_cq *cq, bool solicited_only);
+/* Under the CQ's lock. */
+bool av_cq_is_armed(const struct av_cq *cq);
+/* Arming raises no event for entries that are there. That is all that the manual promises. */
+extern bool av_strict_arming;
+/* The eventfd that a sender signals after firing the CQ, or -1 if none may. */
+int av_channel_descriptor_for_senders(const struct av_cq *cq);
 
 /* How many entries were taken, or a negative errno. The first fits ibv_context_ops.poll_cq. */
 int av_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
@@ -115,6 +141,7 @@ AV_INLINE struct av_cqe *av_cq_reserve(struct av_cq *cq, struct av_cqe *spare, b
 		     watching))
 		return spare;
 	av_store(&cq->count, count + 1);
+	cq->since_event++;
 	return &cq->ring[(cq->head + count) & cq->mask];
 }
 

@@ -73,6 +73,11 @@ static inline void av_show_to_collectors(struct av_cq *cq)
 	}
 }
 
-/* Under the CQ's lock: queues its event in its channel. */
-void av_channel_notify(struct av_cq *cq);
+/* Under av_device_lock. */
+void av_channel_add(struct av_channel *channel, struct av_cq *cq);
 void av_channel_forget(struct av_cq *cq);
+/* Under the CQ's lock, after it has fired: by our hand, and by a sender's. */
+void av_channel_notify(struct av_cq *cq);
+void av_channel_expect_signal(struct av_cq *cq);
+/* The program has taken the CQ's event. No lock is held. */
+void av_cq_event_taken(struct av_cq *cq);

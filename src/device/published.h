@@ -89,16 +89,32 @@ struct av_key_table {
 	struct av_key_entry entries[AV_MAX_KEYS + 1];
 };
 
+/* The low bits of a CQ's arming word. device/notify.c explains the protocol. */
 enum av_arm {
-#define AV_ARM_MASK 3U
 	AV_DISARMED,
 	AV_ARMED_SOLICITED,
-	AV_ARMED_ANY
+	AV_ARMED_ANY,
+	AV_FIRED, /* its event has not been taken */
 };
 
+enum {
+	AV_ARM_MASK = 3,
+	AV_SENDERS_FIRE = 4,
+	AV_ARM_SHIFT = 3, /* above: a count of the owner's changes, or the time of AV_FIRED */
+};
+
+static inline enum av_arm av_arm_state(uint64_t word)
+{
+	return (enum av_arm)(word & AV_ARM_MASK);
+}
+
+static inline uint64_t av_fired_at(uint64_t now)
+{
+	return now << AV_ARM_SHIFT | AV_FIRED;
+}
+
 struct av_cq_record {
-	AV_OWN_LINE _Atomic uint32_t
-		armed; /* enum av_arm in the low 2 bits, under a count of armings */
+	AV_OWN_LINE _Atomic uint64_t armed;
 	uint32_t number;
 	_Atomic uint32_t capacity;
 	bool wakeable; /* it may ever be armed */

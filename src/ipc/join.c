@@ -15,6 +15,7 @@
 #include "os/fork.h"
 #include "os/say.h"
 #include "os/valgrind.h"
+#include "os/wakeup.h"
 
 static pthread_mutex_t joining = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool joined;
@@ -66,6 +67,7 @@ static int join(void)
 {
 	int error = av_roster_enter();
 
+	av_wakeup_prepare();
 	if (!error)
 		error = failed("start the device's thread", av_engine_start());
 	pthread_mutex_lock(&av_connections_lock);

@@ -13,6 +13,8 @@
 #define CPUS (AV_YIELD_TABLE_BYTES / sizeof(struct cpu))
 /* The scheduler passes over a thread that has had more than its share, until we have too. */
 #define YIELDS 8
+/* An event loop polls a few CQs in vain on its way to sleep, which frees the CPU sooner. */
+#define POLLS_BEFORE_SLEEP 32
 
 struct cpu {
 	AV_OWN_LINE _Atomic uint64_t poller;
@@ -21,6 +23,7 @@ struct cpu {
 static struct cpu *cpus;
 static uint64_t process_name;
 static uint32_t generation;
+static AV_THREAD_LOCAL unsigned free_polls;
 
 void av_yield_start(void *table, uint32_t process)
 {
@@ -29,14 +32,21 @@ void av_yield_start(void *table, uint32_t process)
 	generation = av_fork_generation;
 }
 
+void av_yield_about_to_sleep(void)
+{
+	free_polls = POLLS_BEFORE_SLEEP;
+}
+
 void av_yield_if_crowded(void)
 {
-	static AV_THREAD_LOCAL char thread;
-
+	if (unlikely(free_polls)) {
+		free_polls--;
+		return;
+	}
 	if (unlikely(!cpus || generation != av_fork_generation))
 		return;
 	struct cpu *cpu = &cpus[(unsigned)sched_getcpu() % CPUS];
-	uint64_t name = process_name ^ (uintptr_t)&thread;
+	uint64_t name = process_name ^ (uintptr_t)&free_polls;
 
 	if (likely(av_load(&cpu->poller) == name))
 		return;

@@ -12,3 +12,5 @@
 void av_yield_start(void *table, uint32_t process);
 /* Call after a poll that found nothing, with no lock held. */
 void av_yield_if_crowded(void);
+/* The thread has armed a CQ or taken an event, so its next few empty polls are no spinning. */
+void av_yield_about_to_sleep(void);

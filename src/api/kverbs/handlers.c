@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "api/kverbs/objects.h"
+#include "os/descriptor.h"
 #include "os/thread.h"
 
 struct subscription {
@@ -72,7 +73,8 @@ static void run_handlers(void *argument)
 	struct av_cq *cq;
 
 	do {
-		if (sources[0].revents && !av_channel_get_event(channel, &cq)) {
+		if (sources[0].revents && av_descriptor_is_ours(channel->fd, AV_FD_EVENTS) &&
+		    !av_channel_get_event(channel, &cq)) {
 			struct ib_cq *kernel = cq->object.provider;
 
 			if (kernel->comp_handler)

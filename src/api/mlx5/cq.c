@@ -184,7 +184,7 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 	uint32_t index = av_load(&cq->produced);
 
 	if (read_consumed(cq, index) == index) {
-		if (wanted && !(av_load(&device->record->armed) & AV_ARM_MASK))
+		if (wanted)
 			av_yield_if_crowded();
 		return 0;
 	}

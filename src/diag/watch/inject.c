@@ -148,8 +148,8 @@ static void release_late(struct av_timer *timer)
 			}
 			released |= due > last_look;
 		}
-		if (released && cq->armed)
-			av_channel_notify(cq);
+		if (released)
+			av_cq_fire_locked(cq);
 		av_unlock(&cq->lock);
 	}
 	pthread_mutex_unlock(&av_device_lock);

@@ -54,7 +54,7 @@ static void describe_cq(struct av_object *object, FILE *out)
 
 	av_lock(&cq->lock);
 	struct av_status_cq entry = {cq->ibv.handle, av_load(&cq->count), (uint32_t)cq->ibv.cqe,
-				     cq->armed, cq->overrun};
+				     av_cq_is_armed(cq), cq->overrun};
 
 	av_unlock(&cq->lock);
 	fwrite(&entry, sizeof(entry), 1, out);

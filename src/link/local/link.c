@@ -3,12 +3,12 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "link/local/backlog.h"
 #include "link/local/connection.h"
 #include "link/local/consumer.h"
 #include "link/local/groups.h"
+#include "os/descriptor.h"
 
 /* A QP or an SRQ of ours, with a reference. */
 struct queue {
@@ -53,6 +53,19 @@ static void collect_for(const struct queue *queue)
 		av_consumers_collect_all();
 }
 
+/* The descriptor goes first, so that it is there when the program answers the message. */
+static void wake_for(struct av_peer *from, const struct queue *queue)
+{
+	int fd = queue->cq ? av_channel_descriptor_for_senders(queue->cq) : -1;
+
+	if (fd >= 0)
+		av_note_send_with(
+			from,
+			&(struct av_note){.kind = AV_NOTE_CHANNEL, .cq = queue->cq->ibv.handle},
+			fd);
+	collect_for(queue);
+}
+
 /* The program may have noticed the failure, and moved the QP to ERR, before the note came. */
 static void serve_qp(struct av_qp *qp, const struct av_note *note)
 {
@@ -76,6 +89,8 @@ static void serve(struct av_peer *from, const struct av_note *note, const struct
 		open_ring(from, queue, note->cq);
 	else if (note->kind == AV_NOTE_COLLECT)
 		collect_for(queue);
+	else if (note->kind == AV_NOTE_WAKE)
+		wake_for(from, queue);
 	else if (note->kind == AV_NOTE_LIMIT && srq)
 		av_raise_event(queue->rq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
 	else if (note->kind == AV_NOTE_RETURN && srq)
@@ -88,12 +103,15 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 {
 	struct av_note note = {0};
 	struct queue queue;
+	bool whole = length >= offsetof(struct av_note, cause) && length <= sizeof(note);
 
-	if (fd >= 0)
-		close(fd);
-	if (length < offsetof(struct av_note, cause) || length > sizeof(note))
+	if (whole)
+		memcpy(&note, data, length);
+	if (note.kind == AV_NOTE_CHANNEL)
+		av_producer_on_channel(from, &note, fd);
+	av_close(fd);
+	if (!whole || note.kind == AV_NOTE_CHANNEL)
 		return;
-	memcpy(&note, data, length);
 	if (note.kind == AV_NOTE_RING) {
 		av_producer_on_ring(from, &note);
 		return;

@@ -7,6 +7,7 @@
 #include "os/engine.h"
 
 #define CHECK_INTERVAL (10 * AV_MILLISECOND)
+#define FIRED_CHECK_INTERVAL (100 * AV_MILLISECOND)
 
 /* Guards each peer's list of producers, which holds a reference to each, and the references. */
 static struct av_lock producers_lock;
@@ -39,8 +40,7 @@ static struct av_producer *find(struct av_list *list, uint32_t cq_number)
 	return NULL;
 }
 
-static struct av_producer *create(struct av_list *list, const struct av_cq_record *cq,
-				  uint32_t cq_number)
+static struct av_producer *create(struct av_list *list, struct av_cq_record *cq, uint32_t cq_number)
 {
 	struct av_producer *producer = aligned_alloc(AV_CACHE_LINE, sizeof(*producer));
 
@@ -60,7 +60,7 @@ static struct av_producer *create(struct av_list *list, const struct av_cq_recor
 
 struct av_producer *av_producer_get(struct av_peer *peer, uint32_t cq_offset, uint32_t queue)
 {
-	const struct av_cq_record *cq = av_arena_at(peer->arena, cq_offset, sizeof(*cq));
+	struct av_cq_record *cq = av_arena_at(peer->arena, cq_offset, sizeof(*cq));
 
 	if (!cq)
 		return NULL;
@@ -83,6 +83,12 @@ struct av_producer *av_producer_get(struct av_peer *peer, uint32_t cq_offset, ui
 	return producer;
 }
 
+static void destroy(struct av_producer *producer)
+{
+	av_wakeup_close(&producer->wakeup);
+	free(producer);
+}
+
 void av_producer_put(struct av_producer *producer)
 {
 	av_lock(&producers_lock);
@@ -90,7 +96,7 @@ void av_producer_put(struct av_producer *producer)
 
 	av_unlock(&producers_lock);
 	if (last)
-		free(producer);
+		destroy(producer);
 }
 
 void av_producer_on_ring(struct av_peer *peer, const struct av_note *note)
@@ -111,6 +117,17 @@ void av_producer_on_ring(struct av_peer *peer, const struct av_note *note)
 		av_producer_put(producer);
 }
 
+void av_producer_on_channel(struct av_peer *peer, const struct av_note *note, int fd)
+{
+	av_lock(&producers_lock);
+	struct av_list *list = producers_of(peer);
+	struct av_producer *producer = list ? find(list, note->cq) : NULL;
+
+	if (producer)
+		av_wakeup_open(&producer->wakeup, fd);
+	av_unlock(&producers_lock);
+}
+
 /* Whoever uses a producer holds its peer, so none is in use. */
 void av_producers_free(struct av_peer *peer)
 {
@@ -119,7 +136,7 @@ void av_producers_free(struct av_peer *peer)
 	if (!list)
 		return;
 	av_list_each(node, list)
-		free(av_container(node, struct av_producer, node));
+		destroy(av_container(node, struct av_producer, node));
 	free(list);
 }
 
@@ -154,8 +171,7 @@ void av_producer_start_checking(struct av_producer *producer)
 	av_timer_arm(&check_timer, av_now() + CHECK_INTERVAL);
 }
 
-/* Whether bytes that were in the ring at the last check still are. Checking ends with the traffic.
- */
+/* Whether bytes that were in the ring at the last check still are. Checks end with the traffic. */
 static bool is_overdue(struct av_producer *producer)
 {
 	bool overdue = false;
@@ -173,6 +189,14 @@ static bool is_overdue(struct av_producer *producer)
 	return overdue;
 }
 
+/* If the event is still not taken, its sender may have stopped before signalling it. */
+static bool is_behind_lost_event(struct av_producer *producer)
+{
+	uint64_t word = atomic_exchange(&producer->others_fired, 0);
+
+	return word && word == av_load(&producer->cq->armed);
+}
+
 static void check_peer(struct av_peer *peer, void *argument AV_UNUSED)
 {
 	struct av_list *list = av_acquire(&peer->data[AV_SERVICE_LOCAL_LINK]);
@@ -181,8 +205,12 @@ static void check_peer(struct av_peer *peer, void *argument AV_UNUSED)
 	if (!list)
 		return;
 	av_lock(&producers_lock);
-	av_list_each(node, list)
-		overdue |= is_overdue(av_container(node, struct av_producer, node));
+	av_list_each(node, list) {
+		struct av_producer *producer = av_container(node, struct av_producer, node);
+
+		overdue |= is_overdue(producer);
+		overdue |= is_behind_lost_event(producer);
+	}
 	av_unlock(&producers_lock);
 	if (overdue)
 		av_note_send(peer, &(struct av_note){.kind = AV_NOTE_COLLECT});
@@ -193,26 +221,69 @@ static void check_producers(struct av_timer *timer AV_UNUSED)
 	av_peer_each(check_peer, NULL);
 }
 
-/* device/cq.c gives the ordering argument. */
-static bool answers_arming(struct av_producer *producer, const struct av_entry_head *head)
+static bool is_armed_for(uint64_t word, uint8_t flags)
+{
+	return av_arm_state(word) == AV_ARMED_ANY ||
+	       (av_arm_state(word) == AV_ARMED_SOLICITED &&
+		flags & (AV_ENTRY_SOLICITED | AV_ENTRY_FAILED));
+}
+
+/* device/notify.c gives the ordering argument. */
+void av_producer_fire(struct av_producer *producer, uint8_t flags, uint32_t position)
 {
 	av_full_fence();
-	uint32_t armed = av_load(&producer->cq->armed);
-	enum av_arm arm = armed & AV_ARM_MASK;
+	uint64_t word = av_acquire(&producer->cq->armed);
 
-	if (arm == AV_DISARMED ||
-	    (arm == AV_ARMED_SOLICITED && !(head->flags & (AV_ENTRY_SOLICITED | AV_ENTRY_FAILED))))
+	while (is_armed_for(word, flags) && word & AV_SENDERS_FIRE &&
+	       av_wakeup_is_open(&producer->wakeup) &&
+	       (int32_t)(av_acquire(&av_load(&producer->ring)->consumed) - position) <= 0) {
+		uint64_t fired = av_fired_at(av_now());
+
+		if (atomic_compare_exchange_strong(&producer->cq->armed, &word, fired)) {
+			av_store(&producer->answered, fired);
+			atomic_fetch_add(&producer->signals_owed, 1);
+			return;
+		}
+	}
+}
+
+/* Returns whether the consumer's engine has to collect for the entry. */
+static bool answer_arming(struct av_producer *producer, uint8_t flags)
+{
+	uint32_t owed =
+		av_load(&producer->signals_owed) ? atomic_exchange(&producer->signals_owed, 0) : 0;
+
+	if (owed)
+		return !av_wakeup_signal(&producer->wakeup, owed);
+	uint64_t word = av_load(&producer->cq->armed);
+
+	if (av_load(&producer->answered) == word)
 		return false;
-	return av_load(&producer->woken_for) != armed &&
-	       atomic_exchange(&producer->woken_for, armed) != armed;
+	if (av_arm_state(word) != AV_FIRED)
+		return is_armed_for(word, flags) &&
+		       atomic_exchange(&producer->answered, word) != word;
+	av_store(&producer->answered, word);
+	atomic_exchange(&producer->others_fired, word);
+	av_timer_arm(&check_timer, av_now() + FIRED_CHECK_INTERVAL);
+	return false;
+}
+
+static bool asks_for_wakeup(struct av_producer *producer)
+{
+	return !av_load(&producer->wakeup_wanted) &&
+	       av_load(&producer->cq->armed) & AV_SENDERS_FIRE && av_wakeup_affordable() &&
+	       !atomic_exchange(&producer->wakeup_wanted, true);
 }
 
 void av_producer_wake_slowly(struct av_producer *producer, struct av_peer *peer,
 			     const struct av_entry_head *head)
 {
 	bool crowded = av_load(&producer->crowded) && atomic_exchange(&producer->crowded, false);
+	bool waking = producer->wakeable && answer_arming(producer, head->flags);
 
-	if (crowded || (producer->wakeable && answers_arming(producer, head)))
-		av_note_send(peer,
-			     &(struct av_note){.kind = AV_NOTE_COLLECT, .number = head->number});
+	if (crowded || waking)
+		av_note_send(peer, &(struct av_note){.kind = waking && asks_for_wakeup(producer)
+								     ? AV_NOTE_WAKE
+								     : AV_NOTE_COLLECT,
+						     .number = head->number});
 }

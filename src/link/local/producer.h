@@ -20,15 +20,20 @@ struct av_producer {
 	uint32_t limit; /* entries up to here need no look at the consumer's counts */
 	uint32_t bytes_produced, bytes_limit;
 	struct av_completion_ring *_Atomic ring; /* NULL until it is open */
-	const struct av_cq_record *cq;
+	struct av_cq_record *cq;
 	bool wakeable, timestamps;
 	_Atomic bool streaming, shared;
-	_Atomic bool crowded;       /* the CQ may have overrun, and its owner has not been told */
-	_Atomic uint32_t woken_for; /* the arming that we last answered */
+	_Atomic bool crowded; /* the CQ may have overrun, and its owner has not been told */
 	uint32_t crowded_at;
 	/* The count of entries up to the last that carries bytes: now, and at the last check. */
 	uint32_t carried, carried_before;
 	bool checking;
+
+	struct av_wakeup wakeup;    /* the CQ's channel */
+	_Atomic bool wakeup_wanted; /* we have asked for it */
+	_Atomic uint32_t signals_owed;
+	_Atomic uint64_t answered;     /* the arming word that we last acted on, or stored */
+	_Atomic uint64_t others_fired; /* the word of another's firing, behind which we have sent */
 
 	uint32_t cq_number;
 	unsigned references;
@@ -43,6 +48,7 @@ void av_producers_after_fork(void);
 struct av_producer *av_producer_get(struct av_peer *peer, uint32_t cq_offset, uint32_t queue);
 void av_producer_put(struct av_producer *producer);
 void av_producer_on_ring(struct av_peer *peer, const struct av_note *note);
+void av_producer_on_channel(struct av_peer *peer, const struct av_note *note, int fd);
 void av_producers_free(struct av_peer *peer);
 
 /* For a publisher: whether there is a place for one more entry, and for bytes up to that count. */
@@ -50,6 +56,9 @@ bool av_producer_find_room(struct av_producer *producer, uint32_t bytes_produced
 
 /* Under the lock: has carried bytes placed soon, even if the consumer never polls. */
 void av_producer_start_checking(struct av_producer *producer);
+
+/* Inside the section, which keeps the CQ's record: fires the CQ for this entry, if we may. */
+void av_producer_fire(struct av_producer *producer, uint8_t flags, uint32_t position);
 
 /* Lets the next entry's line travel while the message is copied. */
 AV_INLINE void av_producer_prepare(struct av_producer *producer)
@@ -117,13 +126,15 @@ AV_INLINE bool av_producer_publish(struct av_producer *producer, const struct av
 	}
 	if (locking)
 		av_unlock(&producer->lock);
+	if (unlikely(producer->wakeable) && done)
+		av_producer_fire(producer, head->flags, position);
 	return done;
 }
 
 void av_producer_wake_slowly(struct av_producer *producer, struct av_peer *peer,
 			     const struct av_entry_head *head);
 
-/* Has the consumer's engine collect, if the CQ is armed for this entry or may have overrun. */
+/* Signals the channel of a CQ that we have fired, or else has its engine collect if need be. */
 AV_INLINE void av_producer_wake(struct av_producer *producer, struct av_peer *peer,
 				const struct av_entry_head *head)
 {

@@ -48,6 +48,7 @@ bool av_check_watches_heap(void)
 
 void av_check_start(void)
 {
+	av_strict_arming = true;
 	av_site_prepare();
 	av_regions_start();
 }
@@ -56,7 +57,8 @@ void av_check_start(void)
 void av_check_forget(void)
 {
 	av_store(&region_count, 0);
-	deferred_count = taken_count = reported_count = 0;
+	deferred_count = taken_count = 0;
+	reported_count = 0;
 	for (size_t kind = 0; kind < AV_OBJECT_KINDS; kind++)
 		leaks[kind] = (struct leak){0};
 	av_regions_forget();
