@@ -11,6 +11,10 @@
 
 typedef uint8_t u8;
 
+#ifndef DEVX_SET_TO_ONES
+#define DEVX_SET_TO_ONES(type, mailbox, field) DEVX_SET(type, mailbox, field, UINT32_MAX)
+#endif
+
 enum {
 	MLX5_CMD_OP_QUERY_HCA_CAP = 0x100,
 	MLX5_CMD_OP_CREATE_MKEY = 0x200,
@@ -188,6 +192,7 @@ DEVX_LAYOUT(mkc, 0x200,
 	DEVX_FIELD(len, 0xc0, 64)
 	DEVX_FIELD(translations_octword_size, 0x1a0, 32)
 	DEVX_FIELD(log_page_size, 0x1db, 5)
+	DEVX_FIELD(log_entity_size, 0x1db, 5)
 );
 
 /* An entry in the list of an indirect key, which follows create_mkey_in. */
@@ -468,5 +473,7 @@ DEVX_LAYOUT(query_rmp_out, 0x880,
 );
 
 /* clang-format on */
+
+#include "devx_unemulated.h"
 
 #endif

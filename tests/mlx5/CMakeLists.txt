@@ -12,6 +12,7 @@ av_add_fuzzer(wqe_fuzzer SOURCES wqe_fuzzer.c LIBRARIES ${libraries})
 av_add_fuzzer(mailbox_fuzzer SOURCES mailbox_fuzzer.c LIBRARIES ${libraries})
 av_add_fuzzer(dump_fuzzer SOURCES dump_fuzzer.c)
 
+av_add_test(devx_from_cxx COMMAND from-cxx BARE)
 av_add_test(doorbell_example COMMAND doorbell RUN --as mlx5)
 av_add_test(doorbell_example_roce COMMAND doorbell RUN --as mlx5 --link roce)
 
