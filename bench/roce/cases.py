@@ -8,29 +8,33 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Sequence
 
-from runner.launch import BUILD
+from runner.launch import BUILD, read_values
 from runner.model import Failure, Figure, Row, Table, at_least, at_most
-from runner.tools import BANDWIDTH, LATENCY, End, Link, perftest, qperf
+from runner.tools import BANDWIDTH, LATENCY, End, Link, perftest, ports, qperf
 
 HERE = Path(__file__).resolve().parent
 LARGE = 64 << 10
+MTUS = {"ordinary": 1500, "jumbo": 9000, "lossy": 9000}
+# The headers and ICRC of most packets in a stream of WRITEs, and of READ responses.
+OVERHEADS = {"write": 32, "read": 16}
 LOSS = """table inet loss { chain input { type filter hook input priority 0;
           udp dport 4791 numgen random mod 1000 0 drop; }; }"""
 
 
 @functools.cache
-def build_hosts(name: str, lossy: bool) -> None:
+def build_hosts(name: str) -> None:
     def on(number: int, *argv: str, text: str = "") -> None:
         subprocess.run(["ip", "netns", "exec", f"{name}{number}", *argv], input=text, text=True,
                        check=True)
 
     for number in 1, 2:
         subprocess.run(["ip", "netns", "add", f"{name}{number}"], check=True)
-    on(1, "ip", *f"link add eth0 mtu 9000 type veth peer eth0 mtu 9000 netns {name}2".split())
+    mtu = MTUS[name]
+    on(1, "ip", *f"link add eth0 mtu {mtu} type veth peer eth0 mtu {mtu} netns {name}2".split())
     for number in 1, 2:
         on(number, "ip", "-batch", "-",
            text=f"address add 192.0.2.{number}/24 dev eth0\nlink set eth0 up\nlink set lo up\n")
-        if lossy:
+        if name == "lossy":
             on(number, "nft", "-f", "-", text=LOSS)
 
 
@@ -38,8 +42,7 @@ class Veth(Link):
     """Its namespaces are made on first use."""
 
     def run(self, server: Sequence[str], client: Sequence[str], port: int) -> str:
-        name = str(self.server.netns)[:-1]
-        build_hosts(name, name == "lossy")
+        build_hosts(str(self.server.netns)[:-1])
         return super().run(server, client, port)
 
 
@@ -49,8 +52,35 @@ def veth(name: str) -> Link:
     return Veth(server, client, "192.0.2.1")
 
 
-def on_wire(test: str, size: int, name: str = "clean") -> Figure:
+@functools.cache
+def on_wire(test: str, size: int, name: str = "jumbo") -> Figure:
     return perftest(test, size, "-x", "1", link=veth(name), iterations=50_000)
+
+
+@functools.cache
+def tcp_bw(name: str) -> Figure:
+    return qperf("tcp_bw", LARGE, veth(name))
+
+
+def udp_floor(operation: str, name: str) -> Figure:
+    payload = 1024 if MTUS[name] == 1500 else 4096
+
+    def probe() -> dict[str, float]:
+        port, link = next(ports), veth(name)
+        argv = [str(BUILD / "bench/roce/udp_floor"), str(port), str(payload),
+                str(OVERHEADS[operation])]
+        return read_values(link.run(argv, [*argv, link.address], port))
+
+    return Figure(f"bare UDP, {payload + OVERHEADS[operation]:,} B packets", BANDWIDTH, probe)
+
+
+def stream_rows(operation: str, name: str, of_tcp: float) -> list[Row]:
+    """Where bare UDP itself misses the target, the one beside it counts."""
+    ours = on_wire(f"ib_{operation}_bw", LARGE, name)
+    ours = replace(ours, label=f"{ours.label}, MTU {MTUS[name]}")
+    row = f"roce-{MTUS[name]}-{operation}"
+    return [Row(f"{row}-bw", ours, tcp_bw(name), [at_least(of_tcp)]),
+            Row(f"{row}-floor", ours, udp_floor(operation, name), [at_least(0.85)])]
 
 
 @functools.cache
@@ -76,27 +106,23 @@ def beside_soft_roce(test: str, way: str, label: str) -> Row:
                Figure("Soft-RoCE", unit, guest_figures, f"rxe/{test}", 1))
 
 
-write_bw = on_wire("ib_write_bw", LARGE)
-read_bw = on_wire("ib_read_bw", LARGE)
-tcp_bw = qperf("tcp_bw", LARGE, veth("clean"))
-
-
-def with_loss(test: str) -> Figure:
-    figure = on_wire(test, LARGE, "lossy")
-    return replace(figure, label=f"{figure.label}, 0.1% loss")
+def with_loss(operation: str) -> Row:
+    lossy, clean = (on_wire(f"ib_{operation}_bw", LARGE, name) for name in ("lossy", "jumbo"))
+    return Row(f"roce-{operation}-loss", replace(lossy, label=f"{lossy.label}, 0.1% loss"),
+               replace(clean, label="no loss"), [at_least(0.5)])
 
 
 TABLES = [
     Table("roce", [
-        Row("roce-write-bw", write_bw, tcp_bw, [at_least(0.8), at_least(1)]),
-        Row("roce-read-bw", read_bw, tcp_bw, [at_least(0.8)]),
-        Row("roce-send-bw", on_wire("ib_send_bw", LARGE), tcp_bw),
-        Row("roce-send-lat", on_wire("ib_send_lat", 8), qperf("tcp_lat", 8, veth("clean")),
+        *stream_rows("write", "ordinary", 0.8),
+        *stream_rows("read", "ordinary", 0.7),
+        *stream_rows("write", "jumbo", 1),
+        *stream_rows("read", "jumbo", 0.9),
+        Row("roce-send-bw", on_wire("ib_send_bw", LARGE), tcp_bw("jumbo")),
+        Row("roce-send-lat", on_wire("ib_send_lat", 8), qperf("tcp_lat", 8, veth("jumbo")),
             [at_most(0.75)]),
-        Row("roce-write-loss", with_loss("ib_write_bw"), replace(write_bw, label="no loss"),
-            [at_least(0.5)]),
-        Row("roce-read-loss", with_loss("ib_read_bw"), replace(read_bw, label="no loss"),
-            [at_least(0.5)]),
+        with_loss("write"),
+        with_loss("read"),
     ]),
     Table("guest", [beside_soft_roce(test, way, label)
                     for way, label in (("wire", "RoCEv2 over veth"), ("local", "one host"))
