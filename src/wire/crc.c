@@ -1,12 +1,11 @@
 /*
  * ISA-L computes the CRC. But on a processor that has 256-bit carry-less multiplication and no
- * AVX-512, Debian's version uses only half of that width, so there we fold long inputs first.
+ * AVX-512, Debian's version uses only half of that width, so there we do long inputs ourselves.
  */
 #include "wire/crc.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define POLYNOMIAL 0xedb88320U
 #define X_TO_THE_0 0x80000000U
@@ -36,93 +35,101 @@ uint32_t av_crc_power(long exponent)
 	return power;
 }
 
-uint32_t av_crc(uint32_t crc, const void *bytes, size_t length)
-{
-	return length ? crc32_gzip_refl(crc, bytes, length) : crc;
-}
-
 #if defined(__x86_64__)
 
 #include <immintrin.h>
 
-#define WIDE __attribute__((target("avx2,vpclmulqdq")))
+#define WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
+#define VECTOR sizeof(__m256i)
 #define LANES 4
-#define STRIDE (LANES * sizeof(__m256i))
-#define SHORTEST_FOLDED (4 * STRIDE)
+#define STRIDE (LANES * VECTOR)
+/* For Barrett's reduction: x^64 divided by the polynomial, and the polynomial, in 33 bits. */
+#define QUOTIENT UINT64_C(0x1f7011641)
+#define WHOLE_POLYNOMIAL ((uint64_t)POLYNOMIAL << 1 | 1)
 
-/* What moves the two halves of 16 bytes forward, by one vector and by one stride. */
-static uint64_t by_vector[2], by_stride[2];
+/* by_bytes[n] moves the two halves of 16 bytes forward by n bytes. */
+static uint64_t by_bytes[STRIDE + 1][2];
+static uint64_t to_96_bits, to_64_bits;
 static bool folds;
 
 /* A product of two reflected numbers comes out 33 places late, when one of them has 32 bits. */
-static void find_factors(uint64_t factors[2], long bytes)
-{
-	factors[0] = av_crc_power(8 * bytes + 64 - 33);
-	factors[1] = av_crc_power(8 * bytes - 33);
-}
-
 __attribute__((constructor)) static void prepare_folding(void)
 {
 	__builtin_cpu_init();
-	folds = __builtin_cpu_supports("vpclmulqdq") && __builtin_cpu_supports("avx2") &&
-		!__builtin_cpu_supports("avx512f");
-	if (!folds)
+	if (!__builtin_cpu_supports("vpclmulqdq") || !__builtin_cpu_supports("avx2") ||
+	    __builtin_cpu_supports("avx512f"))
 		return;
-	find_factors(by_vector, sizeof(__m256i));
-	find_factors(by_stride, STRIDE);
+	uint32_t power = av_crc_power(-33);
+
+	for (size_t n = 0; n <= STRIDE + 8; n++) {
+		if (n <= STRIDE)
+			by_bytes[n][1] = power;
+		if (n >= 8)
+			by_bytes[n - 8][0] = power;
+		power = av_crc_multiply(X_TO_THE_0 >> 8, power);
+	}
+	to_96_bits = av_crc_power(96 - 1);
+	to_64_bits = av_crc_power(64 - 1);
+	folds = true;
 }
 
-static inline WIDE __m256i fold(__m256i earlier, const uint64_t factors[2], __m256i later)
+static inline WIDE __m256i moved(__m256i vector, size_t bytes)
 {
-	__m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)factors));
+	__m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)by_bytes[bytes]));
 
-	return _mm256_clmulepi64_epi128(earlier, both, 0x00) ^ later ^
-	       _mm256_clmulepi64_epi128(earlier, both, 0x11);
+	return _mm256_clmulepi64_epi128(vector, both, 0x00) ^
+	       _mm256_clmulepi64_epi128(vector, both, 0x11);
 }
 
-#define FOLD_IN(stride)                                                            \
-	(a = fold(a, by_stride, (stride)[0]), b = fold(b, by_stride, (stride)[1]), \
-	 c = fold(c, by_stride, (stride)[2]), d = fold(d, by_stride, (stride)[3]))
-
-/* Reduces one or two first strides, and those that follow, to 32 bytes that have the same CRC. */
-static WIDE uint32_t by_folding(const __m256i *first, size_t first_strides, const uint8_t *bytes,
-				size_t strides)
+static inline WIDE __m128i times(__m128i low_half, uint64_t factor)
 {
-	const __m256i_u *at = (const void *)bytes;
-	__m256i a = first[0], b = first[1], c = first[2], d = first[3];
-	uint8_t rest[sizeof(__m256i)];
-
-	if (first_strides > 1)
-		FOLD_IN(first + LANES);
-	for (; strides--; at += LANES)
-		FOLD_IN(at);
-	_mm256_storeu_si256((void *)rest,
-			    fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d));
-	return av_crc(UINT32_MAX, rest, sizeof(rest));
+	return _mm_clmulepi64_si128(low_half, _mm_cvtsi64_si128((long long)factor), 0x00);
 }
 
-/* Zeros in front change nothing, once the CRC's starting value has gone into the first bytes. */
-uint32_t av_crc_behind(const void *lead, size_t lead_length, const void *bytes, size_t length)
+/* The register after these 32 bytes, starting from zero. */
+static inline WIDE uint32_t reduce(__m256i vector)
 {
-	if (!folds || length < SHORTEST_FOLDED)
-		return av_crc(av_crc(0, lead, lead_length), bytes, length);
+	const __m128i low_32 = _mm_cvtsi32_si128(-1);
+	__m128i rest = _mm256_castsi256_si128(moved(vector, sizeof(__m128i))) ^
+		       _mm256_extracti128_si256(vector, 1);
 
-	size_t odd = length % STRIDE, strides = lead_length + odd > STRIDE ? 2 : 1;
-	__m256i first[2 * LANES];
-	uint8_t *start = (uint8_t *)first + strides * STRIDE - odd - lead_length;
-
-	memset(first, 0, STRIDE);
-	memcpy(mempcpy(start, lead, lead_length), bytes, odd);
-	for (unsigned i = 0; i < sizeof(uint32_t); i++)
-		start[i] ^= 0xff;
-	return by_folding(first, strides, (const uint8_t *)bytes + odd, length / STRIDE);
+	rest = times(rest, to_96_bits) ^ _mm_srli_si128(rest, 8);
+	rest = times(rest & low_32, to_64_bits) ^ _mm_srli_si128(rest, 4);
+	rest ^= times(times(rest & low_32, QUOTIENT) & low_32, WHOLE_POLYNOMIAL);
+	return (uint32_t)_mm_extract_epi32(rest, 1);
 }
 
-#else
-
-uint32_t av_crc_behind(const void *lead, size_t lead_length, const void *bytes, size_t length)
+/* All in registers, so that the processor overlaps one packet's reduction with the next packet. */
+static WIDE uint32_t by_folding(uint32_t crc, const uint8_t *bytes, size_t length)
 {
-	return av_crc(av_crc(0, lead, lead_length), bytes, length);
+	static const uint64_t zeros_then_ones[] = {0, 0, 0, 0, -1, -1, -1, -1};
+	const __m256i_u *at = (const void *)bytes, *last = (const void *)(bytes + length - VECTOR);
+	__m256i a = at[0] ^ _mm256_setr_epi32((int)~crc, 0, 0, 0, 0, 0, 0, 0);
+	__m256i b = at[1], c = at[2], d = at[3];
+
+	for (at += LANES, length -= STRIDE; length >= STRIDE; at += LANES, length -= STRIDE) {
+		a = moved(a, STRIDE) ^ at[0];
+		b = moved(b, STRIDE) ^ at[1];
+		c = moved(c, STRIDE) ^ at[2];
+		d = moved(d, STRIDE) ^ at[3];
+	}
+	d ^= moved(a, 3 * VECTOR) ^ moved(b, 2 * VECTOR) ^ moved(c, VECTOR);
+	for (; length >= VECTOR; length -= VECTOR)
+		d = moved(d, VECTOR) ^ *at++;
+	/* The last vector overlaps bytes that have been taken, which the mask clears. */
+	if (length)
+		d = moved(d, length) ^
+		    (*last & *(const __m256i_u *)((const uint8_t *)zeros_then_ones + length));
+	return ~reduce(d);
 }
 
 #endif
+
+uint32_t av_crc(uint32_t crc, const void *bytes, size_t length)
+{
+#if defined(__x86_64__)
+	if (folds && length >= STRIDE)
+		return by_folding(crc, bytes, length);
+#endif
+	return length ? crc32_gzip_refl(crc, bytes, length) : crc;
+}

@@ -3,12 +3,8 @@
 
 #include "os/util.h"
 
-#define AV_CRC_LEAD_BYTES 128
-
 /* Continues a CRC, as zlib's crc32 does. */
 uint32_t av_crc(uint32_t crc, const void *bytes, size_t length);
-/* The CRC of a lead of 4 to AV_CRC_LEAD_BYTES bytes and of what follows it, in one pass. */
-uint32_t av_crc_behind(const void *lead, size_t lead_length, const void *bytes, size_t length);
 
 uint32_t av_crc_multiply(uint32_t a, uint32_t b);
 /* x to this power, which may be negative. */

@@ -75,18 +75,50 @@ void av_envelope_grh(const struct av_envelope *envelope, size_t length, struct i
 	memcpy((uint8_t *)(grh + 1) - ip_bytes, headers, ip_bytes);
 }
 
-uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *headers,
-		       size_t header_length, const void *rest, size_t rest_length)
-{
-	uint8_t covered[LEADING_ONES + AV_MAX_ENVELOPE_BYTES + AV_MAX_HEADER_BYTES];
-	uint8_t *at = covered + LEADING_ONES;
+/*
+ * A CRC is linear, so a change to the input is a change to the register. These are the changes at
+ * the start of the BTH for each byte of the identification, and for the BTH's variant byte.
+ */
+static uint32_t by_id_high[256], by_id_low[256], by_variant[256];
 
-	_Static_assert(sizeof(covered) <= AV_CRC_LEAD_BYTES, "the headers must fit in the lead");
+static void tabulate(uint32_t table[256], long bytes_ahead)
+{
+	uint32_t power = av_crc_power(8 * bytes_ahead);
+
+	for (uint32_t bit = 1; bit < 256; bit *= 2) {
+		table[bit] = av_crc_multiply(power, bit);
+		for (uint32_t lower = 1; lower < bit; lower++)
+			table[bit | lower] = table[bit] ^ table[lower];
+	}
+}
+
+__attribute__((constructor)) static void tabulate_changes(void)
+{
+	tabulate(by_id_high, IPV4_BYTES - IPV4_ID_OFFSET + UDP_BYTES);
+	tabulate(by_id_low, IPV4_BYTES - IPV4_ID_OFFSET + UDP_BYTES - 1);
+	tabulate(by_variant, -BTH_VARIANT_BYTE);
+}
+
+static uint32_t change_by_id(const struct av_envelope *envelope)
+{
+	if (!av_gid_is_ipv4(&envelope->dest))
+		return 0;
+	return by_id_high[envelope->id >> 8] ^ by_id_low[envelope->id & UINT8_MAX];
+}
+
+uint32_t av_icrc_seed(const struct av_envelope *envelope, size_t length)
+{
+	uint8_t covered[LEADING_ONES + AV_MAX_ENVELOPE_BYTES];
+	size_t written = write_headers(envelope, length, UINT32_MAX, covered + LEADING_ONES);
+
 	memset(covered, 0xff, LEADING_ONES);
-	at += write_headers(envelope, length, UINT32_MAX, at);
-	memcpy(at, headers, header_length);
-	at[BTH_VARIANT_BYTE] = 0xff;
-	return av_crc_behind(covered, (size_t)(at - covered) + header_length, rest, rest_length);
+	return av_crc(0, covered, LEADING_ONES + written) ^ change_by_id(envelope);
+}
+
+/* The variant byte counts as all ones. */
+uint32_t av_icrc_start(uint32_t seed, const struct av_envelope *envelope, const uint8_t *bth)
+{
+	return seed ^ change_by_id(envelope) ^ by_variant[bth[BTH_VARIANT_BYTE] ^ UINT8_MAX];
 }
 
 void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
@@ -94,15 +126,16 @@ void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc)
 	memcpy(to, &(uint32_t){htole32(icrc)}, AV_ICRC_BYTES);
 }
 
-static uint32_t icrc_of(const struct av_envelope *envelope, const uint8_t *bytes, size_t length)
+static uint32_t icrc_of(uint32_t seed, const struct av_envelope *envelope, const uint8_t *bytes,
+			size_t length)
 {
-	return av_icrc_begin(envelope, length, bytes, AV_BTH_BYTES, bytes + AV_BTH_BYTES,
-			     length - AV_BTH_BYTES - AV_ICRC_BYTES);
+	return av_crc(av_icrc_start(seed, envelope, bytes), bytes, length - AV_ICRC_BYTES);
 }
 
 void av_icrc_seal(const struct av_envelope *envelope, uint8_t *bytes, size_t length)
 {
-	av_icrc_store(bytes + length - AV_ICRC_BYTES, icrc_of(envelope, bytes, length));
+	av_icrc_store(bytes + length - AV_ICRC_BYTES,
+		      icrc_of(av_icrc_seed(envelope, length), envelope, bytes, length));
 }
 
 /* x^(-8 * bytes), which undoes what that many bytes of input do to a difference in the register. */
@@ -120,13 +153,14 @@ static uint32_t rewinder(size_t bytes)
  * A CRC is linear, so the difference between two ICRCs, wound back to the identification, is the
  * difference between the two identifications. Anything in its other 16 bits is damage.
  */
-bool av_icrc_check(struct av_envelope *envelope, const uint8_t *bytes, size_t length)
+static bool is_intact(uint32_t seed, struct av_envelope *envelope, const uint8_t *bytes,
+		      size_t length)
 {
 	size_t behind_id = IPV4_BYTES - IPV4_ID_OFFSET + UDP_BYTES + length - AV_ICRC_BYTES;
 	uint32_t difference;
 
 	memcpy(&difference, bytes + length - AV_ICRC_BYTES, AV_ICRC_BYTES);
-	difference = le32toh(difference) ^ icrc_of(envelope, bytes, length);
+	difference = le32toh(difference) ^ icrc_of(seed, envelope, bytes, length);
 	if (!difference)
 		return true;
 	if (!av_gid_is_ipv4(&envelope->dest))
@@ -136,4 +170,20 @@ bool av_icrc_check(struct av_envelope *envelope, const uint8_t *bytes, size_t le
 		return false;
 	envelope->id ^= __builtin_bswap16((uint16_t)difference);
 	return true;
+}
+
+bool av_icrc_check(struct av_envelope *envelope, const uint8_t *bytes, size_t length)
+{
+	return av_icrc_check_run(envelope, bytes, length, 1);
+}
+
+/* GSO numbers its packets one after the other, so that is the first guess. */
+uint32_t av_icrc_check_run(struct av_envelope *envelope, const uint8_t *bytes, size_t length,
+			   uint32_t count)
+{
+	uint32_t seed = av_icrc_seed(envelope, length), intact = 0;
+
+	while (is_intact(seed, envelope, bytes + intact * length, length) && ++intact < count)
+		envelope->id++;
+	return intact;
 }

@@ -28,9 +28,12 @@ size_t av_envelope_write(const struct av_envelope *envelope, size_t length,
 /* What leads a UD receive: an IPv6 header, or 20 zeros and an IPv4 header. */
 void av_envelope_grh(const struct av_envelope *envelope, size_t length, struct ibv_grh *grh);
 
-/* The ICRC of a packet of length bytes, as far as two pieces go. The first holds the BTH. */
-uint32_t av_icrc_begin(const struct av_envelope *envelope, size_t length, const uint8_t *headers,
-		       size_t header_length, const void *rest, size_t rest_length);
+/*
+ * Packets of one length and envelope share a seed, whatever their identifications. av_icrc_start
+ * turns it into the CRC for av_crc to continue over the packet, from its BTH up to its ICRC.
+ */
+uint32_t av_icrc_seed(const struct av_envelope *envelope, size_t length);
+uint32_t av_icrc_start(uint32_t seed, const struct av_envelope *envelope, const uint8_t *bth);
 void av_icrc_store(uint8_t to[AV_ICRC_BYTES], uint32_t icrc);
 
 /* Fills in the last bytes of a whole packet. */
@@ -41,3 +44,6 @@ void av_icrc_seal(const struct av_envelope *envelope, uint8_t *bytes, size_t len
  * the one that fits, if there is one, and stores it in the envelope.
  */
 bool av_icrc_check(struct av_envelope *envelope, const uint8_t *bytes, size_t length);
+/* The same for packets that lie end to end. Gives how many come before the first damaged one. */
+uint32_t av_icrc_check_run(struct av_envelope *envelope, const uint8_t *bytes, size_t length,
+			   uint32_t count);

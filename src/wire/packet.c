@@ -96,6 +96,12 @@ static size_t header_bytes(unsigned traits)
 	       (traits & (AV_HAS_IMMEDIATE | AV_HAS_IETH) ? 4 : 0);
 }
 
+uint32_t av_packet_length(const struct av_packet *packet)
+{
+	return (uint32_t)header_bytes(av_opcode_traits(packet->opcode)) + packet->length +
+	       av_padding(packet->length) + AV_ICRC_BYTES;
+}
+
 size_t av_packet_write(const struct av_packet *packet, uint8_t to[AV_MAX_HEADER_BYTES])
 {
 	unsigned traits = av_opcode_traits(packet->opcode);

@@ -104,6 +104,8 @@ unsigned av_opcode_traits(uint8_t opcode);
 enum av_transport av_opcode_transport(uint8_t opcode);
 enum av_transport av_qp_transport(enum ibv_qp_type type);
 
+/* On the wire, from the BTH to the ICRC. */
+uint32_t av_packet_length(const struct av_packet *packet);
 /* Writes the headers, and returns their length. */
 size_t av_packet_write(const struct av_packet *packet, uint8_t to[AV_MAX_HEADER_BYTES]);
 /* bytes is a whole UDP payload. False if it is malformed or for another partition. */

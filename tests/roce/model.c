@@ -229,36 +229,56 @@ void model_post_receive(struct node *node, uint64_t id, struct ibv_sge sge)
 			 : av_post_recv(&node->qp->ibv, &wr, &bad)));
 }
 
-/* With no packet, its deadline has come. */
-static void wake(struct node *node, const struct av_packet *packet)
+/* With no train, its deadline has come. */
+static void wake(struct node *node, const struct av_train *train)
 {
 	av_lock(&node->qp->lock);
 	node->at_work = true;
-	if (packet)
-		av_flow_receive(&node->flow, &node->outbox, packet, model.now);
+	if (train)
+		av_flow_receive_train(&node->flow, &node->outbox, train, model.now);
 	node->deadline =
-		(packet ? av_flow_run : av_flow_expire)(&node->flow, &node->outbox, model.now);
+		(train ? av_flow_run : av_flow_expire)(&node->flow, &node->outbox, model.now);
 	node->at_work = false;
 	av_unlock(&node->qp->lock);
 }
 
 void model_inject(struct node *node, const struct av_packet *packet)
 {
-	wake(node, packet);
+	wake(node, &(struct av_train){*packet, .count = 1});
+}
+
+/* Joins packets that arrive together as GRO does, and delivers the train at their front. */
+static void deliver(const struct flight *first)
+{
+	static uint8_t joined[AV_RUN_BYTES];
+	struct node *to = first->to;
+	struct av_train train;
+	uint32_t count = 0;
+
+	for (const struct flight *each = first;
+	     each && each->to == to && each->arrival == first->arrival &&
+	     each->length == first->length && count < av_frames_per_run((uint32_t)first->length) &&
+	     (!count || av_opcode_forms_trains(first->bytes[0]));
+	     each = flight_at(each->node.next))
+		memcpy(joined + count++ * first->length, each->bytes, first->length);
+	MUST(av_train_parse(&train, joined, first->length, count));
+	for (uint32_t i = 0; i < train.count; i++) {
+		struct flight *taken = flight_at(flights.next);
+
+		av_list_remove(&taken->node);
+		free(taken);
+	}
+	wake(to, &train);
 }
 
 bool model_step(void)
 {
 	struct node *node = &model.nodes[model.nodes[1].deadline < model.nodes[0].deadline];
 	struct flight *flight = flight_at(flights.next);
-	struct av_packet packet;
 
 	if (flight && flight->arrival <= node->deadline) {
 		model.now = AV_MAX(model.now, flight->arrival);
-		av_list_remove(&flight->node);
-		MUST(av_packet_parse(&packet, flight->bytes, flight->length));
-		wake(flight->to, &packet);
-		free(flight);
+		deliver(flight);
 		return true;
 	}
 	if (node->deadline == AV_NEVER)

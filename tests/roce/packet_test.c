@@ -9,6 +9,7 @@
 #include "roce/address.h"
 #include "wire/bytes.h"
 #include "wire/envelope.h"
+#include "wire/train.h"
 
 #define PCAP_HEADER 24
 #define ETHERNET_HEADER 14
@@ -45,12 +46,10 @@ TEST(crc__agrees_with_the_library_at_every_length)
 	fill_pattern(bytes, sizeof(bytes), 1);
 	for (size_t length = 0; length <= AV_MAX_PACKET; length++) {
 		const uint8_t *start = bytes + random_below(32);
-		const uint8_t *lead = bytes + random_below(32);
-		size_t lead_length = 4 + random_below(AV_CRC_LEAD_BYTES - 3);
+		uint32_t before = (uint32_t)random_number();
 
-		assert_int_equal(
-			av_crc_behind(lead, lead_length, start, length),
-			crc32_gzip_refl(crc32_gzip_refl(0, lead, lead_length), start, length));
+		assert_int_equal(av_crc(before, start, length),
+				 crc32_gzip_refl(before, start, length));
 	}
 }
 
@@ -83,6 +82,70 @@ TEST(icrc__finds_the_identification_and_still_sees_damage)
 		missed += av_icrc_check(&seen, bytes, length);
 	}
 	assert_in_range(missed, 0, 2); /* one in 65,536 may pass */
+}
+
+#define TRAIN 8
+
+/* Gives the length of each packet. Their PSNs wrap round. */
+static size_t write_train(uint8_t opcode, struct av_envelope envelope, uint8_t *bytes)
+{
+	struct av_packet packet = {opcode,          .dest_qp = 7,   .psn = 0xfffffd,
+				   .rkey = 9,       .length = 256,  .dma_length = 256,
+				   .address = 4096, .srq_number = 5};
+	size_t length = av_packet_length(&packet);
+	struct av_template template;
+
+	av_template_init(&template, &packet);
+	fill_pattern(bytes, TRAIN * length, opcode);
+	for (uint32_t i = 0; i < TRAIN; i++, envelope.id++) {
+		uint8_t plain[AV_MAX_HEADER_BYTES], *at = bytes + i * length;
+
+		av_template_write(&template, i, at);
+		assert_memory_equal(at, plain, av_packet_write(&packet, plain));
+		av_icrc_seal(&envelope, at, length);
+		packet.psn++;
+		packet.address += packet.length;
+	}
+	return length;
+}
+
+TEST(train__ends_at_any_change_in_a_header)
+{
+	static uint8_t bytes[TRAIN * AV_MAX_PACKET];
+	unsigned opcodes = 0;
+	struct av_train train;
+
+	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
+		if (!av_opcode_forms_trains(opcode))
+			continue;
+		size_t length = write_train(opcode, between("192.0.2.1", "192.0.2.2"), bytes);
+
+		opcodes++;
+		assert_true(av_train_parse(&train, bytes, length, TRAIN));
+		assert_int_equal(train.count, TRAIN);
+		for (size_t at = 0; bytes + at != train.first.payload; at++) {
+			bytes[5 * length + at] ^= 0x80;
+			assert_true(av_train_parse(&train, bytes, length, TRAIN));
+			assert_int_equal(train.count, at == 8 ? TRAIN : 5); /* 8 asks for an ACK */
+			assert_int_equal(av_train_packet(&train, train.count - 1).ack_request,
+					 at == 8);
+			bytes[5 * length + at] ^= 0x80;
+		}
+	}
+	assert_int_equal(opcodes, 4 + 3 + 4); /* RC, UC and XRC */
+}
+
+TEST(icrc__of_a_run_stops_at_the_damaged_packet)
+{
+	static uint8_t bytes[TRAIN * AV_MAX_PACKET];
+	struct av_envelope sent = between("192.0.2.1", "192.0.2.2"), seen = sent;
+
+	sent.id = 0xfffe;
+	size_t length = write_train(AV_OP_RESPONSE_MIDDLE, sent, bytes);
+
+	assert_int_equal(av_icrc_check_run(&seen, bytes, length, TRAIN), TRAIN);
+	bytes[6 * length + 100] ^= 1;
+	assert_int_equal(av_icrc_check_run(&seen, bytes, length, TRAIN), 6);
 }
 
 TEST(parse__inverts_write_and_refuses_every_truncation)

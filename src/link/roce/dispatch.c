@@ -61,8 +61,10 @@ void av_release_acks(struct av_held_acks *held, uint64_t deadline)
 }
 
 static void take_connected(struct av_dispatch *dispatch, const struct av_envelope *envelope,
-			   const struct av_packet *packet)
+			   const struct av_train *train)
 {
+	const struct av_packet *packet = &train->first;
+
 	if (!dispatch->qp || dispatch->qp->ibv.qp_num != packet->dest_qp) {
 		av_dispatch_finish(dispatch);
 		dispatch->qp = av_qp_get(packet->dest_qp);
@@ -74,7 +76,7 @@ static void take_connected(struct av_dispatch *dispatch, const struct av_envelop
 		return;
 	dispatch->one_sided |=
 		av_opcode_traits(packet->opcode) & (AV_IS_WRITE | AV_IS_READ | AV_IS_ATOMIC);
-	av_session_receive(av_session_of(dispatch->qp), envelope, packet, dispatch->now);
+	av_session_receive(av_session_of(dispatch->qp), envelope, train, dispatch->now);
 }
 
 static bool is_welcome(const struct av_port *port, const struct av_envelope *envelope,
@@ -101,33 +103,45 @@ static bool is_for_us(const struct av_dispatch *dispatch, uint32_t number)
 	       av_daemon_client_has_block(number / AV_NUMBERS_PER_BLOCK);
 }
 
-void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelope,
-			const uint8_t *bytes, size_t length)
+/* Takes one or more of count packets that have this length, and gives their number. */
+static uint32_t take_train(struct av_dispatch *dispatch, struct av_envelope *envelope,
+			   const uint8_t *bytes, size_t length, uint32_t count)
 {
-	struct av_packet packet;
-	bool intact;
+	struct av_train train;
+	const struct av_packet *packet = &train.first;
 
-	if (!av_packet_parse(&packet, bytes, length))
-		return;
-	if (unlikely(!is_for_us(dispatch, packet.dest_qp))) {
+	if (!av_train_parse(&train, bytes, length, av_capturing() ? 1 : count))
+		return 1;
+	if (unlikely(!is_for_us(dispatch, packet->dest_qp))) {
 		av_daemon_client_pass_on(envelope, bytes, length);
-		return;
+		return 1;
 	}
 	if (!av_port_is_up(av_device(0)->ports) ||
-	    !is_welcome(av_device(0)->ports, envelope, &packet))
-		return;
-	intact = av_icrc_check(envelope, bytes, length);
+	    !is_welcome(av_device(0)->ports, envelope, packet))
+		return train.count;
+	train.count = av_icrc_check_run(envelope, bytes, length, train.count);
 	if (unlikely(av_capturing()))
 		av_capture_packet(envelope, &(struct iovec){(void *)bytes, length}, 1);
-	if (!intact)
-		return;
-	if (av_opcode_transport(packet.opcode) != AV_UD) {
-		take_connected(dispatch, envelope, &packet);
-		return;
+	if (!train.count)
+		return 1;
+	if (av_opcode_transport(packet->opcode) != AV_UD) {
+		take_connected(dispatch, envelope, &train);
+		return train.count;
 	}
 	av_dispatch_finish(dispatch);
-	if (packet.dest_qp == AV_MAD_QP)
-		av_mad_receive(envelope, &packet);
+	if (packet->dest_qp == AV_MAD_QP)
+		av_mad_receive(envelope, packet);
 	else
-		av_datagram_receive(envelope, &packet, length);
+		av_datagram_receive(envelope, packet, length);
+	return 1;
+}
+
+void av_dispatch_packets(struct av_dispatch *dispatch, struct av_envelope *envelope,
+			 const uint8_t *bytes, size_t length, size_t segment)
+{
+	for (size_t at = 0, each; at < length; envelope->id++) {
+		each = AV_MIN(segment, length - at);
+		at += each * take_train(dispatch, envelope, bytes + at, each,
+					(uint32_t)((length - at) / each));
+	}
 }

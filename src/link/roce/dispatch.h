@@ -22,8 +22,8 @@ struct av_dispatch {
 };
 
 /* envelope->id is a guess, which is corrected. */
-void av_dispatch_packet(struct av_dispatch *dispatch, struct av_envelope *envelope,
-			const uint8_t *bytes, size_t length);
+void av_dispatch_packets(struct av_dispatch *dispatch, struct av_envelope *envelope,
+			 const uint8_t *bytes, size_t length, size_t segment);
 void av_dispatch_finish(struct av_dispatch *dispatch);
 
 /* A QP that stays locked until the deadline is passed over. */

@@ -23,7 +23,7 @@ static void take_relayed(struct av_envelope *envelope, const uint8_t *bytes, siz
 
 	struct av_dispatch dispatch = {.now = av_now(), .relayed = true};
 
-	av_dispatch_packet(&dispatch, envelope, bytes, length);
+	av_dispatch_packets(&dispatch, envelope, bytes, length, length);
 	av_dispatch_finish(&dispatch);
 }
 

@@ -64,9 +64,7 @@ static void take_message(struct av_dispatch *dispatch, struct mmsghdr *message)
 	struct av_envelope envelope;
 	size_t segment = av_udp_envelope(&message->msg_hdr, &envelope) ?: message->msg_len;
 
-	for (size_t at = 0; at < message->msg_len; at += segment, envelope.id++)
-		av_dispatch_packet(dispatch, &envelope, bytes + at,
-				   AV_MIN(segment, message->msg_len - at));
+	av_dispatch_packets(dispatch, &envelope, bytes, message->msg_len, segment);
 }
 
 static struct batch take_batch(bool may_hold_acks)

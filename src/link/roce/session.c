@@ -187,7 +187,7 @@ static AV_COLD void note_misaddressed(struct av_session *session)
 }
 
 void av_session_receive(struct av_session *session, const struct av_envelope *envelope,
-			const struct av_packet *packet, uint64_t now)
+			const struct av_train *train, uint64_t now)
 {
 	const struct av_route *route = &session->flow.qp->route;
 	struct av_outbox *outbox = outbox_of(session);
@@ -200,9 +200,9 @@ void av_session_receive(struct av_session *session, const struct av_envelope *en
 	session->heard = true;
 	session->heard_at = now;
 	if ((envelope->traffic_class & AV_ECN_BITS) == AV_ECN_CONGESTED &&
-	    packet->opcode != AV_OPCODE_CNP)
+	    train->first.opcode != AV_OPCODE_CNP)
 		av_flow_notify_congestion(&session->flow, outbox, now);
-	av_flow_receive(&session->flow, outbox, packet, now);
+	av_flow_receive_train(&session->flow, outbox, train, now);
 }
 
 bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t now)

@@ -37,7 +37,7 @@ void av_session_release_ack(struct av_session *session);
  * unlocking the QP, the caller must pass the session's host to av_sessions_take_turns.
  */
 void av_session_receive(struct av_session *session, const struct av_envelope *envelope,
-			const struct av_packet *packet, uint64_t now);
+			const struct av_train *train, uint64_t now);
 bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t now);
 
 /* With no QP's lock held: runs the QPs that wait for the host's window, while it has room. */

@@ -225,6 +225,48 @@ static bool take(struct av_flow *flow, struct av_outbox *outbox, const struct av
 		       : take_read_or_atomic(flow, outbox, packet, traits, &message.request, cause);
 }
 
+static bool scatter_train(struct av_flow *flow, const struct av_train *train, uint32_t count)
+{
+	struct av_responder *responder = &flow->responder;
+	const uint8_t *payload = train->first.payload;
+	struct av_cause ignored;
+
+	for (uint32_t i = 0; i < count; i++, payload += train->stride)
+		if (!av_responder_scatter(&responder->claim, responder->offset + i * flow->mtu,
+					  payload, flow->mtu, &ignored))
+			return false;
+	return true;
+}
+
+/* The packets are admitted as one long one. If that fails, taking them one by one finds where. */
+bool av_take_requests(struct av_flow *flow, const struct av_train *train, uint32_t count)
+{
+	struct av_responder *responder = &flow->responder;
+	const struct av_packet *first = &train->first;
+	unsigned traits = av_opcode_traits(first->opcode);
+	uint32_t bytes = count * flow->mtu, offset = traits & AV_IS_FIRST ? 0 : responder->offset;
+	struct av_message message;
+	struct av_request *request = &message.request;
+	struct av_cause ignored;
+
+	if (first->psn != responder->expected || !describe(flow, first, traits, &message, &ignored))
+		return false;
+	if (traits & AV_IS_SEND || (traits & AV_IS_FIRST && request->length == flow->mtu))
+		request->length = offset + bytes;
+	else if (traits & AV_IS_FIRST || offset + bytes + WORD > request->length)
+		return false;
+	if (request->length > AV_MAX_MESSAGE ||
+	    !av_responder_admit_packet(flow->qp, &message, &responder->claim, &ignored) ||
+	    !(traits & AV_IS_SEND ? scatter_train(flow, train, count)
+				  : av_place_train(flow->qp, NULL, request, offset, train, count)))
+		return false;
+	responder->offset += bytes;
+	responder->msn += traits & AV_IS_LAST ? count : 0;
+	responder->refusing = responder->after_gap = false;
+	expect(flow, first->psn + count);
+	return true;
+}
+
 /* One NAK, and one more whenever the PSNs turn back, which shows that a new try has failed too. */
 static void refuse_early_packet(struct av_responder *responder, uint32_t psn)
 {

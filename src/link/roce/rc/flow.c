@@ -10,6 +10,7 @@ void av_flow_init(struct av_flow *flow, struct av_qp *qp)
 				 .transport = av_qp_transport(qp->ibv.qp_type),
 				 .mtu = av_mtu_bytes(qp->attr.path_mtu),
 				 .responder.expected = qp->attr.rq_psn & AV_PSN_MASK};
+	flow->run = av_frames_per_run(flow->mtu + AV_TEMPLATE_BYTES);
 }
 
 void av_flow_start_sending(struct av_flow *flow, uint32_t window_limit)
@@ -52,6 +53,35 @@ void av_flow_receive(struct av_flow *flow, struct av_outbox *outbox, const struc
 		av_take_response(flow, packet, traits, now);
 	else
 		av_take_request(flow, outbox, packet, traits);
+}
+
+/*
+ * All but the last packet are placed at once, if nothing is unusual about them. The last, and all
+ * that is unusual, go one by one, so acknowledgements and errors are decided in one place.
+ */
+void av_flow_receive_train(struct av_flow *flow, struct av_outbox *outbox,
+			   const struct av_train *train, uint64_t now)
+{
+	const struct av_packet *first = &train->first;
+	uint32_t taken = 0;
+
+	if (train->count == 1) {
+		av_flow_receive(flow, outbox, first, now);
+		return;
+	}
+	if (!flow->halted && av_opcode_transport(first->opcode) == flow->transport &&
+	    first->length == flow->mtu) {
+		av_outbox_settle(outbox);
+		if (av_opcode_traits(first->opcode) & AV_IS_RESPONSE
+			    ? av_take_responses(flow, train, train->count - 1, now)
+			    : av_take_requests(flow, train, train->count - 1))
+			taken = train->count - 1;
+	}
+	for (; taken < train->count; taken++) {
+		struct av_packet packet = av_train_packet(train, taken);
+
+		av_flow_receive(flow, outbox, &packet, now);
+	}
 }
 
 bool av_flow_is_clocked(const struct av_flow *flow)

@@ -81,6 +81,7 @@ struct av_flow {
 	struct av_qp *qp;
 	enum av_transport transport;
 	uint32_t mtu;
+	uint32_t run; /* how many full packets one GSO run holds */
 	bool halted;
 	/* Optional: replaces AV_CAUSE_WIRE_SILENCE with what the network knows. */
 	void (*diagnose)(struct av_flow *flow, struct av_cause *cause);
@@ -100,6 +101,9 @@ void av_flow_halt(struct av_flow *flow, struct av_outbox *outbox);
 /* Takes a packet from the peer. After a batch of them, call av_flow_run. */
 void av_flow_receive(struct av_flow *flow, struct av_outbox *outbox, const struct av_packet *packet,
 		     uint64_t now);
+/* The same as taking each packet of the train. */
+void av_flow_receive_train(struct av_flow *flow, struct av_outbox *outbox,
+			   const struct av_train *train, uint64_t now);
 
 /*
  * Does all that is due, and flushes the outbox. Returns when it must be called again at the latest,

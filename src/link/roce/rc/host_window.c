@@ -5,8 +5,9 @@
 
 /* Many QPs together may need more than one QP's largest window to fill a long path. */
 #define MAX_HOST_WINDOW (8 * AV_MAX_WINDOW)
-/* While others wait, a turn is one system call's worth of packets at most. */
-#define LONGEST_TURN AV_OUTBOX_FRAMES
+/* While others wait, a turn has at most this many packets. */
+#define LONGEST_TURN 60
+#define SHORTEST_TURN 15
 
 /*
  * Packets that stay unanswered stop counting, so that QPs whose peers have gone do not block the
@@ -53,7 +54,7 @@ static uint32_t room_in(const struct av_host_window *host)
 static bool can_give_turn(const struct av_host_window *host)
 {
 	return !av_list_empty(&host->waiting) &&
-	       room_in(host) >= AV_MIN(host->window.size / 2, AV_FULL_RUN);
+	       room_in(host) >= AV_MIN(host->window.size / 2, SHORTEST_TURN);
 }
 
 uint32_t av_host_next_turn(struct av_host_window *host)

@@ -254,6 +254,25 @@ void av_take_response(struct av_flow *flow, const struct av_packet *packet, unsi
 		av_sq_complete(flow->qp, &cause);
 }
 
+bool av_take_responses(struct av_flow *flow, const struct av_train *train, uint32_t count,
+		       uint64_t now)
+{
+	struct av_requester *requester = &flow->requester;
+	const struct av_rc_range *awaited = av_oldest_awaited(requester);
+
+	/* A READ's first response checks all its buffers, so it must have come. */
+	if (train->first.psn != (requester->oldest & AV_PSN_MASK) || !awaited ||
+	    requester->oldest <= awaited->start || requester->oldest + count >= awaited->end)
+		return false;
+	const struct av_wqe *wqe = oldest_request(flow);
+	uint32_t index = (uint32_t)(requester->oldest - av_wqe_span(wqe).start);
+
+	if (!av_place_train(flow->qp, &wqe->wr, NULL, index * flow->mtu, train, count))
+		return false;
+	advance(flow, requester->oldest + count, now);
+	return true;
+}
+
 static struct av_cause why_silent(struct av_flow *flow)
 {
 	struct av_cause cause = {AV_CAUSE_WIRE_SILENCE, {flow->qp->attr.dest_qp_num}};

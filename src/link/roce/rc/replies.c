@@ -40,9 +40,10 @@ void av_refuse_request(struct av_flow *flow, struct av_outbox *outbox, uint32_t 
 		add_acknowledgement(flow, outbox, av_nak_syndrome(status), psn);
 }
 
-static bool add_response(struct av_flow *flow, struct av_outbox *outbox,
-			 const struct av_responder_resource *resource, struct av_source *source,
-			 struct av_cause *cause)
+/* Gives the number of responses: a train, or one, or 0 with a cause. */
+static uint32_t add_responses(struct av_flow *flow, struct av_outbox *outbox,
+			      const struct av_responder_resource *resource,
+			      struct av_source *source, struct av_cause *cause)
 {
 	struct av_packet packet = {.opcode = flow->transport | AV_OP_ATOMIC_ACK,
 				   .dest_qp = flow->qp->attr.dest_qp_num,
@@ -50,24 +51,23 @@ static bool add_response(struct av_flow *flow, struct av_outbox *outbox,
 				   .syndrome = AV_SYNDROME_ACK,
 				   .msn = resource->msn,
 				   .value = resource->original};
+	uint32_t before_last = resource->packets - 1 - resource->next, added = 0;
+	uint32_t offset = resource->next * flow->mtu;
+	bool first = resource->next == resource->first;
 
 	if (resource->request.access == IBV_ACCESS_REMOTE_READ) {
-		packet.opcode =
-			av_response_opcode(flow->transport, resource->next == resource->first,
-					   resource->next + 1 == resource->packets);
+		packet.opcode = av_response_opcode(flow->transport, first, !before_last);
 		packet.length = av_share(flow, resource->request.length, resource->next);
 	}
-	/* The first two end one GSO run, and the next begins here: better not to cut it. */
-	if (resource->next == resource->first + 2)
-		av_outbox_make_room(outbox,
-				    AV_MIN(resource->packets - resource->next, AV_FULL_RUN));
-	return av_outbox_add_from(outbox, &packet, source, resource->next * flow->mtu, cause);
+	if (!first && before_last)
+		added = av_outbox_add_train(outbox, &packet, before_last, source, offset);
+	return added ?: av_outbox_add_from(outbox, &packet, source, offset, cause);
 }
 
 static void send_responses(struct av_flow *flow, struct av_outbox *outbox)
 {
 	struct av_responder *responder = &flow->responder;
-	unsigned sent = 0;
+	uint32_t sent = 0, added;
 	struct av_cause cause;
 
 	responder->responding = true;
@@ -80,10 +80,11 @@ static void send_responses(struct av_flow *flow, struct av_outbox *outbox)
 		struct av_source source = {flow->qp, .read = &resource->request,
 					   .lend = !responder->careful};
 
-		for (; resource->next < resource->packets; resource->next++) {
-			if (sent++ == AV_BURST)
+		for (; resource->next < resource->packets; resource->next += added, sent += added) {
+			if (sent >= av_burst(flow))
 				return;
-			if (add_response(flow, outbox, resource, &source, &cause))
+			added = add_responses(flow, outbox, resource, &source, &cause);
+			if (added)
 				continue;
 			/* The key may rightly be gone by the time that a stale duplicate comes. */
 			if (!resource->repeated) {
@@ -91,7 +92,7 @@ static void send_responses(struct av_flow *flow, struct av_outbox *outbox)
 						  &cause);
 				return;
 			}
-			resource->next = resource->packets - 1;
+			resource->next = resource->packets;
 		}
 	}
 	responder->responding = false;

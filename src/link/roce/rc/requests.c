@@ -2,13 +2,11 @@
 #include "device/request.h"
 #include "link/roce/rc/parts.h"
 
-/*
- * Nothing paces the responses to a READ, so a long one is asked for in pieces of this many packets.
- * The pieces never move, because a responder repeats only what lies within a READ that it has seen.
- */
-#define READ_PIECE 32
+#define LONGEST_READ_PIECE (128U << 10)
 #define ACKS_PER_WINDOW 3
 #define PLENTY 64
+/* A window of this many runs can afford to send only whole ones. */
+#define AMPLE_RUNS 4
 
 enum outcome {
 	SENT,
@@ -68,6 +66,16 @@ static bool can_wait(const struct av_flow *flow)
 				      3 * awaited > 2U * flow->qp->attr.max_rd_atomic);
 }
 
+/*
+ * Nothing paces the responses to a READ, so a long one is asked for in pieces of this many packets.
+ * The pieces never move, because a responder repeats only what lies within a READ that it has seen.
+ * The first and last responses are longer than the rest, so each piece costs an extra GSO run.
+ */
+static uint32_t read_piece(const struct av_flow *flow)
+{
+	return AV_MIN(LONGEST_READ_PIECE / flow->mtu, AV_RUN_FRAMES);
+}
+
 /* A READ or an atomic: one packet, which takes a PSN for each of its responses. */
 static enum outcome send_request(struct av_flow *flow, struct av_outbox *outbox,
 				 const struct av_wqe *wqe, struct av_packet *packet)
@@ -75,7 +83,8 @@ static enum outcome send_request(struct av_flow *flow, struct av_outbox *outbox,
 	struct av_requester *requester = &flow->requester;
 	struct av_rc_range span = av_wqe_span(wqe);
 	uint32_t index = (uint32_t)(requester->next - span.start), offset = index * flow->mtu;
-	uint64_t end = AV_MIN(span.end, requester->next + READ_PIECE - index % READ_PIECE);
+	uint64_t end =
+		AV_MIN(span.end, requester->next + read_piece(flow) - index % read_piece(flow));
 	uint32_t length =
 		AV_MIN(wqe->length - offset, (uint32_t)(end - requester->next) * flow->mtu);
 
@@ -111,12 +120,20 @@ static bool is_followed(struct av_flow *flow)
 	       flow->qp->attr.retry_cnt; /* if it fails instead, a probe must fetch the ACK */
 }
 
+/* An ACK makes room for as many packets as it covers, which had better be whole runs. */
+static uint32_t ack_interval(const struct av_flow *flow)
+{
+	uint32_t packets =
+		AV_MIN(flow->requester.window.size / ACKS_PER_WINDOW, av_burst(flow) / 2);
+
+	return packets < flow->run ? packets : packets - packets % flow->run;
+}
+
 static bool wants_ack(struct av_flow *flow, bool last)
 {
 	struct av_requester *requester = &flow->requester;
 	uint32_t window = requester->window.size;
-	bool wanted = requester->probing ||
-		      ++requester->unasked >= AV_MIN(window / ACKS_PER_WINDOW, AV_BURST / 2) ||
+	bool wanted = requester->probing || ++requester->unasked >= ack_interval(flow) ||
 		      requester->next + 1 - requester->oldest == window ||
 		      requester->next + 1 == requester->allowed_until ||
 		      (last && !is_followed(flow));
@@ -126,7 +143,21 @@ static bool wants_ack(struct av_flow *flow, bool last)
 	return wanted;
 }
 
-/* One packet of a SEND or a WRITE. */
+/* How many packets from the next on can go before one that wants_ack may pick. */
+static uint32_t packets_before_ack(const struct av_flow *flow, const struct av_wqe *wqe)
+{
+	const struct av_requester *requester = &flow->requester;
+	uint64_t end = AV_MIN(av_wqe_span(wqe).end, requester->allowed_until);
+
+	end = AV_MIN(end, requester->oldest + requester->window.size);
+	if (flow->transport != AV_UC)
+		end = AV_MIN(end, requester->next + ack_interval(flow) -
+					  AV_MIN(requester->unasked, ack_interval(flow)));
+	return end > requester->next && !requester->probing ? (uint32_t)(end - requester->next - 1)
+							    : 0;
+}
+
+/* One packet of a SEND or a WRITE, or a train of them. */
 static enum outcome send_data(struct av_flow *flow, struct av_outbox *outbox,
 			      const struct av_wqe *wqe, struct av_packet *packet,
 			      struct av_cause *cause)
@@ -148,6 +179,15 @@ static enum outcome send_data(struct av_flow *flow, struct av_outbox *outbox,
 					  last)) {
 		av_refuse(cause, OPCODE_TRANSPORT, wqe->wr.opcode, flow->qp->ibv.qp_type);
 		return FAILED;
+	}
+	/* Packets that are repeated are few, and go one by one. */
+	uint32_t count = requester->next == requester->frontier ? packets_before_ack(flow, wqe) : 0;
+
+	if (count > 1 && av_opcode_forms_trains(packet->opcode) &&
+	    (count = av_outbox_add_train(outbox, packet, count, &source, index * flow->mtu))) {
+		requester->unasked += count;
+		requester->next += count;
+		return SENT;
 	}
 	packet->ack_request = reliable && wants_ack(flow, last);
 	if (!av_outbox_add_from(outbox, packet, &source, index * flow->mtu, cause))
@@ -232,6 +272,15 @@ static bool is_window_full(const struct av_flow *flow)
 	       (flow->share.crowded && requester->probes ? 1 : requester->window.size);
 }
 
+/* If the window has room for only part of another run, the next ACK will make room for all. */
+static bool awaits_room_for_run(const struct av_flow *flow, const struct av_outbox *outbox)
+{
+	const struct av_requester *requester = &flow->requester;
+
+	return !outbox->run_room && requester->window.size >= AMPLE_RUNS * flow->run &&
+	       requester->next - requester->oldest + flow->run > requester->window.size;
+}
+
 void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
 {
 	struct av_requester *requester = &flow->requester;
@@ -242,9 +291,10 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 	requester->more = flow->share.wants_turn = false;
 	if (requester->paused_until)
 		return;
-	for (unsigned sent = 0; outcome == SENT && !flow->halted; sent++) {
+	for (uint64_t sent = 0, from; outcome == SENT && !flow->halted;) {
 		wqe = request_at_cursor(flow);
-		if (!wqe || (is_window_full(flow) && !requester->probing))
+		if (!wqe || (!requester->probing &&
+			     (is_window_full(flow) || awaits_room_for_run(flow, outbox))))
 			return;
 		if (!sent)
 			ask_host_window(flow, now);
@@ -252,11 +302,13 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 			flow->share.wants_turn = true;
 			return;
 		}
-		if (sent == AV_BURST) {
+		if (sent >= av_burst(flow)) {
 			requester->more = true;
 			return;
 		}
+		from = requester->next;
 		outcome = send_packet(flow, outbox, wqe, now, &cause);
+		sent += awaits_response(&wqe->wr) ? 1 : requester->next - from;
 		requester->probing = false;
 		if (flow->transport == AV_UC && outcome == SENT)
 			av_retire_requests(flow);

@@ -11,8 +11,6 @@
 #include "os/descriptor.h"
 #include "os/scratch.h"
 
-/* What fits in one IP packet of either family, with room for the link's header. */
-#define LONGEST_RUN 65400
 #define PIECES_PER_FRAME 3
 
 struct control {
@@ -82,25 +80,23 @@ static void add_piece(struct burst *burst, struct msghdr *message, const void *b
 	}
 }
 
-/* A run is frames of one length, and perhaps a shorter one at its end. */
 static unsigned run_length(const struct av_frame *frames, unsigned count)
 {
-	uint32_t size = av_frame_length(frames);
 	unsigned run = 1;
 
-	count = AV_MIN(count, LONGEST_RUN / size);
-	while (run < count && av_frame_length(&frames[run]) == size)
+	while (run < count && !frames[run].starts_run)
 		run++;
-	return run + (run < count && av_frame_length(&frames[run]) < size);
+	return run;
 }
 
 static void add_run(struct burst *burst, const struct av_frame *frames, unsigned count)
 {
 	struct msghdr *message = begin_message(burst);
 	struct av_envelope envelope = *burst->envelope;
+	uint32_t length = av_frame_length(frames), seed = av_icrc_seed(&envelope, length);
 
 	if (count > 1)
-		add_control(message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){av_frame_length(frames)},
+		add_control(message, IPPROTO_UDP, UDP_SEGMENT, &(uint16_t){length},
 			    sizeof(uint16_t));
 	for (envelope.id = 0; envelope.id < count; envelope.id++) {
 		const struct av_frame *frame = &frames[envelope.id];
@@ -109,7 +105,9 @@ static void add_run(struct burst *burst, const struct av_frame *frames, unsigned
 			{(void *)frame->lent, frame->lent_length},
 			{frame->head + frame->head_length, frame->tail_length}};
 
-		av_frame_seal(frame, &envelope);
+		if (av_frame_length(frame) != length)
+			seed = av_icrc_seed(&envelope, av_frame_length(frame));
+		av_frame_seal(frame, &envelope, seed);
 		for (unsigned i = 0; i < PIECES_PER_FRAME; i++)
 			add_piece(burst, message, pieces[i].iov_base, pieces[i].iov_len);
 		if (unlikely(av_capturing()))

@@ -96,9 +96,7 @@ void av_senders_forget(void)
 	for (struct sender *sender = senders; sender < senders + SENDERS; sender++) {
 		if (!av_load(&sender->lock.held))
 			continue;
-		sender->outbox.count = 0;
-		sender->outbox.used = 0;
-		sender->outbox.section = NULL;
+		av_outbox_clear(&sender->outbox);
 		av_unlock(&sender->lock);
 	}
 	av_impairment_forget();
