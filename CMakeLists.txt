@@ -26,14 +26,18 @@ add_library(anyverbs_objects OBJECT ${core_sources})
 # All state of a process lives here. It is never unloaded, since it may own a thread.
 add_library(anyverbs SHARED $<TARGET_OBJECTS:anyverbs_objects> ${preload_sources})
 target_link_libraries(anyverbs PRIVATE ${core_libraries})
-target_link_options(anyverbs PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+target_link_options(anyverbs PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete
+  LINKER:--export-dynamic-symbol=syscall) # a program's own definition comes first, as for libc
 av_use_version_script(anyverbs cmake/libanyverbs.map)
 
 av_limit_stack_frames(anyverbs_objects)
 av_limit_stack_frames(anyverbs)
-file(GLOB_RECURSE memory_sources src/memory/*.c)
-set_source_files_properties(${memory_sources} PROPERTIES
-  COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-Wno-stack-usage>)
+
+# Code that runs while other threads are held must take none of a sanitizer's locks, and reads the
+# red zones between heap blocks. finish.c runs between two instructions of the program.
+file(GLOB held_sources src/memory/*.c src/memory/region/advice.c src/memory/adopt/*.c)
+set_source_files_properties(${held_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+set_property(SOURCE src/memory/adopt/finish.c APPEND PROPERTY COMPILE_OPTIONS -mgeneral-regs-only)
 
 # The same without the libc interposers, for the command and the unit tests.
 add_library(anyverbs_static STATIC $<TARGET_OBJECTS:anyverbs_objects>)

@@ -1,16 +1,16 @@
-/* Memory, descriptors and small files, handled without libc's wrappers. */
+/* Memory and descriptors, handled without libc's wrappers. */
 #include "memory/kernel.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
-void *av_kernel_allocate(uint64_t length)
+/* Under mlockall a new mapping is populated whole, but one that was unlocked and grows is not. */
+static void *grow_from_one_page(uint64_t length, int protection, int flags, int fd, uint64_t offset)
 {
-	/* Under mlockall a new mapping is populated whole, but one that was unlocked and grows is
-	 * not. */
 	uint64_t page = av_page_size();
-	void *seed = av_kernel_map(0, page, AV_READ_WRITE,
-				   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *seed = av_kernel_map(0, page, protection, flags, fd, offset);
 
 	if (!seed)
 		return NULL;
@@ -22,6 +22,54 @@ void *av_kernel_allocate(uint64_t length)
 		return av_pointer((uint64_t)grown);
 	av_kernel_unmap(seed, page);
 	return NULL;
+}
+
+void *av_kernel_allocate(uint64_t length)
+{
+	return grow_from_one_page(length, AV_READ_WRITE,
+				  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+void *av_kernel_allocate_like(uint64_t address, uint64_t length)
+{
+	char *memory = av_kernel_allocate(length + AV_HUGE_PAGE);
+	uint64_t skipped = (address - (uintptr_t)memory) % AV_HUGE_PAGE;
+
+	if (!memory)
+		return NULL;
+	av_kernel_unmap(memory, skipped);
+	av_kernel_unmap(memory + skipped + length, AV_HUGE_PAGE - skipped);
+	return memory + skipped;
+}
+
+void *av_kernel_map_unlocked(uint64_t length, int protection, int fd, uint64_t offset)
+{
+	struct statfs system;
+
+	/* Such a mapping cannot grow, and is never locked. */
+	if (syscall(SYS_fstatfs, fd, &system) == 0 && system.f_type == HUGETLBFS_MAGIC)
+		return av_kernel_map(0, length, protection, MAP_SHARED, fd, offset);
+	return grow_from_one_page(length, protection, MAP_SHARED, fd, offset);
+}
+
+/*
+ * The kernel drops an ignored signal only if its thread does not block it. Otherwise it wakes
+ * another thread for it, whose call may then fail with EINTR.
+ */
+uint64_t av_block_signals(void)
+{
+	static const int often_ignored[] = {SIGCHLD, SIGURG, SIGWINCH, SIGHUP};
+	uint64_t mask = UINT64_MAX, old = 0;
+
+	for (size_t i = 0; i < AV_COUNT(often_ignored); i++) {
+		sighandler_t action[4] = {SIG_ERR};
+
+		av_raw_call(SYS_rt_sigaction, often_ignored[i], NULL, action, sizeof(mask));
+		if (action[0] == SIG_DFL || action[0] == SIG_IGN)
+			mask &= ~(UINT64_C(1) << (often_ignored[i] - 1));
+	}
+	av_raw_call(SYS_rt_sigprocmask, SIG_BLOCK, &mask, &old, sizeof(mask));
+	return old;
 }
 
 int av_keep_fd(struct av_kept_fd *kept, int fd)
@@ -51,16 +99,19 @@ void av_close_kept_fd(struct av_kept_fd *kept)
 	kept->open = false;
 }
 
-bool av_read_small_file(const char *path, char *text, size_t size)
+void av_close_unless_locked(int fd)
 {
-	long fd = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+	struct flock any = {.l_type = F_WRLCK};
 
-	if (fd < 0)
-		return false;
+	if (syscall(SYS_fcntl, fd, F_OFD_GETLK, &any) || any.l_type == F_UNLCK)
+		syscall(SYS_close, fd);
+}
 
-	long length = syscall(SYS_read, fd, text, size - 1);
+uint64_t av_ipc_namespace(void)
+{
+	struct stat status;
 
-	syscall(SYS_close, fd);
-	text[AV_MAX(length, 0)] = '\0';
-	return length > 0;
+	return syscall(SYS_newfstatat, AT_FDCWD, "/proc/thread-self/ns/ipc", &status, 0)
+		       ? 0
+		       : status.st_ino;
 }

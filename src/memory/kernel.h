@@ -4,23 +4,38 @@
  */
 #pragma once
 
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "os/util.h"
+#include "memory/proc.h"
+#include "os/raw_call.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+#define AV_HUGE_PAGE (UINT64_C(2) << 20)
 #define AV_READ_WRITE (PROT_READ | PROT_WRITE)
 
 struct av_range {
 	uint64_t start, end;
 };
+
+#define AV_EVERYWHERE ((struct av_range){0, UINT64_MAX})
+
+static inline struct av_range av_range_at(const void *start, uint64_t length)
+{
+	return (struct av_range){(uintptr_t)start, (uintptr_t)start + length};
+}
 
 static inline uint64_t av_range_length(struct av_range range)
 {
@@ -53,12 +68,6 @@ static inline struct av_range av_pages_touched(struct av_range range)
 				 av_align_up(range.end, av_page_size())};
 }
 
-static inline struct av_range av_pages_inside(struct av_range range)
-{
-	return (struct av_range){av_align_up(range.start, av_page_size()),
-				 range.end & -av_page_size()};
-}
-
 /* NULL on failure. */
 static inline void *av_kernel_map(uint64_t address, uint64_t length, int protection, int flags,
 				  int fd, uint64_t offset)
@@ -72,9 +81,16 @@ static inline void *av_kernel_map(uint64_t address, uint64_t length, int protect
 /* Zeroed private memory that owes nothing to malloc, whose locks a caller of munmap may hold. */
 void *av_kernel_allocate(uint64_t length);
 
+/* The same, as far from a boundary of huge pages as that address is. */
+void *av_kernel_allocate_like(uint64_t address, uint64_t length);
+
+/* A shared mapping that mlockall(MCL_FUTURE) does not fill. NULL on failure. */
+void *av_kernel_map_unlocked(uint64_t length, int protection, int fd, uint64_t offset);
+
 static inline void av_kernel_unmap(void *memory, uint64_t length)
 {
-	syscall(SYS_munmap, memory, length);
+	if (length)
+		syscall(SYS_munmap, memory, length);
 }
 
 static inline bool av_kernel_advise(struct av_range pages, int advice)
@@ -84,7 +100,7 @@ static inline bool av_kernel_advise(struct av_range pages, int advice)
 
 static inline void av_kernel_protect(struct av_range pages, int protection)
 {
-	syscall(SYS_mprotect, pages.start, av_range_length(pages), (long)protection);
+	av_raw_call(SYS_mprotect, pages.start, av_range_length(pages), protection);
 }
 
 /* Moves a mapping over whatever is at pages. */
@@ -92,8 +108,25 @@ static inline bool av_kernel_replace(struct av_range pages, void *with)
 {
 	uint64_t length = av_range_length(pages);
 
-	return syscall(SYS_mremap, with, length, length, (long)(MREMAP_MAYMOVE | MREMAP_FIXED),
-		       pages.start) != -1;
+	return !av_raw_failed(av_raw_call(SYS_mremap, with, length, length,
+					  MREMAP_MAYMOVE | MREMAP_FIXED, pages.start));
+}
+
+/* Keeps the program's handlers from running in this thread. Returns the mask as it was. */
+uint64_t av_block_signals(void);
+
+static inline void av_restore_signals(uint64_t mask)
+{
+	av_raw_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
+}
+
+/* As av_now, without libc. */
+static inline uint64_t av_raw_now(void)
+{
+	struct timespec now = {0, 0};
+
+	av_raw_call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 /* A descriptor that the program may have closed, or replaced, behind our back. */
@@ -108,6 +141,9 @@ struct av_kept_fd {
 int av_keep_fd(struct av_kept_fd *kept, int fd);
 int av_kept_fd(const struct av_kept_fd *kept);
 void av_close_kept_fd(struct av_kept_fd *kept);
+/* Closing any descriptor of a file drops the program's POSIX locks on it, so that one stays open.
+ */
+void av_close_unless_locked(int fd);
 
-/* Reads the start of a small file as a string, with no allocation and no cancellation point. */
-bool av_read_small_file(const char *path, char *text, size_t size);
+/* Equal for the processes that see the same SysV segments; 0 if unknown. */
+uint64_t av_ipc_namespace(void);

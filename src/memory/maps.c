@@ -36,23 +36,24 @@ enum support {
 static struct av_kept_fd kept;
 static _Atomic int query_fd = -1;
 
-static bool starts_with(const char *text, const char *start)
-{
-	return strncmp(text, start, strlen(start)) == 0;
-}
-
 static void read_name(struct av_mapping *mapping, const char *name)
 {
-	mapping->special =
-		name[0] == '[' && !starts_with(name, "[heap]") && !starts_with(name, "[anon");
-	mapping->of_pages_file = starts_with(name, "/memfd:anyverbs-pages ");
+	if (name[0] == '[' && !av_starts_with(name, "[heap]") && !av_starts_with(name, "[anon"))
+		mapping->kind = AV_MAPPING_SPECIAL;
+	else if (av_starts_with(name, "/SYSV"))
+		mapping->kind = AV_MAPPING_SEGMENT;
+	else if (av_starts_with(name, "anon_inode:[io_uring]"))
+		mapping->kind = AV_MAPPING_RING;
+	else
+		mapping->kind =
+			av_starts_with(name, "/[aio]") ? AV_MAPPING_AIO : AV_MAPPING_ORDINARY;
 }
 
-static bool query_mapping(int fd, uint64_t address, struct av_mapping *mapping)
+static bool query_mapping(int fd, uint64_t address, unsigned filter, struct av_mapping *mapping)
 {
 	char name[96] = "";
 	struct query query = {.size = sizeof(query),
-			      .flags = QUERY_COVERING_OR_NEXT,
+			      .flags = QUERY_COVERING_OR_NEXT | filter,
 			      .address = address,
 			      .name_size = sizeof(name),
 			      .name = (uintptr_t)name};
@@ -96,7 +97,7 @@ bool av_maps_are_indexed(void)
 
 		if (fd < 0)
 			return false;
-		av_store(&support, query_mapping(fd, 0, &mapping) ? PRESENT : ABSENT);
+		av_store(&support, query_mapping(fd, 0, 0, &mapping) ? PRESENT : ABSENT);
 		syscall(SYS_close, fd);
 	}
 	return av_load(&support) == PRESENT;
@@ -129,18 +130,19 @@ bool av_maps_open(struct av_maps *maps)
 void av_maps_close(struct av_maps *maps)
 {
 	if (!maps->borrowed)
-		av_close(maps->fd);
+		av_raw_call(SYS_close, maps->fd);
 }
 
-static bool query(struct av_maps *maps, uint64_t address, struct av_mapping *mapping)
+static bool query(struct av_maps *maps, uint64_t address, unsigned filter,
+		  struct av_mapping *mapping)
 {
-	if (query_mapping(maps->fd, address, mapping))
+	if (query_mapping(maps->fd, address, filter, mapping))
 		return true;
 	if (errno == ENOENT || !maps->borrowed)
 		return false;
 	/* The program has closed it. No other kind of file answers this request. */
 	av_store(&query_fd, -1);
-	return av_maps_open(maps) && query_mapping(maps->fd, address, mapping);
+	return av_maps_open(maps) && query_mapping(maps->fd, address, filter, mapping);
 }
 
 /* Keeps as much of the next line as fits. */
@@ -165,39 +167,68 @@ static bool read_line(struct av_maps *maps, char *line, size_t size)
 	}
 }
 
+static uint64_t next_field(const char **at, unsigned base)
+{
+	uint64_t number = av_parse_number(at, base);
+
+	++*at;
+	return number;
+}
+
 /* A line reads "start-end rwxp offset major:minor inode name". */
 static bool read_mapping(struct av_maps *maps, struct av_mapping *mapping)
 {
 	char line[160] = "";
-	char *at;
+	const char *at = line;
 
 	if (!read_line(maps, line, sizeof(line) - 16))
 		return false;
-	mapping->range.start = strtoull(line, &at, 16);
-	mapping->range.end = strtoull(at + 1, &at, 16);
-	mapping->protection = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
-			      (at[3] == 'x' ? PROT_EXEC : 0);
-	mapping->shared = at[4] == 's';
-	mapping->offset = strtoull(at + 5, &at, 16);
+	mapping->range.start = next_field(&at, 16);
+	mapping->range.end = next_field(&at, 16);
+	mapping->protection = (at[0] == 'r' ? PROT_READ : 0) | (at[1] == 'w' ? PROT_WRITE : 0) |
+			      (at[2] == 'x' ? PROT_EXEC : 0);
+	mapping->shared = at[3] == 's';
+	at += 4;
+	mapping->offset = next_field(&at, 16);
 
-	unsigned long major = strtoul(at, &at, 16);
-	unsigned long minor = strtoul(at + 1, &at, 16);
+	uint64_t major = next_field(&at, 16);
 
-	mapping->device = makedev(major, minor);
-	mapping->inode = strtoull(at, &at, 10);
-	read_name(mapping, at + strspn(at, " "));
+	mapping->device = makedev(major, next_field(&at, 16));
+	mapping->inode = next_field(&at, 10);
+	while (*at == ' ')
+		at++;
+	read_name(mapping, at);
 	return true;
 }
 
 bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *mapping)
 {
 	if (!maps->as_text)
-		return query(maps, address, mapping);
+		return query(maps, address, 0, mapping);
 	while (maps->last.range.end <= address)
 		if (!read_mapping(maps, &maps->last))
 			return false;
 	*mapping = maps->last;
 	return true;
+}
+
+bool av_maps_find_shared(struct av_maps *maps, uint64_t address, struct av_mapping *mapping)
+{
+	return maps->as_text ? av_maps_find(maps, address, mapping)
+			     : query(maps, address, QUERY_SHARED, mapping);
+}
+
+bool av_find_mapping(uint64_t address, struct av_mapping *mapping)
+{
+	struct av_maps maps;
+
+	if (!av_maps_open(&maps))
+		return false;
+
+	bool found = av_maps_find(&maps, address, mapping);
+
+	av_maps_close(&maps);
+	return found;
 }
 
 unsigned av_mapping_flags(uint64_t address, const char *const *names, unsigned count)
@@ -213,7 +244,7 @@ unsigned av_mapping_flags(uint64_t address, const char *const *names, unsigned c
 
 		if (!read_line(&maps, line, sizeof(line)))
 			break;
-		if (reached && starts_with(line, "VmFlags:")) {
+		if (reached && av_starts_with(line, "VmFlags:")) {
 			for (unsigned i = 0; i < count; i++)
 				flags |= strstr(line, names[i]) ? 1U << i : 0;
 			break;
@@ -255,6 +286,16 @@ static int check_without_maps(struct av_range range, bool writable)
 	return !can_populate() || populate(range, writable) ? 0 : EACCES;
 }
 
+/* Pages past the end of a file, and those of a device, are mapped but cannot be pinned. */
+static bool has_pages(const struct av_mapping *mapping, struct av_range range)
+{
+	uint64_t end = AV_MIN(mapping->range.end, range.end);
+
+	return (!mapping->inode && mapping->kind != AV_MAPPING_SPECIAL) || !can_populate() ||
+	       !(mapping->protection & PROT_READ) ||
+	       populate((struct av_range){end - 1, end}, false);
+}
+
 int av_memory_check(uint64_t address, uint64_t length, bool writable, uint64_t *bad_address)
 {
 	struct av_range range = {address, address + length};
@@ -273,7 +314,8 @@ int av_memory_check(uint64_t address, uint64_t length, bool writable, uint64_t *
 	if (!av_maps_open(&maps))
 		return check_without_maps(range, writable);
 	for (uint64_t at = range.start; at < range.end; at = mapping.range.end) {
-		if (!av_maps_find(&maps, at, &mapping) || mapping.range.start > at)
+		if (!av_maps_find(&maps, at, &mapping) || mapping.range.start > at ||
+		    !has_pages(&mapping, range))
 			error = EFAULT;
 		else if (!(mapping.protection & needed))
 			error = EACCES;

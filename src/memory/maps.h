@@ -1,4 +1,5 @@
-/* What the kernel has mapped in this process. Nothing here allocates or locks. */
+/* What the kernel has mapped in this process. Nothing here allocates or locks, and
+ * the look-ups suit a hold (adopt/hold.h). */
 #pragma once
 
 #include "memory/kernel.h"
@@ -10,15 +11,14 @@ struct av_mapping {
 	dev_t device;
 	int protection;
 	bool shared;
-	bool special;       /* the main stack, the vDSO and the like */
-	bool of_pages_file; /* ours, a peer's or an ancestor's */
+	enum {
+		AV_MAPPING_ORDINARY,
+		AV_MAPPING_SPECIAL, /* the main stack, the vDSO and the like */
+		AV_MAPPING_SEGMENT, /* of SysV; the inode is its id */
+		AV_MAPPING_AIO,     /* the ring of an AIO context */
+		AV_MAPPING_RING     /* of io_uring */
+	} kind;
 };
-
-/* Pages that were adopted, and are private again but not anonymous. See memory/adopt/move.h. */
-static inline bool av_is_remnant(const struct av_mapping *mapping)
-{
-	return mapping->of_pages_file && !mapping->shared;
-}
 
 /* A walk upwards through the mappings. */
 struct av_maps {
@@ -27,7 +27,7 @@ struct av_maps {
 	bool borrowed; /* the descriptor is the one that we keep open */
 	struct av_mapping last;
 	size_t used, filled;
-	char text[1024];
+	char text[512];
 };
 
 /* Keeps a descriptor open for queries, and closes it in a forked child. Both are optional. */
@@ -43,6 +43,12 @@ void av_maps_close(struct av_maps *maps);
 
 /* The first mapping that ends above address. Successive addresses must not fall. */
 bool av_maps_find(struct av_maps *maps, uint64_t address, struct av_mapping *mapping);
+
+/* The same, but it may leave out the private ones. */
+bool av_maps_find_shared(struct av_maps *maps, uint64_t address, struct av_mapping *mapping);
+
+/* One such look-up. The mapping may start above the address. */
+bool av_find_mapping(uint64_t address, struct av_mapping *mapping);
 
 /* Bit i says whether names[i] is among the VmFlags of the mapping at address. Slow. */
 unsigned av_mapping_flags(uint64_t address, const char *const *names, unsigned count);

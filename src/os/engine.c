@@ -370,16 +370,27 @@ void av_timer_cancel(struct av_timer *timer)
 	pthread_mutex_unlock(&lock);
 }
 
+bool av_engine_freeze(uint64_t deadline)
+{
+	for (unsigned round = 0;; av_back_off(&round)) {
+		pthread_mutex_lock(&lock);
+		if (!engine.has_thread || engine.asleep)
+			return true;
+		pthread_mutex_unlock(&lock);
+		if (av_now() > deadline)
+			return false;
+	}
+}
+
+void av_engine_thaw(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
 void av_engine_retire(void)
 {
-	uint64_t deadline = av_now() + 5 * AV_SECOND;
-
-	pthread_mutex_lock(&lock);
-	for (unsigned round = 0; engine.has_thread && !engine.asleep && av_now() < deadline;) {
-		pthread_mutex_unlock(&lock);
-		av_back_off(&round);
+	if (!av_engine_freeze(av_now() + 5 * AV_SECOND))
 		pthread_mutex_lock(&lock);
-	}
 	engine.shift++;
 	pthread_mutex_unlock(&lock);
 }

@@ -26,6 +26,10 @@ struct av_timer {
 int av_engine_start(void);
 /* Waits until the thread sleeps, and leaves it no more work. */
 void av_engine_retire(void);
+/* Waits until the thread sleeps, and keeps it so. Make no other call of this file until the thaw.
+ */
+bool av_engine_freeze(uint64_t deadline);
+void av_engine_thaw(void);
 bool av_on_engine_thread(void);
 /* From a callback that expects another soon: the thread polls until then. */
 void av_engine_stay_awake(uint64_t until);

@@ -10,6 +10,7 @@ uint32_t av_fork_generation;
 /* av_on_fork takes no lock, so that a layer may call it while holding what its prepare takes. */
 static const struct av_fork_handlers *_Atomic installed[AV_FORK_LAYERS];
 static const struct av_fork_handlers *prepared[AV_FORK_LAYERS];
+static AV_THREAD_LOCAL bool starting_over;
 static pthread_mutex_t forking = PTHREAD_MUTEX_INITIALIZER;
 
 void av_on_fork(enum av_fork_layer layer, const struct av_fork_handlers *handlers)
@@ -60,8 +61,15 @@ static void resume_child(void)
 
 void av_start_over(void)
 {
+	starting_over = true;
 	prepare();
 	forget_layers(false);
+	starting_over = false;
+}
+
+bool av_is_starting_over(void)
+{
+	return starting_over;
 }
 
 /* Registered first, so that our prepare runs after the program's, which may still use the device.

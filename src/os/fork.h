@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Top to bottom. prepare runs in this order; parent and child run in the reverse order. */
@@ -45,6 +46,8 @@ void av_on_fork(enum av_fork_layer layer, const struct av_fork_handlers *handler
 
 /* Makes each layer forget what a forked child would. None may be in use, and the engine retired. */
 void av_start_over(void);
+/* In a handler: whether that is why it runs. */
+bool av_is_starting_over(void);
 
 /* Rises in each forked child. An object that recorded another value was inherited. */
 extern uint32_t av_fork_generation;

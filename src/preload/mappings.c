@@ -1,14 +1,13 @@
-/* mmap, munmap, mremap and madvise: memory/ hears of each change before the kernel makes it. */
+/* The calls that change mappings: memory/ hears of each change before the kernel makes it. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
+#include <sys/shm.h>
 
 #include "memory/kernel.h"
 #include "memory/region/changes.h"
+#include "os/descriptor.h"
 
-#ifndef MADV_DONTNEED_LOCKED
-#define MADV_DONTNEED_LOCKED 24
-#endif
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4
 #endif
@@ -26,6 +25,8 @@ static struct {
 	int (*munmap)(void *, size_t);
 	void *(*mremap)(void *, size_t, size_t, int, ...);
 	int (*madvise)(void *, size_t, int);
+	int (*mprotect)(void *, size_t, int);
+	int (*shmdt)(const void *);
 } next;
 
 __attribute__((constructor)) static void find_next(void)
@@ -34,23 +35,65 @@ __attribute__((constructor)) static void find_next(void)
 	next.munmap = dlsym(RTLD_NEXT, "munmap");
 	next.mremap = dlsym(RTLD_NEXT, "mremap");
 	next.madvise = dlsym(RTLD_NEXT, "madvise");
+	next.mprotect = dlsym(RTLD_NEXT, "mprotect");
+	next.shmdt = dlsym(RTLD_NEXT, "shmdt");
 }
 
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr) */
+EARLY static void *as_mapping(long result)
+{
+	if (!av_raw_failed(result))
+		return (void *)result; /* NOLINT(performance-no-int-to-ptr) */
+	errno = (int)-result;
+	return MAP_FAILED;
+}
+
+EARLY static int as_status(long result)
+{
+	return as_mapping(result) == MAP_FAILED ? -1 : 0;
+}
+
+static bool is_shared(int flags)
+{
+	return (flags & MAP_TYPE) == MAP_SHARED || (flags & MAP_TYPE) == MAP_SHARED_VALIDATE;
+}
+
+/* No descriptor leads to shared anonymous memory, so it is born in a memfd where that can be. */
+static void *map_shared(void *address, size_t length, int protection, int flags, int fd,
+			off_t offset)
+{
+	int own = flags & MAP_ANONYMOUS && !offset ? av_file_for_shared(length, flags) : -1;
+	void *mapped = MAP_FAILED;
+
+	if (own >= 0)
+		mapped = next.mmap(address, length, protection, flags & ~MAP_ANONYMOUS, own, 0);
+	if (mapped != MAP_FAILED)
+		av_after_map_file(mapped, length, own);
+	else if ((mapped = next.mmap(address, length, protection, flags, fd, offset)) !=
+			 MAP_FAILED &&
+		 !(flags & MAP_ANONYMOUS))
+		av_after_map_file(mapped, length, fd);
+	av_close(own);
+	return mapped;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 EXPORTED void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
 	if (!next.mmap)
-		return (void *)syscall(SYS_mmap, address, length, (long)protection, (long)flags,
-				       (long)fd, offset);
+		return as_mapping(
+			av_raw_call(SYS_mmap, address, length, protection, flags, fd, offset));
 
 	bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
 
 	if (replaces)
-		av_before_replace(address, length);
+		av_before_unmap(address, length);
 
-	void *mapped = next.mmap(address, length, protection, flags, fd, offset);
+	void *mapped = (is_shared(flags) ? map_shared : next.mmap)(address, length, protection,
+								   flags, fd, offset);
 
-	if (mapped != MAP_FAILED && !replaces)
+	if (replaces)
+		av_after_unmap(address, length);
+	else if (mapped != MAP_FAILED)
 		av_after_map(mapped, length);
 	return mapped;
 }
@@ -61,12 +104,31 @@ EXPORTED void *mmap64(void *address, size_t length, int protection, int flags, i
 EXPORTED int munmap(void *address, size_t length)
 {
 	if (!next.munmap)
-		return (int)syscall(SYS_munmap, address, length);
+		return as_status(av_raw_call(SYS_munmap, address, length));
 	av_before_unmap(address, length);
-	return next.munmap(address, length);
+
+	int result = next.munmap(address, length);
+
+	av_after_unmap(address, length);
+	return result;
 }
 
-/* mremap wants a single mapping, and adoption may have split this one. */
+EXPORTED int shmdt(const void *address)
+{
+	if (!next.shmdt)
+		return as_status(av_raw_call(SYS_shmdt, address));
+
+	size_t length = av_segment_length(address);
+
+	av_before_unmap((void *)address, length);
+
+	int result = next.shmdt(address);
+
+	av_after_unmap((void *)address, length);
+	return result;
+}
+
+/* mremap wants a single mapping, and adoption may have left this one in pieces. */
 static void *remap(void *address, size_t old_size, size_t new_size, int flags, void *to)
 {
 	void *result = next.mremap(address, old_size, new_size, flags, to);
@@ -76,11 +138,42 @@ static void *remap(void *address, size_t old_size, size_t new_size, int flags, v
 	return result;
 }
 
+static void *shrink(char *address, size_t old_size, size_t new_size, int flags)
+{
+	size_t kept = av_align_up(new_size, av_page_size());
+	size_t dropped = old_size > kept ? old_size - kept : 0;
+
+	av_before_unmap(address + kept, dropped);
+
+	void *result = next.mremap(address, old_size, new_size, flags, NULL);
+
+	av_after_unmap(address + kept, dropped);
+	return result;
+}
+
+static void *move(void *address, size_t old_size, size_t new_size, int flags, void *to)
+{
+	av_before_unmap(address, old_size);
+	if (flags & MREMAP_FIXED)
+		av_before_unmap(to, new_size);
+	/* Adopted pages would grow into whatever follows them in the pages file. */
+	if (av_has_adopted(address, old_size))
+		av_rejoin(address, old_size);
+
+	void *result = remap(address, old_size, new_size, flags, to);
+
+	av_after_unmap(address, old_size);
+	if (result != MAP_FAILED && result != address)
+		av_after_map(result, new_size);
+	return result;
+}
+
 EXPORTED void *mremap(void *address, size_t old_size, size_t new_size, int flags, ...)
 {
+	bool must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
 	void *to = NULL;
 
-	if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) {
+	if (must_move) {
 		va_list arguments;
 
 		va_start(arguments, flags);
@@ -88,48 +181,40 @@ EXPORTED void *mremap(void *address, size_t old_size, size_t new_size, int flags
 		va_end(arguments);
 	}
 	if (!next.mremap)
-		return (void *)syscall(SYS_mremap, address, old_size, new_size, (long)flags, to);
-
-	size_t kept = av_align_up(new_size, av_page_size());
-	bool must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP);
-
-	if (!kept || (must_move && !(flags & MREMAP_MAYMOVE)))
+		return as_mapping(av_raw_call(SYS_mremap, address, old_size, new_size, flags, to));
+	if (!old_size || !new_size || (must_move && !(flags & MREMAP_MAYMOVE)))
 		return next.mremap(address, old_size, new_size, flags, to);
-	if (!must_move && kept <= av_align_up(old_size, av_page_size())) {
-		if (kept < old_size)
-			av_before_unmap((char *)address + kept, old_size - kept);
-		return next.mremap(address, old_size, new_size, flags, to);
-	}
-	/* Pins survive growth in place, so try that before giving them up. */
-	if (av_make_private(address, old_size, true) && flags == MREMAP_MAYMOVE &&
-	    remap(address, old_size, new_size, 0, NULL) != MAP_FAILED)
+	if (must_move)
+		return move(address, old_size, new_size, flags, to);
+	if (new_size <= av_align_up(old_size, av_page_size()))
+		return shrink(address, old_size, new_size, flags);
+	/* Registered ranges follow growth in place, so that is tried first. */
+	if (av_has_adopted(address, old_size)) {
+		if (av_grow_in_place(address, old_size, new_size))
+			return address;
+		errno = ENOMEM;
+	} else if (remap(address, old_size, new_size, flags & ~MREMAP_MAYMOVE, NULL) !=
+		   MAP_FAILED) {
 		return address;
-	if (flags & MREMAP_MAYMOVE)
-		av_before_replace(address, old_size);
-	if (flags & MREMAP_FIXED)
-		av_before_replace(to, new_size);
-	return remap(address, old_size, new_size, flags, to);
+	}
+	return flags & MREMAP_MAYMOVE && errno == ENOMEM
+		       ? move(address, old_size, new_size, flags, NULL)
+		       : MAP_FAILED;
 }
 
 EXPORTED int madvise(void *address, size_t length, int advice)
 {
 	if (!next.madvise)
-		return (int)syscall(SYS_madvise, address, length, (long)advice);
-	if (advice == MADV_DONTFORK || advice == MADV_WIPEONFORK || advice == MADV_DONTDUMP)
-		av_before_lasting_advice(address, length);
-	if (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE)
-		av_make_private(address, length, false);
-	else if (advice == MADV_WIPEONFORK || advice == MADV_REMOVE)
-		av_make_private(address, length, true);
-
-	int result = next.madvise(address, length, advice);
-
-	if (result == 0 || errno != EINVAL || (advice != MADV_FREE && advice != MADV_WIPEONFORK) ||
-	    !av_has_remnant(address, length))
-		return result;
-	/* These two are only for anonymous memory. */
-	if (advice == MADV_FREE)
-		return next.madvise(address, length, MADV_DONTNEED);
-	return av_rejoin(address, length) ? next.madvise(address, length, advice) : result;
+		return as_status(av_raw_call(SYS_madvise, address, length, advice));
+	return av_advise(address, length, advice, next.madvise);
 }
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr) */
+
+EXPORTED int mprotect(void *address, size_t length, int protection)
+{
+	if (!next.mprotect)
+		return as_status(av_raw_call(SYS_mprotect, address, length, protection));
+	if ((protection & AV_READ_WRITE) != AV_READ_WRITE)
+		av_before_protect(address, length);
+	return next.mprotect(address, length, protection);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

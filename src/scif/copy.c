@@ -1,13 +1,13 @@
-/* Each step copies one run that is contiguous, and reached in one way, at both ends. */
+/* Each step copies one run that is contiguous, and reached by one method, at both ends. */
 #include "scif/copy.h"
 
 #include <string.h>
 
 #include "memory/access/reach.h"
 #include "memory/access/remote_copy.h"
+#include "memory/maps.h"
 #include "os/clock.h"
 #include "os/lock.h"
-#include "os/summary.h"
 
 /* Pages are busy while they move. A window that stays so has nothing behind it. */
 #define TIMEOUT_WITH_BUSY (10 * AV_SECOND)
@@ -29,6 +29,9 @@ struct step {
 	bool writes, ordered;
 };
 
+/* What is read from memory that has gone. Writes to it vanish. */
+static char zeros[4096];
+
 /* Closing revokes after it has set the flag, so a section that began in time is waited for. */
 static bool enter(const struct step *step, struct av_hazard *slot)
 {
@@ -41,57 +44,46 @@ static bool enter(const struct step *step, struct av_hazard *slot)
 	return false;
 }
 
-/* other is NULL for memory that has gone: writes to it vanish, and reads give zeros. */
-static enum progress copy_mapped(const struct step *step, char *other)
+static enum progress copy_directly(const struct step *step, const struct av_span *span)
 {
 	struct av_hazard *slot = av_hazard_slot();
-	char *to = step->writes ? other : step->local;
-	const char *from = step->writes ? step->local : other;
+	unsigned how = (step->writes ? AV_COPY_WRITE : 0) | (step->ordered ? AV_COPY_ORDERED : 0);
+	enum av_copy_result result = AV_COPY_DONE;
 
 	if (!enter(step, slot))
 		return AGAIN;
-	if (to && !from)
-		memset(to, 0, step->length);
-	else if (to && step->ordered)
-		av_copy_ordered(to, from, step->length);
-	else if (to)
-		av_copy(to, from, step->length);
-	return av_hazard_leave(slot) ? COPIED : AGAIN;
+	if (step->local || step->writes)
+		result = av_span_copy(slot, step->target, span, step->remote.address,
+				      step->local ? step->local : zeros, step->length, how);
+	av_hazard_leave(slot);
+	return result == AV_COPY_DONE ? COPIED : result == AV_COPY_FAULT ? FAULT : AGAIN;
 }
 
-static enum progress copy_attached(const struct step *step)
+/* Between our memory and a bounce buffer. */
+static enum progress copy_here(const struct step *step, void *bytes)
 {
-	struct av_hazard *slot = av_hazard_slot();
+	struct av_span span = {step->remote.address, step->remote.address + step->length, bytes,
+			       AV_METHOD_MAPPED};
 
-	if (!enter(step, slot))
-		return AGAIN;
-
-	enum av_cma_result result = step->writes
-					    ? av_cma_write(slot, step->target, step->remote.address,
-							   step->local, step->length, step->ordered)
-					    : av_cma_read(slot, step->target, step->remote.address,
-							  step->local, step->length);
-
-	if (!av_hazard_leave(slot) || result == AV_CMA_AGAIN)
-		return AGAIN;
-	return result == AV_CMA_DONE ? COPIED : FAULT;
+	return copy_directly(step, &span);
 }
 
-static enum progress run_errand(const struct step *step, struct av_bounce_buffer *parcel,
+static enum progress ask_engine(const struct step *step, struct av_bounce_buffer *buffer,
 				uint64_t give_up_at)
 {
-	struct av_copy_request errand = {.kind = step->writes ? AV_REMOTE_WRITE_ORDERED
-							      : AV_REMOTE_READ,
-					 .range_id = step->remote.range_id,
-					 .length = (uint32_t)step->length,
-					 .address = step->remote.address};
+	/* A window that a transfer holds stays registered after a close, but the epoch rises. */
+	struct av_copy_request request = {
+		.kind = step->writes ? AV_REMOTE_WRITE : AV_REMOTE_READ,
+		.range_id = step->remote.range_id,
+		.guards = {{AV_GUARD_EPOCH, step->target_epoch}},
+	};
 	enum av_bounce_state state;
 	unsigned round = 0;
 
-	av_bounce_send(parcel, &errand);
-	while ((state = av_bounce_poll(parcel, NULL, 0)) == AV_BOUNCE_PENDING &&
+	av_bounce_send(buffer, &request);
+	while ((state = av_bounce_poll(buffer, NULL, 0)) == AV_BOUNCE_PENDING &&
 	       !link_is_broken(step->link)) {
-		if (av_now() > give_up_at && av_bounce_withdraw(parcel))
+		if (av_now() > give_up_at && av_bounce_withdraw(buffer))
 			return UNANSWERED;
 		av_back_off(&round);
 	}
@@ -100,73 +92,90 @@ static enum progress run_errand(const struct step *step, struct av_bounce_buffer
 	return state == AV_BOUNCE_DONE ? COPIED : AGAIN;
 }
 
-static enum progress copy_by_courier(struct step *step, uint64_t give_up_at)
+static enum progress copy_by_engine(struct step *step, uint64_t give_up_at)
 {
-	struct av_bounce_buffer *parcel = av_bounce_get(step->target);
-	enum progress progress = parcel ? COPIED : AGAIN;
+	struct av_bounce_buffer *buffer = av_bounce_get(step->target);
 
+	if (!buffer)
+		return AGAIN;
 	step->length = AV_MIN(step->length, AV_BOUNCE_BYTES);
-	if (progress == COPIED && step->writes)
-		progress = copy_mapped(step, av_bounce_bytes(parcel));
+
+	void *bytes = av_bounce_add(buffer, step->remote.address, (uint32_t)step->length);
+	enum progress progress = step->writes ? copy_here(step, bytes) : COPIED;
+
 	if (progress == COPIED)
-		progress = run_errand(step, parcel, give_up_at);
+		progress = ask_engine(step, buffer, give_up_at);
 	if (progress == COPIED && !step->writes)
-		progress = copy_mapped(step, av_bounce_bytes(parcel));
-	if (parcel)
-		av_bounce_put(parcel);
+		progress = copy_here(step, bytes);
+	av_bounce_put(buffer);
 	return progress;
 }
 
 /* The kernel may tear a signal, so it stores one only if the target's engine is silent. */
-static enum progress store_word(struct step *step)
+static enum progress store_word(struct step *step, const struct av_span *span)
 {
-	enum progress progress = copy_by_courier(step, av_now() + AV_TIMEOUT_FOR_WORD);
+	enum progress progress = copy_by_engine(step, av_now() + AV_TIMEOUT_FOR_WORD);
 
-	return progress == UNANSWERED ? copy_attached(step) : progress;
+	return progress == UNANSWERED ? copy_directly(step, span) : progress;
 }
 
-/* Shortens the step to what one way serves. *pointer is NULL unless the memory is mapped. */
-static enum av_access_method reach(struct step *step, struct av_peer *owner,
-				   const struct piece *piece, char **pointer)
+/* Shortens the step to what one method serves. */
+static struct av_span reach(struct step *step, struct av_peer *owner, const struct piece *piece)
 {
 	struct av_span span;
 
 	av_reach(owner, piece->range_id, piece->address, &span);
-	*pointer = span.method == AV_METHOD_MAPPED ? span.pointer + (piece->address - span.start)
-						   : NULL;
 	step->length = AV_MIN(step->length, AV_MIN(piece->length, span.end - piece->address));
-	return span.method;
+	return span;
+}
+
+static enum progress find_local(struct step *step, const struct transfer *transfer, uint64_t at)
+{
+	struct piece local;
+
+	if (transfer->memory) {
+		step->local = transfer->memory + at;
+		return COPIED;
+	}
+	if (!find_piece(&transfer->local, at, &local))
+		return FAULT;
+
+	struct av_span span = reach(step, av_self, &local);
+
+	step->local = span.pointer ? span.pointer + (local.address - span.start) : NULL;
+	if (span.method == AV_METHOD_VOID)
+		step->length = AV_MIN(step->length, sizeof(zeros));
+	if (span.method == AV_METHOD_COPY &&
+	    !av_can_touch(av_range_at(step->local, step->length), !step->writes))
+		return FAULT;
+	return span.method == AV_METHOD_BUSY ? AGAIN : COPIED;
 }
 
 static enum progress copy_step(struct step *step, const struct transfer *transfer, uint64_t at)
 {
-	struct piece local;
-	char *remote;
-
 	step->target_epoch = av_epoch(step->target);
 	step->own_epoch = av_epoch(av_self);
-	if (!find_piece(&transfer->remote, at, &step->remote))
-		return FAULT;
-	if (transfer->memory)
-		step->local = transfer->memory + at;
-	else if (!find_piece(&transfer->local, at, &local))
-		return FAULT;
-	else if (reach(step, av_self, &local, &step->local) == AV_METHOD_BUSY)
-		return AGAIN;
 
-	enum av_access_method method = reach(step, step->target, &step->remote, &remote);
+	enum progress found = find_piece(&transfer->remote, at, &step->remote)
+				      ? find_local(step, transfer, at)
+				      : FAULT;
 
-	if (method == AV_METHOD_BUSY)
+	if (found != COPIED)
+		return found;
+
+	struct av_span span = reach(step, step->target, &step->remote);
+
+	if (span.method == AV_METHOD_BUSY)
 		return AGAIN;
-	if (method == AV_METHOD_MAPPED || method == AV_METHOD_VOID)
-		return copy_mapped(step, remote);
-	av_sum(AV_SUM_UNMAPPED_BYTES,
-	       method == AV_METHOD_CMA ? step->length : AV_MIN(step->length, AV_BOUNCE_BYTES));
-	if (method != AV_METHOD_CMA || !step->local)
-		return copy_by_courier(step, AV_NEVER);
+	if (span.method == AV_METHOD_MAPPED || span.method == AV_METHOD_VOID)
+		return copy_directly(step, &span);
+	av_count_unmapped(step->target, step->remote.range_id,
+			  span.method == AV_METHOD_CMA ? step->length : AV_MIN(step->length, AV_BOUNCE_BYTES));
+	if (span.method != AV_METHOD_CMA)
+		return copy_by_engine(step, AV_NEVER);
 	return step->writes && step->ordered && step->length <= sizeof(uint64_t)
-		       ? store_word(step)
-		       : copy_attached(step);
+		       ? store_word(step, &span)
+		       : copy_directly(step, &span);
 }
 
 int copy_part(struct link *link, const struct transfer *transfer, uint64_t from, uint64_t to)

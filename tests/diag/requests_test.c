@@ -141,54 +141,6 @@ TEST(wait__that_nothing_limits)
 	expect_message("warning[peer-state]", "timeout is 0");
 }
 
-static struct peer *target;
-static void *view;
-
-/* Where this process has mapped the target's buffer: the other writable mapping of adopted pages.
- */
-static void *find_view(const void *own_buffer)
-{
-	FILE *maps = fopen("/proc/self/maps", "r");
-	void *start, *found = NULL;
-	char line[512];
-
-	while (fgets(line, sizeof(line), maps))
-		if (strstr(line, "rw-s") && strstr(line, "pages") &&
-		    sscanf(line, "%p", &start) == 1 && start != own_buffer)
-			found = start;
-	fclose(maps);
-	assert_non_null(found);
-	return found;
-}
-
-static void pause_for_target(int signal)
-{
-	(void)signal;
-	barrier(target);
-	barrier(target);
-	mprotect(view, page_size(), PROT_READ | PROT_WRITE);
-}
-
-/* A fault holds the requester in the middle of an atomic, which cannot be repeated. */
-TEST_PAIR(atomic__cut_off, .env = "ANYVERBS_MEMORY=mapped")
-{
-	struct endpoint *e = connect_to(peer, .size = 4 << 20);
-
-	if (!is_first(peer)) {
-		barrier(peer);
-		assert_ok(ibv_dereg_mr(e->mr));
-		barrier(peer);
-		return;
-	}
-	target = peer;
-	perform(e, IBV_WC_SUCCESS, IBV_WR_ATOMIC_FETCH_AND_ADD);
-	view = find_view(e->buffer);
-	sigaction(SIGSEGV, &(struct sigaction){.sa_handler = pause_for_target}, NULL);
-	assert_ok(mprotect(view, page_size(), PROT_NONE));
-	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_ATOMIC_FETCH_AND_ADD);
-	expect_message("error[cut-off]", "(pid %d", peer->pid);
-}
-
 TEST(unreliable__drops)
 {
 	struct loop loop = open_loop(.type = IBV_QPT_UD);

@@ -1,11 +1,8 @@
 /* Which pages move, and that nobody notices. */
-#include <fcntl.h>
-#include <linux/io_uring.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "probe.h"
@@ -27,7 +24,7 @@ static size_t adopted_by(struct ibv_pd *pd, void *start, size_t length, unsigned
 	return adopted;
 }
 
-TEST(adoption__takes_whole_pages_and_gives_them_back, .env = "ANYVERBS_MEMORY=auto")
+TEST(adoption__takes_partial_pages_too_and_gives_them_back)
 {
 	struct rig rig = start_rig(NULL);
 	size_t page = page_size(), before = pages_file_bytes();
@@ -37,9 +34,9 @@ TEST(adoption__takes_whole_pages_and_gives_them_back, .env = "ANYVERBS_MEMORY=au
 
 	struct ibv_mr *mr = share(rig, pages + 1, 8 * page - 2);
 
-	assert_int_equal(adopted_bytes(pages, 8 * page), 6 * page);
+	assert_int_equal(adopted_bytes(pages, 8 * page), 8 * page);
 	expect_pattern(pages, 8 * page, 1);
-	assert_int_equal(remote_write(rig, mr, .at = pages + page, .length = page).attach_calls, 0);
+	assert_int_equal(remote_write(rig, mr).attach_calls, 0);
 	expect_reachable(rig, mr);
 	fill_pattern(pages, 8 * page, 2);
 	assert_ok(ibv_dereg_mr(mr));
@@ -91,9 +88,9 @@ TEST(writer__loses_nothing_on_an_old_kernel)
 	register_under_writer(open_domain(), MIB);
 }
 
-TEST(writer__without_userfaultfd_keeps_pages_where_they_are)
+TEST(writer__without_ptrace_keeps_pages_where_they_are)
 {
-	refuse_call(SYS_userfaultfd, EPERM);
+	refuse_call(SYS_ptrace, EPERM);
 
 	struct ibv_pd *pd = open_domain();
 
@@ -101,115 +98,45 @@ TEST(writer__without_userfaultfd_keeps_pages_where_they_are)
 	register_under_writer(pd, 0);
 }
 
-static struct {
-	uint8_t *pages;
-	void (*action)(void);
-	_Atomic bool go, done;
-	bool done_in_time;
-	long result;
-} intruder;
-
-static void *intrude(void *unused)
-{
-	wait_until(intruder.go);
-	intruder.action();
-	intruder.done = true;
-	return unused;
-}
-
-static void let_intruder_try(void)
-{
-	intruder.go = true;
-	for (int waited = 0; waited < 50 && !intruder.done; waited++)
-		sleep_ms(1);
-	intruder.done_in_time = intruder.done;
-}
-
-/* Only the first page is in use, so by then the others have been found empty and left out. */
-static void act_during_the_move(void (*action)(void))
-{
-	struct ibv_pd *pd = open_domain();
-	pthread_t thread;
-
-	intruder.pages = map_pages(MIB);
-	intruder.pages[0] = 1;
-	intruder.action = action;
-	assert_ok(pthread_create(&thread, NULL, intrude, NULL));
-	before_call(SYS_mmap, let_intruder_try);
-	register_memory(pd, intruder.pages, MIB, FULL_ACCESS);
-	assert_true(intruder.go);
-	assert_ok(pthread_join(thread, NULL));
-	assert_int_equal(adopted_bytes(intruder.pages, MIB), MIB);
-}
-
-static void store_to_untouched_page(void)
-{
-	intruder.pages[MIB / 2] = 2;
-}
-
-TEST(writer__to_an_untouched_page_waits_for_the_move)
-{
-	act_during_the_move(store_to_untouched_page);
-	assert_false(intruder.done_in_time);
-	assert_int_equal(intruder.pages[MIB / 2], 2);
-}
-
-static void read_into_page(void)
-{
-	int zeros = open("/dev/zero", O_RDONLY | O_CLOEXEC);
-
-	intruder.result = read(zeros, intruder.pages, 1) == 1 ? 0 : errno;
-}
-
-TEST(system_call__during_the_move_fails_or_waits_but_is_not_lost)
-{
-	act_during_the_move(read_into_page);
-	assert_true(intruder.result == 0 || intruder.result == EFAULT);
-	assert_int_equal(intruder.pages[0], intruder.result ? 1 : 0);
-}
-
 /* The requester uses a region that is never adopted itself, over pages that come and go. */
 TEST(requester__retries_while_pages_move, .each = EACH_MEMORY)
 {
 	struct rig rig = start_rig(NULL);
 	uint8_t *pages = map_pages(MIB);
-	struct ibv_mr *edges = share(rig, pages + page_size() / 2, page_size());
+	struct ibv_mr *edges = register_memory(rig.end->pd, pages + page_size() / 2, MIB / 4,
+					       FULL_ACCESS | IBV_ACCESS_ON_DEMAND);
 
 	give_order(rig, ORDER(edges, .until_told = true));
 	for (int round = 0; round < 40; round++) {
 		struct ibv_mr *whole = share(rig, pages, MIB);
 
 		assert_ok(ibv_dereg_mr(whole));
-		assert_ok(madvise(pages, MIB, MADV_WIPEONFORK));
-		assert_ok(madvise(pages, MIB, MADV_KEEPONFORK));
 	}
 	expect_pattern(edges->addr, edges->length, call_off(rig).count - 1);
 }
 
-static volatile uint8_t *signalled_page;
+static volatile uint64_t *signalled_page, signals_taken;
 
 static void write_from_handler(int number)
 {
 	(void)number;
-	signalled_page[0]++;
+	++*signalled_page;
+	signals_taken++;
 }
 
-static void raise_signal(void)
-{
-	raise(SIGUSR1);
-}
-
-TEST(signal_handler__that_writes_to_moving_pages_runs_afterwards, .seconds = 30)
+TEST(signal_handler__loses_no_write_to_moving_pages)
 {
 	struct ibv_pd *pd = open_domain();
-	uint8_t *pages = map_pages(MIB);
+	struct itimerval often = {{0, 100}, {0, 100}};
 
-	signalled_page = pages;
-	pages[0] = 1;
-	signal(SIGUSR1, write_from_handler);
-	before_call(SYS_pwrite64, raise_signal);
-	assert_int_equal(adopted_by(pd, pages, MIB, FULL_ACCESS), MIB);
-	assert_int_equal(pages[0], 2);
+	signalled_page = memset(map_pages(MIB), 1, MIB);
+	*signalled_page = 0;
+	signal(SIGALRM, write_from_handler);
+	assert_ok(setitimer(ITIMER_REAL, &often, NULL));
+	for (int round = 0; round < 20; round++)
+		assert_int_equal(adopted_by(pd, (void *)signalled_page, MIB, FULL_ACCESS), MIB);
+	signal(SIGALRM, SIG_IGN);
+	assert_int_equal(*signalled_page, signals_taken);
 }
 
 static void expect_reachable_in_place(struct rig rig, void *start, size_t length)
@@ -276,21 +203,26 @@ TEST(stack__does_not_keep_the_pages_above_it_from_adoption)
 	assert_ok(pthread_join(thread, NULL));
 }
 
-TEST(shared_and_file_pages__stay_what_they_are)
+TEST(private_mapping_of_a_file__stays_what_it_is)
 {
-	struct rig rig = start_rig(NULL);
 	int file = memfd_create("the program's", MFD_CLOEXEC);
-	int rw = PROT_READ | PROT_WRITE;
 
 	assert_ok(ftruncate(file, MIB));
+	expect_reachable_in_place(start_rig(NULL),
+				  mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0),
+				  MIB);
+}
 
-	void *shared = mmap(NULL, MIB, rw, MAP_SHARED, file, 0);
-	void *twin = mmap(NULL, MIB, rw, MAP_SHARED, file, 0);
+TEST(static_data__is_adopted)
+{
+	static uint64_t initialised[64] = {1};
+	struct rig rig = start_rig(NULL);
+	struct ibv_mr *mr = share(rig, initialised, sizeof(initialised));
 
-	expect_reachable_in_place(rig, shared, MIB);
-	assert_memory_equal(shared, twin, MIB);
-	expect_reachable_in_place(rig, mmap(NULL, MIB, rw, MAP_PRIVATE, file, 0), MIB);
-	expect_reachable_in_place(rig, mmap(NULL, MIB, rw, MAP_SHARED | MAP_ANONYMOUS, -1, 0), MIB);
+	assert_int_equal(adopted_bytes(initialised, sizeof(initialised)), sizeof(initialised));
+	assert_int_equal(initialised[0], 1);
+	expect_reachable(rig, mr);
+	assert_ok(ibv_dereg_mr(mr));
 }
 
 TEST(read_only_on_demand_and_local_regions__are_not_adopted)
@@ -303,18 +235,6 @@ TEST(read_only_on_demand_and_local_regions__are_not_adopted)
 	assert_int_equal(adopted_by(pd, pages, MIB, IBV_ACCESS_REMOTE_READ), MIB);
 	assert_ok(mprotect(pages, MIB, PROT_READ));
 	assert_int_equal(adopted_by(pd, pages, MIB, IBV_ACCESS_REMOTE_READ), 0);
-}
-
-TEST(pages_pinned_by_io_uring__are_not_adopted)
-{
-	struct rig rig = start_rig(NULL);
-	struct iovec buffer = {map_pages(4 * page_size()), 4 * page_size()};
-	long ring = syscall(SYS_io_uring_setup, 1, &(struct io_uring_params){0});
-
-	if (ring < 0)
-		skip_because("io_uring is not available");
-	assert_ok(syscall(SYS_io_uring_register, ring, IORING_REGISTER_BUFFERS, &buffer, 1));
-	expect_reachable_in_place(rig, buffer.iov_base, buffer.iov_len);
 }
 
 static bool is_locked(void *start, size_t length)
@@ -379,14 +299,49 @@ TEST(many_regions__leave_the_program_its_mappings)
 		expect_reachable(rig, regions[i]);
 }
 
-TEST(registration_for_each_transfer__backs_off, .env = "ANYVERBS_MEMORY=auto")
+static struct ibv_mr *register_after_short_lived(struct rig rig, void *pages)
 {
-	struct ibv_pd *pd = open_domain();
-	uint8_t *pages = memset(map_pages(MIB), 1, MIB);
-	unsigned adoptions = 0;
+	for (int round = 0; round < 1000; round++) {
+		struct ibv_mr *mr = share(rig, pages, MIB);
 
-	for (int round = 0; round < 200; round++)
-		adoptions += adopted_by(pd, pages, MIB, FULL_ACCESS) != 0;
-	assert_in_range(adoptions, 1, 50);
-	assert_int_equal(adopted_by(pd, pages, 64 * KIB, FULL_ACCESS), 64 * KIB);
+		if (!adopted_bytes(pages, MIB))
+			return mr;
+		assert_ok(ibv_dereg_mr(mr));
+	}
+	fail_with("every short-lived region was adopted");
+}
+
+static bool is_adopted_after_a_write(struct rig rig, const struct ibv_mr *mr)
+{
+	expect_reachable(rig, mr);
+	return adopted_bytes(mr->addr, mr->length) == mr->length;
+}
+
+TEST(region__that_follows_short_lived_ones_is_adopted_once_it_carries_traffic,
+     .env = "ANYVERBS_MEMORY=auto")
+{
+	struct rig rig = start_rig(NULL);
+	struct ibv_mr *mr = register_after_short_lived(rig, memset(map_pages(MIB), 1, MIB));
+
+	wait_until(is_adopted_after_a_write(rig, mr));
+	assert_int_equal(remote_write(rig, mr).attach_calls, 0);
+}
+
+TEST(huge_pages__outlast_adoption_and_release)
+{
+	size_t length = 8 * MIB;
+	uint8_t *pages = map_pages(length + 2 * MIB);
+
+	pages += -(uintptr_t)pages % (2 * MIB);
+	if (madvise(pages, length, MADV_HUGEPAGE) ||
+	    huge_bytes(memset(pages, 1, length), length) < length)
+		skip_because("there are no transparent huge pages");
+
+	struct ibv_mr *mr = register_memory(open_domain(), pages, length, FULL_ACCESS);
+
+	assert_int_equal(adopted_bytes(pages, length), length);
+	assert_int_equal(huge_bytes(pages, length), length);
+	assert_ok(ibv_dereg_mr(mr));
+	assert_true(huge_bytes(pages, length) >= length);
+	expect_filled(pages, length, 1);
 }

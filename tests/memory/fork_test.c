@@ -71,8 +71,7 @@ TEST(fork__gives_the_child_a_snapshot, .each = EACH_MEMORY)
 
 	expect_a_snapshot(rig, mr);
 	expect_a_snapshot(rig, mr);
-	if (is_alone())
-		assert_int_equal(adopted_bytes(mr->addr, LENGTH), adopted);
+	assert_int_equal(adopted_bytes(mr->addr, LENGTH), adopted);
 }
 
 TEST(fork__beside_a_thread_loses_none_of_its_writes)

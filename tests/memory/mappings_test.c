@@ -29,7 +29,6 @@ static uint8_t *patterned_pages(size_t length, uint64_t seed)
 	return pages;
 }
 
-/* With another thread about, release leaves a private mapping of the pages file. */
 static void release_beside_a_thread(struct ibv_mr *mr)
 {
 	struct writer writer;
@@ -39,30 +38,28 @@ static void release_beside_a_thread(struct ibv_mr *mr)
 	stop_writer(&writer);
 }
 
-TEST(munmap__sends_later_writes_nowhere, .each = EACH_MEMORY)
+TEST(munmap__leaves_the_region_its_old_pages, .each = EACH_MEMORY)
 {
 	struct rig rig = start_rig(NULL);
 	size_t before = pages_file_bytes();
-	uint8_t *pages = map_pages(LENGTH);
+	uint8_t *pages = patterned_pages(LENGTH, 1);
 	struct ibv_mr *mr = share(rig, pages, LENGTH);
 
-	expect_reachable(rig, mr);
 	assert_ok(munmap(pages, LENGTH));
-	assert_int_equal(pages_file_bytes(), before);
-	remote_write(rig, mr);
+	expect_pattern(remote_read(rig, mr, pages, LENGTH), LENGTH, 1);
 	map_at(pages, LENGTH, MAP_FIXED);
 	memset(pages, 5, LENGTH);
-	remote_write(rig, mr);
 	remote_write(rig, mr, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8);
-	expect_filled(remote_read(rig, mr, pages, LENGTH), LENGTH, 0);
-	expect_filled(pages, LENGTH, 5);
 
 	struct ibv_mr *fresh = share(rig, pages, LENGTH);
 
-	remote_write(rig, mr);
+	remote_write(rig, mr, .seed = 2);
+	expect_pattern(remote_read(rig, mr, pages, LENGTH), LENGTH, 2);
 	expect_filled(pages, LENGTH, 5);
 	assert_ok(ibv_dereg_mr(mr));
 	expect_reachable(rig, fresh);
+	assert_ok(ibv_dereg_mr(fresh));
+	assert_int_equal(pages_file_bytes(), before);
 }
 
 TEST(munmap__of_the_middle_leaves_the_rest_working, .each = EACH_MEMORY)
@@ -173,7 +170,7 @@ TEST(realloc__grows_an_adopted_chunk_into_nobody_elses_pages)
 	memset(chunk + CHUNK, 3, 2 * LENGTH);
 	chunk[2 * CHUNK - 1] = 4;
 	assert_ok(ibv_dereg_mr(mr));
-	assert_int_equal(adopted_bytes(chunk, 2 * CHUNK), 0);
+	wait_until(!adopted_bytes(chunk, 2 * CHUNK));
 	expect_pattern(chunk, LENGTH, 1);
 	expect_filled(chunk + CHUNK, 2 * LENGTH, 3);
 	assert_int_equal(chunk[2 * CHUNK - 1], 4);
@@ -217,19 +214,21 @@ TEST(free__unseen_and_the_address_used_again, .each = EACH_MEMORY)
 	assert_int_equal(pages_file_bytes(), before);
 }
 
-TEST(free__unseen_gives_a_peer_an_error_and_us_no_signal, .each = EACH_MEMORY)
+TEST(free__unseen_leaves_a_peer_the_old_pages_or_an_error, .each = EACH_MEMORY)
 {
 	struct rig rig = start_rig(NULL);
 	uint8_t *chunk = __libc_malloc(CHUNK);
 	struct ibv_mr *mr = share(rig, chunk, 100);
+	bool adopted = adopted_bytes(chunk, 100);
 
 	expect_reachable(rig, mr);
 	__libc_free(chunk);
 	give_order(rig, ORDER(mr));
-	assert_int_equal(await_outcome(rig).status, IBV_WC_REM_ACCESS_ERR);
+	assert_int_equal(await_outcome(rig).status,
+			 adopted ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 }
 
-TEST(madvise__dontneed_gives_zeros_and_keeps_the_region, .each = EACH_MEMORY)
+TEST(madvise__dontneed_gives_zeros_and_leaves_the_region_its_old_pages, .each = EACH_MEMORY)
 {
 	struct rig rig = start_rig(NULL);
 	uint8_t *pages = map_pages(2 * LENGTH);
@@ -239,9 +238,11 @@ TEST(madvise__dontneed_gives_zeros_and_keeps_the_region, .each = EACH_MEMORY)
 	assert_ok(madvise(pages + LENGTH, LENGTH, MADV_DONTNEED));
 	expect_pattern(pages, LENGTH, 1);
 	expect_filled(pages + LENGTH, LENGTH, 0);
-	expect_reachable(rig, mr);
 	assert_ok(madvise(pages, LENGTH, MADV_FREE));
-	expect_reachable(rig, mr);
+	expect_pattern(remote_read(rig, mr, pages, 2 * LENGTH), 2 * LENGTH, 1);
+	remote_write(rig, mr, .seed = 2);
+	expect_pattern(pages, LENGTH, 2);
+	expect_filled(pages + LENGTH, LENGTH, 0);
 }
 
 TEST(madvise__keeps_its_meaning_after_release)
@@ -269,7 +270,7 @@ TEST(pages_file__does_not_fill_up_behind_released_pages)
 		assert_ok(madvise(pages, 4 * MIB, MADV_DONTNEED));
 		memset(pages, 1, 4 * MIB);
 		assert_ok(munmap(pages, 4 * MIB));
-		assert_in_range(pages_file_bytes(), LENGTH, 40 * MIB);
+		assert_int_equal(pages_file_bytes(), LENGTH);
 	}
 	expect_pattern(lasting->addr, LENGTH, 1);
 }
@@ -277,6 +278,36 @@ TEST(pages_file__does_not_fill_up_behind_released_pages)
 static bool is_writable(void *page)
 {
 	return getcwd(page, page_size());
+}
+
+TEST(mprotect__does_not_stop_a_peer, .each = EACH_MEMORY)
+{
+	struct rig rig = start_rig(NULL);
+	uint8_t *pages = map_pages(LENGTH);
+	struct ibv_mr *mr = share(rig, pages + 16, LENGTH / 2);
+
+	assert_ok(mprotect(pages, LENGTH, PROT_NONE));
+	remote_write(rig, mr, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8);
+	assert_int_equal(*(uint64_t *)remote_read(rig, mr, mr->addr, 8), 1);
+	remote_write(rig, mr, .seed = 1);
+	assert_ok(mprotect(pages, LENGTH, PROT_READ));
+	expect_pattern(mr->addr, mr->length, 1);
+}
+
+TEST(mprotect__does_not_stop_a_request_of_ours, .each = EACH_MEMORY)
+{
+	struct endpoint *a = open_endpoint(), *b = open_endpoint();
+	size_t size = a->setup.size;
+
+	connect_locally(a, b);
+	fill_pattern(b->buffer, size, 1);
+	assert_ok(mprotect(a->buffer, size, PROT_NONE));
+	perform(a, IBV_WC_SUCCESS, IBV_WR_RDMA_READ, .length = size);
+	memset(b->buffer, 0, size);
+	perform(a, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .length = size);
+	expect_pattern(b->buffer, size, 1);
+	assert_ok(mprotect(a->buffer, size, PROT_READ));
+	expect_pattern(a->buffer, size, 1);
 }
 
 TEST(mprotect__outlasts_release)

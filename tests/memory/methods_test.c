@@ -1,4 +1,4 @@
-/* The three ways together, and what happens when the kernel closes one. */
+/* The three access methods together, and what happens when the kernel closes one. */
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,9 +45,9 @@ TEST(option__chooses_the_way, .each = EACH_MEMORY)
 	expect_way(start_rig(NULL), *name == 'm' ? MAPPED : *name == 'a' ? ATTACH : COPY);
 }
 
-TEST(seccomp__without_userfaultfd_threads_mean_attach)
+TEST(seccomp__without_ptrace_threads_mean_attach)
 {
-	refuse_call(SYS_userfaultfd, EPERM);
+	refuse_call(SYS_ptrace, EPERM);
 
 	struct rig rig = start_rig(NULL);
 
@@ -55,8 +55,9 @@ TEST(seccomp__without_userfaultfd_threads_mean_attach)
 	expect_way_beside_a_thread(rig, ATTACH);
 }
 
-TEST(seccomp__without_attach_the_edges_are_copied)
+TEST(seccomp__without_userfaultfd_and_attach_pages_are_still_mapped)
 {
+	refuse_call(SYS_userfaultfd, EPERM);
 	refuse_attach();
 
 	struct rig rig = start_rig(NULL);
@@ -65,9 +66,9 @@ TEST(seccomp__without_attach_the_edges_are_copied)
 	expect_reachable(rig, share(rig, (uint8_t *)map_pages(LENGTH) + 3, LENGTH - 8));
 }
 
-TEST(seccomp__without_either_threads_mean_copy)
+TEST(seccomp__without_ptrace_and_attach_threads_mean_copy)
 {
-	refuse_call(SYS_userfaultfd, EPERM);
+	refuse_call(SYS_ptrace, EPERM);
 	refuse_attach();
 	expect_way_beside_a_thread(start_rig(NULL), COPY);
 }
@@ -160,10 +161,10 @@ TEST(attach__writes_nothing_into_the_image_after_exec, .env = "ANYVERBS_MEMORY=a
 {
 	lender = spawn(lend_and_exec);
 
-	struct endpoint *e = connect_to(lender, SHORT_TIMEOUT);
+	struct endpoint *e = connect_to(lender, .size = LENGTH, SHORT_TIMEOUT);
 	uint32_t key = (uint32_t)hear_number(lender);
 
-	memset(e->buffer, 1, e->setup.size);
+	memset(e->buffer, 1, LENGTH);
 	before_call(SYS_process_vm_writev, have_lender_exec);
 	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE, .remote = (uintptr_t)FIXED_ADDRESS,
 		.rkey = key, .length = e->setup.size);

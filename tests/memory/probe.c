@@ -52,20 +52,24 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) long syscall(long
 	return result;
 }
 
-static void refuse_when(int number, int error, const struct scmp_arg_cmp *condition)
+static void add_filter(int number, uint32_t action, const struct scmp_arg_cmp *condition)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 
 	assert_ok(seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1));
-	assert_ok(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(error), number, condition != NULL,
-					 condition));
+	assert_ok(seccomp_rule_add_array(filter, action, number, condition != NULL, condition));
 	assert_ok(seccomp_load(filter));
 	seccomp_release(filter);
 }
 
 void refuse_call(int number, int error)
 {
-	refuse_when(number, error, NULL);
+	add_filter(number, SCMP_ACT_ERRNO(error), NULL);
+}
+
+void kill_for_call(int number)
+{
+	add_filter(number, SCMP_ACT_KILL_PROCESS, NULL);
 }
 
 void refuse_attach(void)
@@ -81,10 +85,10 @@ void imitate_old_kernel(void)
 		POPULATE_WRITE = 23
 	};
 
-	refuse_when(SYS_ioctl, ENOTTY,
-		    &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT16_MAX, (uint16_t)_IO('f', 17)));
-	refuse_when(SYS_madvise, EINVAL, &SCMP_A2(SCMP_CMP_EQ, POPULATE_READ));
-	refuse_when(SYS_madvise, EINVAL, &SCMP_A2(SCMP_CMP_EQ, POPULATE_WRITE));
+	add_filter(SYS_ioctl, SCMP_ACT_ERRNO(ENOTTY),
+		   &SCMP_A1(SCMP_CMP_MASKED_EQ, UINT16_MAX, (uint16_t)_IO('f', 17)));
+	add_filter(SYS_madvise, SCMP_ACT_ERRNO(EINVAL), &SCMP_A2(SCMP_CMP_EQ, POPULATE_READ));
+	add_filter(SYS_madvise, SCMP_ACT_ERRNO(EINVAL), &SCMP_A2(SCMP_CMP_EQ, POPULATE_WRITE));
 }
 
 size_t adopted_bytes(const void *pages, size_t length)
@@ -103,6 +107,26 @@ size_t adopted_bytes(const void *pages, size_t length)
 	}
 	fclose(maps);
 	return adopted;
+}
+
+size_t huge_bytes(const void *pages, size_t length)
+{
+	char *text = read_text("/proc/self/smaps"), *rest;
+	bool inside = false;
+	size_t kibibytes = 0;
+
+	for (char *line = strtok(text, "\n"); line; line = strtok(NULL, "\n")) {
+		uintptr_t start = strtoull(line, &rest, 16);
+
+		if (*rest == '-')
+			inside = start < (uintptr_t)pages + length &&
+				 strtoull(rest + 1, NULL, 16) > (uintptr_t)pages;
+		else if (inside &&
+			 (strstr(line, "AnonHugePages:") || strstr(line, "ShmemPmdMapped:")))
+			kibibytes += strtoull(strchr(line, ':') + 1, NULL, 10);
+	}
+	free(text);
+	return kibibytes << 10;
 }
 
 /* Ours was opened before any peer's came. */

@@ -140,7 +140,8 @@ TEST(late_write__that_is_still_allowed_lands_whole, .each = EACH_MEMORY)
 	assert_ok(madvise(scene.pages, LENGTH, MADV_DONTNEED));
 	continue_peer(scene.rig.requester);
 	assert_int_equal(await_outcome(scene.rig).status, IBV_WC_SUCCESS);
-	expect_pattern(scene.pages, LENGTH, 0);
+	expect_pattern(remote_read(scene.rig, scene.mr, scene.pages, LENGTH), LENGTH, 0);
+	expect_filled(scene.pages, LENGTH, 0);
 }
 
 static void *deregister(void *mr)

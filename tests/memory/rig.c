@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "probe.h"
 
@@ -19,7 +20,7 @@ static void stop_at_tripwire(void)
 		return;
 	tripwire = NULL;
 	raise(SIGSTOP);
-	mprotect(page, page_size(), PROT_READ | PROT_WRITE);
+	syscall(SYS_mprotect, page, page_size(), PROT_READ | PROT_WRITE);
 }
 
 static void on_fault(int number)
@@ -28,14 +29,17 @@ static void on_fault(int number)
 	stop_at_tripwire();
 }
 
-/* Copying from the source faults half way. The attach way is caught as it enters the kernel. */
+/*
+ * Copying from the source faults half way, since the device does not see a raw mprotect. CMA is
+ * caught as it enters the kernel.
+ */
 static void lay_tripwire(uint8_t *source, size_t length)
 {
 	tripwire = source + length / 2 / page_size() * page_size();
 	sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault, .sa_flags = SA_RESETHAND},
 		  NULL);
 	before_call(SYS_process_vm_writev, stop_at_tripwire);
-	assert_ok(mprotect(tripwire, page_size(), PROT_NONE));
+	assert_ok(syscall(SYS_mprotect, tripwire, page_size(), PROT_NONE));
 }
 
 static enum ibv_wc_status request(struct endpoint *e, const struct order *order,

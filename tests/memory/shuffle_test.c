@@ -13,9 +13,10 @@ enum {
 	STEPS = 1000
 };
 
+/* Regions that held a page together share its old contents. */
 struct region {
 	struct ibv_mr *mr;
-	bool detached[PAGES];
+	uint8_t *old_pages[PAGES];
 };
 
 static struct rig rig;
@@ -59,16 +60,29 @@ static void transfer(const struct region *region, bool reading)
 	fill_pattern(scratch, span.length, seed);
 	for (size_t done = 0, run; done < span.length; done += run) {
 		size_t at = span.start + done;
-		bool detached = region->detached[at / page_size()];
+		uint8_t *old_page = region->old_pages[at / page_size()];
+		uint8_t *expected = old_page ? old_page + at % page_size() : model + at;
 
 		run = page_size() - at % page_size();
 		run = run < span.length - done ? run : span.length - done;
-		if (reading && detached)
-			expect_filled(fetched + done, run, 0);
-		else if (reading)
-			assert_ok(memcmp(fetched + done, model + at, run));
-		else if (!detached)
-			memcpy(model + at, scratch + done, run);
+		if (reading)
+			assert_ok(memcmp(fetched + done, expected, run));
+		else
+			memcpy(expected, scratch + done, run);
+	}
+}
+
+static void note_fresh_pages(struct span span)
+{
+	uint8_t *old = memcpy(map_pages(span.length), model + span.start, span.length);
+
+	memset(model + span.start, 0, span.length);
+	for (size_t done = 0; done < span.length; done += page_size()) {
+		for (struct region *region = regions; region < regions + REGIONS; region++) {
+			uint8_t **page = &region->old_pages[(span.start + done) / page_size()];
+
+			*page = *page ? *page : old + done;
+		}
 	}
 }
 
@@ -77,10 +91,7 @@ static void replace(struct span span)
 	assert_ptr_equal(mmap(memory + span.start, span.length, PROT_READ | PROT_WRITE,
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
 			 memory + span.start);
-	memset(model + span.start, 0, span.length);
-	for (int i = 0; i < REGIONS; i++)
-		memset(regions[i].detached + span.start / page_size(), true,
-		       span.length / page_size());
+	note_fresh_pages(span);
 }
 
 static void fork_and_compare(void)
@@ -115,7 +126,7 @@ static void step(void)
 		replace(pages);
 	} else if (choice < 98) {
 		assert_ok(madvise(memory + pages.start, pages.length, MADV_DONTNEED));
-		memset(model + pages.start, 0, pages.length);
+		note_fresh_pages(pages);
 	} else {
 		fork_and_compare();
 	}
@@ -136,7 +147,7 @@ static void shuffle(void)
 	for (int i = 0; i < REGIONS; i++)
 		if (regions[i].mr)
 			toggle(&regions[i]);
-	assert_int_equal(adopted_bytes(memory, total), 0);
+	wait_until(!adopted_bytes(memory, total));
 	assert_ok(memcmp(memory, model, total));
 }
 

@@ -7,7 +7,7 @@
 enum {
 	TARGET = 7,
 	CHANNEL = 0x123,
-	PIN = 5
+	RANGE = 5
 };
 
 static struct av_arena_header header;
@@ -32,8 +32,9 @@ static uint64_t lock_again(void)
 {
 	av_thread_hazard = &slot;
 	av_speculative_lock(&speculative, &lock);
-	assert_true(enter(0, PIN));
-	assert_true(av_hazard_leave(&slot));
+	assert_true(enter(0, RANGE));
+	assert_false(av_hazard_is_cut(&slot));
+	av_hazard_leave(&slot);
 	av_unlock(&lock);
 	av_speculative_lock(&speculative, &lock);
 	return slot.section;
@@ -43,17 +44,17 @@ TEST(enter__uses_the_section_that_was_foreseen)
 {
 	uint64_t early = lock_again();
 
-	assert_true(enter(0, PIN));
-	expect_inside(PIN);
+	assert_true(enter(0, RANGE));
+	expect_inside(RANGE);
 	assert_int_equal(slot.section == early, AV_LOCK_IS_A_FENCE);
 }
 
-TEST(enter__publishes_anew_for_another_pin)
+TEST(enter__publishes_anew_for_another_range)
 {
 	uint64_t early = lock_again();
 
-	assert_true(enter(0, PIN + 1));
-	expect_inside(PIN + 1);
+	assert_true(enter(0, RANGE + 1));
+	expect_inside(RANGE + 1);
 	assert_int_not_equal(slot.section, early);
 }
 
@@ -61,16 +62,17 @@ TEST(enter__fails_after_a_revocation)
 {
 	lock_again();
 	header.epoch++;
-	assert_false(enter(0, PIN));
+	assert_false(enter(0, RANGE));
 	assert_int_equal(slot.section >> 32, 0);
 }
 
 TEST(enter__does_not_use_a_section_that_was_cut_off)
 {
 	slot.cut = lock_again();
-	assert_true(enter(++header.epoch, PIN));
-	expect_inside(PIN);
-	assert_true(av_hazard_leave(&slot));
+	assert_true(enter(++header.epoch, RANGE));
+	expect_inside(RANGE);
+	assert_false(av_hazard_is_cut(&slot));
+	av_hazard_leave(&slot);
 }
 
 static void *wait_for_lock(void *unused AV_UNUSED)

@@ -1,6 +1,8 @@
 /* Windows, and mappings of them. */
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "common.h"
 
@@ -92,22 +94,32 @@ TEST_PAIR(register__random_windows_agree_with_a_model)
 	}
 }
 
+/* No descriptor leads to such memory, and only root may follow /proc/self/map_files. */
+static void *map_shared_unseen(size_t length)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	return (void *)syscall(SYS_mmap, NULL, length, PROT_READ | PROT_WRITE,
+			       MAP_SHARED | MAP_ANONYMOUS, -1, 0L);
+}
+
 TEST_PAIR(register__any_memory_will_do, .each = EACH_MEMORY)
 {
 	static char in_data[3 << 16];
 	char on_stack[3 << 16];
 	char *shared =
 		mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	char *kinds[] = {in_data, on_stack, shared};
+	char *kinds[] = {in_data, on_stack, shared, map_shared_unseen(2 * PAGE)};
 	scif_epd_t epd = connect_pair(peer);
 
-	for (size_t i = 0; i < 3; i++) {
+	for (size_t i = 0; i < 4; i++) {
 		char *page = kinds[i] + PAGE - (uintptr_t)kinds[i] % PAGE;
 
 		assert_int_equal(register_at(epd, page, PAGE, 0, READ_WRITE), 0);
 		barrier(peer);
 		assert_ok(scif_vwriteto(epd, "hello", 6, 100, SCIF_RMA_SYNC));
 		if (i == 2)
+			assert_ok(scif_munmap(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0), PAGE));
+		if (i == 3 && geteuid())
 			assert_explained(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0),
 					 EOPNOTSUPP, "scif-unshared");
 		barrier(peer);
@@ -237,11 +249,11 @@ TEST_PAIR(windows__are_too_many, .env = "ANYVERBS_MEMORY=copy")
 TEST_PAIR(window__has_lost_its_memory, .env = "ANYVERBS_MEMORY=copy")
 {
 	scif_epd_t epd = connect_pair(peer);
-	void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	void *page = map_shared_unseen(PAGE);
 	char byte = 0;
 
 	assert_int_equal(register_at(epd, page, PAGE, 0, READ_WRITE), 0);
-	assert_ok(mprotect(page, PAGE, PROT_NONE));
+	assert_ok(syscall(SYS_mprotect, page, PAGE, PROT_NONE));
 	barrier(peer);
 	assert_explained(scif_vwriteto(epd, &byte, 1, 0, 0), ENXIO, "scif-window-unmapped");
 }

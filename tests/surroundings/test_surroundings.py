@@ -79,13 +79,13 @@ class Surroundings(unittest.TestCase):
 
     def test_docker_seccomp(self):
         self.expect("mapped", refusing(DOCKER))
-        self.expect("attach", refusing(DOCKER), "threaded")
-        self.expect_diagnosis(refusing(DOCKER), "mapped memory")
+        self.expect("mapped", refusing(DOCKER), "threaded")
+        self.expect_diagnosis(refusing(DOCKER), "with io_uring")
 
     def test_older_docker_seccomp(self):
         self.expect("mapped", refusing(OLD_DOCKER))
         self.expect("copy", refusing(OLD_DOCKER), "threaded")
-        self.expect_diagnosis(refusing(OLD_DOCKER), "mapped memory", "attach")
+        self.expect_diagnosis(refusing(OLD_DOCKER), "with threads", "attach")
 
     def test_two_containers_share_a_fabric(self):
         """Each is pid 1, with a /dev/shm and a network of its own."""
@@ -148,9 +148,9 @@ class Surroundings(unittest.TestCase):
                                     "--readnever", "-ex", "run", "--args"])
 
     def test_valgrind(self):
-        """The ends of the buffers from malloc take the attach way."""
+        """It has no restartable sequences, so a program under it maps no pages of its peer."""
         tool = ["valgrind", "-q", "--leak-check=full", "--show-leak-kinds=definite"]
-        self.assertNotRegex(self.expect("mapped", tool=tool), r"==\d+==")
+        self.assertNotRegex(self.expect("attach", tool=tool), r"==\d+==")
 
 
 if __name__ == "__main__":

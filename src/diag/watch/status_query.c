@@ -19,6 +19,15 @@ struct status_message {
 	uint8_t with_objects, is_reply;
 };
 
+static int largest_first(const void *left, const void *right)
+{
+	const struct av_status_region *a = left, *b = right;
+
+	if (a->length != b->length)
+		return a->length > b->length ? -1 : 1;
+	return (a->lkey > b->lkey) - (a->lkey < b->lkey);
+}
+
 /* One status query at a time. Under answers_lock, the engine files answers into it. */
 static struct av_lock query_lock, answers_lock;
 static struct av_status_query *open_query;
@@ -44,6 +53,7 @@ static bool read_answer(struct av_status_process *process, int fd, bool with_obj
 	process->storage = body;
 	if (with_objects) {
 		process->qps = (const void *)body;
+		qsort(body + qps, head.region_count, sizeof(*process->regions), largest_first);
 		process->regions = (const void *)(body + qps);
 		process->cqs = (const void *)(body + qps + regions);
 	}

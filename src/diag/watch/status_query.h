@@ -23,6 +23,7 @@ struct av_status_cq {
 struct av_status_region {
 	uint32_t lkey, rkey, pd, access;
 	uint64_t address, length, mapped_bytes;
+	uint64_t reason; /* enum av_reason */
 };
 
 struct av_status_head {

@@ -69,11 +69,11 @@ static void describe_region(struct av_object *object, FILE *out)
 					 mr->access,
 					 (uintptr_t)mr->ibv.addr,
 					 mr->ibv.length,
-					 0};
-	uint64_t detached;
+					 0,
+					 AV_NO_REASON};
 
 	if (mr->range_id)
-		av_describe_range(mr->range_id, &entry.mapped_bytes, &detached);
+		entry.reason = av_describe_range(mr->range_id, &entry.mapped_bytes);
 	fwrite(&entry, sizeof(entry), 1, out);
 }
 

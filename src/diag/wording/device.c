@@ -206,10 +206,6 @@ const struct av_wording av_device_wording[] = {
 	{AV_CAUSE_QKEY_MISMATCH, "a datagram has the wrong Q_Key",
 	 "the datagram has Q_Key {sent}, but {subject} has {expected}.",
 	 "set wr.ud.remote_qkey to the qkey that the receiver gave its QP at INIT."},
-	{AV_CAUSE_CUT_OFF, "the target withdrew its memory or QP during a transfer",
-	 "{subject} was reset, or lost the region, while this request was being carried out.",
-	 "have the target wait until its peers have finished before it deregisters memory or "
-	 "resets the QP."},
 	{AV_CAUSE_FLUSHED, "requests were flushed because their QP is in ERR",
 	 "a QP in ERR completes all its work with IBV_WC_WR_FLUSH_ERR, without carrying it out.",
 	 "mend the first failure on the QP; the flushes only follow from it. To use the QP "

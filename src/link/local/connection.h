@@ -25,15 +25,24 @@ struct av_local_wait {
 	bool looked, reported;
 };
 
+/* A bounce buffer that is with the target's engine. */
+struct av_local_copy {
+	struct av_bounce_buffer *buffer;
+	struct av_peer *peer;
+	uint32_t length;     /* of its first piece, which is the oldest request's */
+	bool ends_request;   /* then any further pieces are the WRITEs behind that request */
+	uint64_t give_up_at; /* on the engine, if CMA can do it too */
+};
+
 struct av_local_qp {
 	bool fast; /* the last request found nothing that the fast path would have to check */
 	bool fast_fetches;  /* nor for READs and atomics */
 	bool unplaced;      /* payloads up to last_carried may still be in the completion ring */
-	bool cut_off;       /* the oldest request is an atomic whose effect is unknown */
 	bool engine_silent; /* the target's engine was given up on, and has not answered since */
 	uint16_t source_lid;
 	uint32_t last_carried;
 	uint32_t doubted_key;
+	uint32_t served_ahead;            /* WRITEs that took effect along with an earlier one */
 	struct av_entry_head plain_entry; /* while fast: for a SEND with no options */
 	struct av_remote target;
 	struct av_remote
@@ -52,12 +61,7 @@ struct av_local_qp {
 		uint32_t slot, srq_number;
 		av_member_id owner;
 	} claim;
-	struct {
-		struct av_bounce_buffer *buffer;
-		struct av_peer *peer;
-		uint32_t length;
-		uint64_t give_up_at; /* on the engine, if CMA can do it too */
-	} remote_copy;
+	struct av_local_copy remote_copy;
 	struct av_local_wait wait;
 
 	struct {
@@ -77,6 +81,8 @@ enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause);
 /* Gives back what the oldest request holds, and forgets its progress. */
 void av_local_abandon(struct av_local_qp *connection);
+/* Stores the PSN that the target expects next, if its QP still receives. Outside a section. */
+void av_local_publish_psn(struct av_qp *qp);
 void av_local_report(struct av_qp *qp, int kind, const struct ibv_send_wr *wr,
 		     const struct av_cause *cause);
 
@@ -102,7 +108,11 @@ bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr,
 		     struct av_cause *cause);
 /* Whether all of the range is mapped here. */
 bool av_local_is_mapped(struct av_remote *remote, const struct av_admission *admission);
+
+/* bounce.c */
 void av_local_drop_remote_copy(struct av_local_qp *connection);
+/* Whether the target's engine has carried out the oldest request. Ask no more once it has. */
+bool av_local_was_served(struct av_local_qp *connection, uint64_t *old_value);
 
 /* message.c: requests that take a receive. */
 bool av_local_claim(struct av_qp *qp, struct av_cause *cause);

@@ -1,5 +1,6 @@
 /* Runs a request of a connected QP: finds the target, asks its responder, and does the work. */
 #include "link/local/connection.h"
+#include "memory/access/revocable.h"
 
 /* READs that follow each other this closely would be on a wire together. */
 #define FETCH_GAP (20 * AV_MICROSECOND)
@@ -41,7 +42,7 @@ void av_local_abandon(struct av_local_qp *connection)
 {
 	drop_progress(connection);
 	connection->wait.since = 0;
-	connection->cut_off = false;
+	connection->served_ahead = 0;
 }
 
 static bool find_target(struct av_qp *qp, struct av_cause *cause)
@@ -205,16 +206,24 @@ static bool access_memory(struct av_qp *qp, const struct ibv_send_wr *wr, uint32
 	return av_local_complete_receive(qp, &head, NULL, cause);
 }
 
-static void advance_psn(struct av_qp *qp, uint32_t length, bool served)
+void av_local_publish_psn(struct av_qp *qp)
 {
 	struct av_remote *target = &av_local_qp(qp)->target;
 	struct av_hazard *slot = av_hazard_slot();
+	bool stored = !target->peer || !target->record;
 
-	qp->attr.sq_psn = (qp->attr.sq_psn + av_packets(length, qp->attr.path_mtu)) & AV_PSN_MASK;
-	if (served && (av_remote_enter(target, slot, 0) || av_remote_enter_record(target, slot))) {
-		av_store(&target->record->expected_psn, qp->attr.sq_psn);
+	while (!stored && ((target->known && av_remote_enter(target, slot, 0)) ||
+			   av_remote_enter_record(target, slot))) {
+		stored = av_revocable_store(slot, &target->record->expected_psn, &qp->attr.sq_psn);
 		av_hazard_leave(slot);
 	}
+}
+
+static void advance_psn(struct av_qp *qp, uint32_t length, bool served)
+{
+	qp->attr.sq_psn = (qp->attr.sq_psn + av_packets(length, qp->attr.path_mtu)) & AV_PSN_MASK;
+	if (served)
+		av_local_publish_psn(qp);
 }
 
 static bool allows_fast_path(const struct av_qp *qp)
@@ -226,16 +235,14 @@ static bool allows_fast_path(const struct av_qp *qp)
 	       qp->attr.path_mtu == target->record->mtu;
 }
 
-static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
-		struct av_cause *cause)
+static bool admit_and_run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+			  struct av_cause *cause)
 {
 	static const struct av_target_ops ops = {establish, find_srq, claim};
 	struct av_local_qp *connection = av_local_qp(qp);
 	bool fetching = av_opcode_in(wr->opcode, AV_FETCHES);
 	struct av_admission admission;
 
-	if (unlikely(connection->cut_off))
-		return av_refuse(cause, CUT_OFF, connection->target.number);
 	/* What is sent is read first; what is fetched is stored last. */
 	if ((!fetching && !av_wr_check(qp, wr, false, cause)) || !find_target(qp, cause))
 		return false;
@@ -273,6 +280,29 @@ static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 	connection->fast_fetches = connection->fast &&
 				   connection->target.record->max_dest_rd_atomic &&
 				   !may_exceed_depth(qp, &connection->target);
+	return true;
+}
+
+/*
+ * A target that has seen a request take effect may destroy its QP or its key at once. So one that
+ * its engine has carried out is not checked again, and a failed check counts only if it has not.
+ */
+static bool run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
+		struct av_cause *cause)
+{
+	struct av_local_qp *connection = av_local_qp(qp);
+	uint64_t old_value = 0;
+
+	if (!av_local_was_served(connection, &old_value)) {
+		if (admit_and_run(qp, wr, length, cause))
+			return true;
+		if (!av_local_was_served(connection, &old_value))
+			return false;
+	}
+	cause->code = AV_NO_CAUSE;
+	if (av_opcode_in(wr->opcode, AV_ATOMICS) && !av_wr_store_result(qp, wr, old_value, cause))
+		return false;
+	advance_psn(qp, length, true);
 	return true;
 }
 
@@ -379,7 +409,8 @@ enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 		return step;
 	if (step == AV_STEP_FAILED && !av_qp_is_reliable(qp))
 		advance_psn(qp, length, false);
-	av_local_abandon(connection);
+	drop_progress(connection);
+	connection->wait.since = 0;
 	connection->refusal.code = AV_NO_CAUSE;
 	return step;
 }

@@ -4,7 +4,8 @@
  * the same epochs, and leaves all else to execute.c.
  */
 #include "link/local/connection.h"
-#include "os/summary.h"
+#include "memory/access/reach.h"
+#include "memory/access/revocable.h"
 
 enum {
 	RECEIVES_AHEAD = 16
@@ -53,10 +54,17 @@ AV_INLINE char *own_buffer(const struct av_qp *qp, const struct ibv_send_wr *wr,
 	return av_pointer(sge->addr + qp->local.to_address);
 }
 
-AV_INLINE void advance_psn(struct av_qp *qp, struct av_remote *target, uint32_t length)
+/* Ends the section of a request that has taken effect. */
+AV_INLINE void advance_psn(struct av_qp *qp, struct av_remote *target, struct av_hazard *slot,
+			   uint32_t length)
 {
 	qp->attr.sq_psn = (qp->attr.sq_psn + av_packets(length, qp->attr.path_mtu)) & AV_PSN_MASK;
-	av_store(&target->record->expected_psn, qp->attr.sq_psn);
+
+	bool stored = av_revocable_store(slot, &target->record->expected_psn, &qp->attr.sq_psn);
+
+	av_hazard_leave(slot);
+	if (unlikely(!stored))
+		av_local_publish_psn(qp);
 }
 
 AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
@@ -74,17 +82,15 @@ AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv
 		return false;
 	char *ours = own_buffer(qp, wr, reading ? IBV_ACCESS_LOCAL_WRITE : 0);
 
-	if (likely(ours))
-		av_copy_ordered(reading ? ours : theirs, reading ? theirs : ours, length);
-	bool done = likely(ours) && !av_hazard_is_cut(slot);
-
-	if (done)
-		advance_psn(qp, target, length);
-	av_hazard_leave(slot);
-	return done;
+	if (unlikely(!ours || !av_revocable_copy_ordered(slot, reading ? ours : theirs,
+							 reading ? theirs : ours, length))) {
+		av_hazard_leave(slot);
+		return false;
+	}
+	advance_psn(qp, target, slot, length);
+	return true;
 }
 
-/* If it is cut off, nobody knows whether it took effect, and it must not be run again. */
 static bool apply_atomic(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
 			 uint32_t length)
 {
@@ -98,19 +104,15 @@ static bool apply_atomic(struct av_qp *qp, struct av_remote *target, const struc
 	    !enter(qp, target, slot, target->memory.range_id))
 		return false;
 	char *result = own_buffer(qp, wr, IBV_ACCESS_LOCAL_WRITE);
+	uint64_t old_value;
 
-	if (result) {
-		uint64_t old_value = av_atomic_apply(word, &atomic);
-
-		av_local_qp(qp)->cut_off = av_hazard_is_cut(slot);
-		memcpy(result, &old_value, sizeof(old_value));
+	if (!result || !av_revocable_atomic(slot, word, &atomic, &old_value)) {
+		av_hazard_leave(slot);
+		return false;
 	}
-	bool done = result && !av_local_qp(qp)->cut_off;
-
-	if (done)
-		advance_psn(qp, target, length);
-	av_hazard_leave(slot);
-	return done;
+	memcpy(result, &old_value, sizeof(old_value));
+	advance_psn(qp, target, slot, length);
+	return true;
 }
 
 /* False unless the receive's first buffer holds the whole message, and lies in what was granted. */
@@ -143,8 +145,8 @@ AV_INLINE bool fill(struct av_qp *qp, struct av_remote *target, const struct ibv
 	    !(writing ? covers(granted, wr->wr.rdma.rkey, IBV_ACCESS_REMOTE_WRITE, address, length)
 		      : fits_receive(target, granted, place, length, &address)))
 		return false;
-	av_copy_ordered(granted->pointer + (address - granted->start), ours, length);
-	return true;
+	return av_revocable_copy_ordered(
+		av_thread_hazard, granted->pointer + (address - granted->start), ours, length);
 }
 
 AV_INLINE bool carry(struct av_qp *qp, struct av_remote *target, const struct ibv_send_wr *wr,
@@ -160,7 +162,7 @@ AV_INLINE bool carry(struct av_qp *qp, struct av_remote *target, const struct ib
 			  &address) ||
 	    !av_producer_publish(target->producer, head, NULL, &payload, &cause))
 		return false;
-	av_sum(AV_SUM_UNMAPPED_BYTES, head->length);
+	av_count_unmapped(target->peer, target->unmapped_receive_memory.range_id, head->length);
 	av_local_qp(qp)->last_carried = av_load(&target->producer->produced);
 	return true;
 }
@@ -203,13 +205,14 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 
 	if (likely(done)) {
 		av_rq_consume(&target->rq, place);
-		advance_psn(qp, target, length);
 		if (!target->rq.tickets)
 			__builtin_prefetch(av_receive_at(
 				&target->rq,
 				place + AV_MIN(target->rq.mask / 4 + 1, (uint32_t)RECEIVES_AHEAD)));
+		advance_psn(qp, target, slot, length);
+	} else {
+		av_hazard_leave(slot);
 	}
-	av_hazard_leave(slot);
 	if (unlikely(limit_reached))
 		av_local_announce_limit(target);
 	if (likely(done))

@@ -96,7 +96,7 @@ static bool goes_on(struct av_qp *qp, const struct av_remote *remote, uint64_t n
 		return awaits_engine(qp, remote, now);
 	if (cause->code == AV_CAUSE_NO_RECEIVE)
 		return awaits_receive(qp, remote, now, cause);
-	if (!av_qp_is_reliable(qp) || cause->code == AV_CAUSE_CUT_OFF)
+	if (!av_qp_is_reliable(qp))
 		return false;
 	if (cause->code == AV_CAUSE_PEER_EXITED)
 		return now - wait->since < AV_MIN(wait->hardware_time, LONGEST_FOR_DEAD);

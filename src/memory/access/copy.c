@@ -100,22 +100,26 @@ static bool replace(void *word, size_t size, uint64_t *expected, uint64_t desire
 	return replaced;
 }
 
+bool av_atomic_next(const struct av_atomic *atomic, uint64_t stored, uint64_t *old, uint64_t *next)
+{
+	*old = reordered(stored, atomic);
+	*next = reordered(updated(*old, atomic), atomic);
+	return *next != stored;
+}
+
 static uint64_t apply(void *word, const struct av_atomic *atomic)
 {
-	if (atomic->kind == AV_FETCH_ADD && atomic->size == 8 && !atomic->value_mask &&
-	    !atomic->big_endian)
+	if (av_is_plain_add(atomic))
 		return atomic_fetch_add((_Atomic uint64_t *)word, atomic->value);
 
 	uint64_t stored = atomic->size == 4 ? atomic_load((_Atomic uint32_t *)word)
 					    : atomic_load((_Atomic uint64_t *)word);
+	uint64_t old, next;
 
-	for (;;) {
-		uint64_t old = reordered(stored, atomic);
-		uint64_t new = updated(old, atomic);
-
-		if (new == old || replace(word, atomic->size, &stored, reordered(new, atomic)))
-			return old;
-	}
+	while (av_atomic_next(atomic, stored, &old, &next) &&
+	       !replace(word, atomic->size, &stored, next))
+		av_cpu_relax();
+	return old;
 }
 
 uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic)

@@ -20,6 +20,15 @@ struct av_atomic {
 	uint64_t compare, compare_mask;
 };
 
+static inline bool av_is_plain_add(const struct av_atomic *atomic)
+{
+	return atomic->kind == AV_FETCH_ADD && atomic->size == 8 && !atomic->value_mask &&
+	       !atomic->big_endian;
+}
+
+/* Gives the number that stored stands for, and what to store in its place. False if that is the
+ * same. */
+bool av_atomic_next(const struct av_atomic *atomic, uint64_t stored, uint64_t *old, uint64_t *next);
 /* Returns the old value. */
 uint64_t av_atomic_apply(void *word, const struct av_atomic *atomic);
 

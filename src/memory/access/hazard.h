@@ -1,6 +1,7 @@
 /*
  * Revocation. A thread touches registered memory, or writes to a peer's arena, only inside a hazard
- * section, which names the target process, a channel (a queue number, or 0) and a pin (or 0).
+ * section, which names the target process, a channel (a queue number, or 0) and a registered range
+ * (or 0).
  *
  *   user:     e = av_epoch(target); check; av_hazard_enter(e); touch; av_hazard_leave()
  *   revoker:  withdraw what was published; av_revoke()
@@ -10,6 +11,10 @@
  *
  * Ordering: the user publishes its section and then reads the epoch; the revoker raises the epoch
  * and then reads the sections. All four are sequentially consistent, so one sees the other.
+ *
+ * A peer that stays in its section for too long, as a stopped one does, is cut off. Its accesses to
+ * mapped pages (sequence.h) and its CMA calls (cma.c) then do nothing.
+ *
  * tests/models/revocation.pml checks the protocol.
  */
 #pragma once
@@ -26,12 +31,11 @@
 struct av_hazard {
 	/* The target's member id (0 outside a section) above a count of the thread's sections. */
 	AV_OWN_LINE _Atomic uint64_t section;
-	_Atomic uint64_t names;   /* the channel above the pin */
-	_Atomic uint64_t cut;     /* the last section that a revoker gave up waiting for */
-	_Atomic uint64_t settled; /* the last cut section whose pages have moved away */
+	_Atomic uint64_t names; /* the channel above the range */
+	_Atomic uint64_t cut;   /* the last section that a revoker gave up waiting for */
 	_Atomic uint32_t taken;
 	_Atomic int32_t thread;
-	struct iovec remote[3]; /* of an attach call; a revoker spoils the first address */
+	struct iovec remote[3]; /* of a CMA call; a revoker clears the first address */
 };
 
 extern AV_THREAD_LOCAL struct av_hazard *av_thread_hazard;
@@ -72,16 +76,9 @@ AV_INLINE bool av_hazard_is_cut(const struct av_hazard *slot)
 	return unlikely(av_load(&slot->cut) == av_load(&slot->section));
 }
 
-/* False if a revoker gave up waiting for us: what we wrote may be lost, what we read may be wrong.
- */
-AV_INLINE bool av_hazard_leave(struct av_hazard *slot)
+AV_INLINE void av_hazard_leave(struct av_hazard *slot)
 {
-	uint64_t section = av_load(&slot->section);
-
-	av_release(&slot->section, (uint32_t)section);
-	/* The processor's half of this fence is the revoker's membarrier call. */
-	atomic_signal_fence(memory_order_seq_cst);
-	return likely(av_load(&slot->cut) != section);
+	av_release(&slot->section, (uint32_t)av_load(&slot->section));
 }
 
 /* The second half of entering, once the section is published. */
@@ -112,8 +109,8 @@ AV_INLINE void av_hazard_enter_own(struct av_hazard *slot)
 
 /*
  * Raises our epoch. Then waits for every earlier section of our own threads, and, for a bounded
- * time, for the earlier sections of peers that name the channel or the pin. Those that overstay are
- * cut off from our memory. Not inside a section.
+ * time, for the earlier sections of peers that name the channel or the range. Those that overstay
+ * are cut off from our memory. Not inside a section.
  */
 void av_revoke(uint32_t channel, av_range_id range_id);
 

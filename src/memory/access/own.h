@@ -11,6 +11,6 @@ enum av_own_how {
 
 bool av_own_access(av_range_id range_id, uint64_t address, void *buffer, size_t length,
 		   unsigned how);
-/* False if nothing writable is mapped there. A void or detached word reads as 0. */
+/* False if nothing writable is mapped there. A word without pages reads as 0. */
 bool av_own_atomic(av_range_id range_id, uint64_t address, const struct av_atomic *atomic,
 		   uint64_t *old);

@@ -1,31 +1,30 @@
-/* Chooses the way to each run of a peer's addresses. */
+/* Chooses the access method for each run of a peer's addresses, and copies by it. */
 #include "memory/access/reach.h"
 
 #include <errno.h>
 
+#include "memory/access/cma.h"
+#include "memory/access/remote_copy.h"
+#include "memory/access/revocable.h"
 #include "memory/access/views.h"
 #include "os/clock.h"
-#include "os/descriptor.h"
 #include "os/settings.h"
+#include "os/summary.h"
 
-static enum av_access_method way_without_mapping(struct av_peer *target,
-						 const struct av_memory_table *table)
-{
-	const struct av_peer_memory *memory = av_peer_memory(target);
+/* Rough costs, in bytes copied by a slower method: of each such copy, and of adoption. */
+enum {
+	COST_OF_A_COPY = 32 << 10,
+	COST_OF_A_HOLD = 1 << 20,
+	COST_OF_A_BYTE = 4
+};
 
-	if (target == av_self || !target->pid || !table->allows_attach ||
-	    av_settings()->memory == AV_MEMORY_COPY || !memory || av_load(&memory->refuses_attach))
-		return AV_METHOD_COPY;
-	return AV_METHOD_CMA;
-}
-
-static bool may_map(unsigned pin_flags)
+static bool may_map(unsigned range_flags)
 {
 	enum av_memory_mode mode = av_settings()->memory;
 
-	/* An on-demand pin does not keep pages adopted. */
-	return !(pin_flags & AV_RANGE_ON_DEMAND) && mode != AV_MEMORY_ATTACH &&
-	       mode != AV_MEMORY_COPY;
+	/* An on-demand range does not keep pages adopted. */
+	return !(range_flags & AV_RANGE_ON_DEMAND) && mode != AV_MEMORY_ATTACH &&
+	       mode != AV_MEMORY_COPY && av_has_sequences();
 }
 
 static bool map(struct av_peer *target, struct av_extent extent, struct av_range run,
@@ -39,45 +38,59 @@ static bool map(struct av_peer *target, struct av_extent extent, struct av_range
 	return view;
 }
 
+/* The pages are no longer at their address, or not only there, so CMA would miss them. */
+static enum av_access_method choose_for_hole(struct av_peer *target, const struct av_hole *hole,
+					     unsigned flags, struct av_range run, char **pointer)
+{
+	struct av_extent extent = av_read_extent(&hole->extent);
+
+	if (extent.backing.kind == AV_BACKING_NONE)
+		return AV_METHOD_VOID;
+	if (target == av_self) {
+		*pointer = av_hole_pointer(hole, run.start);
+		return AV_METHOD_MAPPED;
+	}
+	return may_map(flags) && map(target, extent, run, pointer) ? AV_METHOD_MAPPED
+								   : AV_METHOD_COPY;
+}
+
 static enum av_access_method choose(struct av_peer *target, av_range_id range_id, uint64_t address,
 				    struct av_range *run, char **pointer)
 {
-	const struct av_memory_table *table = av_memory_table(target->arena);
+	struct av_memory_table *table = av_memory_table(target->arena);
 	struct av_extent extent;
 
 	if (!table || range_id >= AV_MAX_RANGES)
 		return AV_METHOD_BUSY;
 
-	const struct av_range_entry *entry = &table->pins[range_id];
+	struct av_range_entry *entry = &table->ranges[range_id];
 	unsigned flags = av_acquire(&entry->flags);
-	struct av_range pinned = av_entry_range(entry);
+	struct av_range registered = av_entry_range(entry);
 
-	if (!(flags & AV_RANGE_LIVE) || address < pinned.start || address >= pinned.end)
+	if (!(flags & AV_RANGE_LIVE) || address < registered.start || address >= registered.end)
 		return AV_METHOD_BUSY;
-	*run = pinned;
+	*run = registered;
 	if (flags & AV_RANGE_VOID)
 		return AV_METHOD_VOID;
 
 	const struct av_hole *hole = av_hole_at(table, entry, address, run);
 
-	if (hole) {
-		extent = av_hole_extent(hole);
-		if (!extent.offset)
-			return AV_METHOD_VOID;
-		return map(target, extent, *run, pointer) ? AV_METHOD_MAPPED : AV_METHOD_BUSY;
-	}
-	if (target == av_self && !(flags & AV_RANGE_ON_DEMAND)) {
-		*pointer = av_pointer(run->start);
-		return AV_METHOD_MAPPED;
-	}
+	if (hole)
+		return choose_for_hole(target, hole, flags, *run, pointer);
 
 	enum av_page_state state = av_page_state(table, address, run, &extent);
 
 	if (state == AV_PAGE_MOVING)
 		return AV_METHOD_BUSY;
-	if (state == AV_PAGE_ADOPTED && may_map(flags) && map(target, extent, *run, pointer))
+	if (target == av_self) {
+		*pointer = av_pointer(run->start);
+		return flags & (AV_RANGE_ON_DEMAND | AV_RANGE_PROTECTED) ? AV_METHOD_COPY
+									 : AV_METHOD_MAPPED;
+	}
+	if (state == AV_PAGE_BACKED && may_map(flags) && map(target, extent, *run, pointer))
 		return AV_METHOD_MAPPED;
-	return way_without_mapping(target, table);
+	return !(flags & AV_RANGE_PROTECTED) && av_cma_reaches(target) ? AV_METHOD_CMA
+								       : AV_METHOD_COPY;
 }
 
 void av_reach(struct av_peer *target, av_range_id range_id, uint64_t address, struct av_span *span)
@@ -90,34 +103,85 @@ void av_reach(struct av_peer *target, av_range_id range_id, uint64_t address, st
 	span->end = run.end;
 }
 
-/* Marks the extent at address as lent, and then confirms that it has not been released. */
-static int borrow(struct av_memory_table *table, av_range_id range_id, struct av_range *run,
+void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t length)
+{
+	struct av_memory_table *table = av_memory_table(target->arena);
+
+	av_sum(AV_SUM_UNMAPPED_BYTES, length);
+	if (!table || range_id >= AV_MAX_RANGES || target == av_self)
+		return;
+
+	struct av_range_entry *entry = &table->ranges[range_id];
+
+	if (!av_reason_may_pass(av_load(&entry->reason)) || av_load(&entry->wanted) ||
+	    !may_map(av_load(&entry->flags)))
+		return;
+	av_add(&entry->traffic, COST_OF_A_COPY + length); /* a lost addition does no harm */
+	if (av_load(&entry->traffic) >= COST_OF_A_HOLD + COST_OF_A_BYTE * av_range_length(av_entry_range(entry)) &&
+	    !atomic_exchange(&entry->wanted, true))
+		av_ask_for_mapping(target, range_id);
+}
+
+enum av_copy_result av_span_copy(struct av_hazard *slot, struct av_peer *target,
+				 const struct av_span *span, uint64_t address, void *ours,
+				 size_t length, unsigned how)
+{
+	bool writing = how & AV_COPY_WRITE;
+
+	if (span->method == AV_METHOD_CMA)
+		return av_cma_copy(slot, target, address, ours, length, how);
+	if (span->method == AV_METHOD_VOID) {
+		if (!writing)
+			memset(ours, 0, length);
+		return AV_COPY_DONE;
+	}
+
+	char *theirs = span->pointer + (address - span->start);
+	void *to = writing ? theirs : ours, *from = writing ? ours : theirs;
+	bool done = how & AV_COPY_ORDERED ? av_revocable_copy_ordered(slot, to, from, length)
+					  : av_revocable_copy(slot, to, from, length);
+
+	return done ? AV_COPY_DONE : AV_COPY_AGAIN;
+}
+
+/* Marks adopted pages as lent, and then confirms that they have not been released. */
+static int borrow(struct av_peer *target, av_range_id range_id, struct av_range *run,
 		  struct av_extent *extent)
 {
+	struct av_memory_table *table = av_memory_table(target->arena);
+	struct av_range_entry *entry = &table->ranges[range_id];
 	uint64_t deadline = av_now() + AV_SECOND;
-	uint64_t address = run->start, marked = 0;
+	uint64_t marked = 0;
+	const struct av_range wanted = *run;
 
 	for (unsigned round = 0; av_now() < deadline;) {
-		const struct av_hole *hole =
-			av_hole_at(table, &table->pins[range_id], address, run);
-		enum av_page_state state = AV_PAGE_ADOPTED;
+		*run = wanted;
+
+		const struct av_hole *hole = av_hole_at(table, entry, wanted.start, run);
+		enum av_page_state state = AV_PAGE_BACKED;
 
 		if (hole)
-			*extent = av_hole_extent(hole);
+			*extent = av_read_extent(&hole->extent);
 		else
-			state = av_page_state(table, address, run, extent);
-		if (state == AV_PAGE_MOVING) {
+			state = av_page_state(table, wanted.start, run, extent);
+		if (state == AV_PAGE_PLAIN) {
+			if (!av_reason_may_pass(av_load(&entry->reason)))
+				return EOPNOTSUPP;
+			if (!atomic_exchange(&entry->wanted, true))
+				av_ask_for_mapping(target, range_id);
+		}
+		if (state != AV_PAGE_BACKED) {
 			av_back_off(&round);
 			continue;
 		}
-		if (state == AV_PAGE_PLAIN || !(extent->offset & AV_OFFSET_LENDABLE))
+		if (extent->backing.kind == AV_BACKING_NONE)
 			return EOPNOTSUPP;
-		if (extent->offset == marked)
+		if (extent->backing.kind != AV_BACKING_ADOPTED || extent->backing.offset == marked)
 			return 0;
-		marked = extent->offset;
+		marked = extent->backing.offset;
 		atomic_store(av_lent(table, marked), true);
 	}
-	return EAGAIN;
+	return EOPNOTSUPP;
 }
 
 int av_reach_map(struct av_peer *target, av_range_id range_id, uint64_t address, size_t length,
@@ -127,23 +191,21 @@ int av_reach_map(struct av_peer *target, av_range_id range_id, uint64_t address,
 	struct av_range rest = {address, address + length};
 
 	if (!table || range_id >= AV_MAX_RANGES ||
-	    !(av_acquire(&table->pins[range_id].flags) & AV_RANGE_LIVE) ||
-	    av_range_length(av_range_common(rest, av_entry_range(&table->pins[range_id]))) !=
+	    !(av_acquire(&table->ranges[range_id].flags) & AV_RANGE_LIVE) ||
+	    av_range_length(av_range_common(rest, av_entry_range(&table->ranges[range_id]))) !=
 		    length)
 		return ENXIO;
-	if (!av_descriptor_is_ours(target->pages_fd, AV_FD_MEMORY))
-		return EBADF;
 	while (!av_range_empty(rest)) {
 		struct av_range run = rest;
 		struct av_extent extent;
-		int error = borrow(table, range_id, &run, &extent);
+		int error = borrow(target, range_id, &run, &extent);
 
+		if (!error)
+			error = av_map_backing_over(target, av_extent_part(extent, run),
+						    (char *)where + (run.start - address),
+						    protection);
 		if (error)
 			return error;
-		if (!av_kernel_map((uintptr_t)where + (run.start - address), av_range_length(run),
-				   protection, MAP_SHARED | MAP_FIXED, target->pages_fd,
-				   av_extent_part(extent, run).offset))
-			return errno;
 		rest.start = run.end;
 	}
 	return 0;

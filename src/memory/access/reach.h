@@ -1,41 +1,47 @@
-/* The three ways to a peer's pinned memory. The requester's side of memory/. */
+/* The access methods for a peer's registered memory. The requester's side of memory/. */
 #pragma once
-
-#include <sys/uio.h>
 
 #include "memory/access/hazard.h"
 
 enum av_access_method {
-	AV_METHOD_MAPPED, /* load and store through span.pointer; also our own plain memory */
-	AV_METHOD_CMA,    /* av_cma_read and av_cma_write */
-	AV_METHOD_COPY,   /* memory/access/remote_copy.h */
-	AV_METHOD_VOID,   /* detached or void: writes vanish and reads give zeros */
-	AV_METHOD_BUSY,   /* moving, or already unpinned: check again shortly */
+	AV_METHOD_MAPPED, /* through span.pointer; also our own plain memory */
+	AV_METHOD_CMA,    /* the kernel copies */
+	AV_METHOD_COPY,   /* the target's engine copies: memory/access/remote_copy.h */
+	AV_METHOD_VOID,   /* no pages: writes vanish and reads give zeros */
+	AV_METHOD_BUSY,   /* moving, or already deregistered: check again shortly */
 };
 
-/* A run of the target's addresses that one way serves. It holds while the target's epoch does. */
+/* A run of the target's addresses that one method serves. It holds while the target's epoch does.
+ */
 struct av_span {
 	uint64_t start, end;
-	char *pointer; /* where start is in this process; use it only inside a section */
+	char *pointer; /* where start is in this process; use it only through revocable.h */
 	enum av_access_method method;
 };
 
-/* The longest span of the pin around address. Call it outside a section, after reading the epoch.
+/* The longest span of the range around address. Call it outside a section, after reading the epoch.
  */
 void av_reach(struct av_peer *target, av_range_id range_id, uint64_t address, struct av_span *span);
 
-enum av_cma_result {
-	AV_CMA_DONE,
-	AV_CMA_FAULT, /* the target has nothing mapped there */
-	AV_CMA_AGAIN, /* refused, cut off or gone: leave the section and call av_reach again */
+enum av_copy_how {
+	AV_COPY_WRITE = 1 << 0,   /* to the target */
+	AV_COPY_ORDERED = 1 << 1, /* the final aligned word goes last; CMA may tear it */
 };
 
-/* Inside a section. With ordered, the final aligned word goes last, on its own. */
-enum av_cma_result av_cma_write(struct av_hazard *slot, struct av_peer *target, uint64_t address,
-				const void *from, size_t length, bool ordered);
-enum av_cma_result av_cma_read(struct av_hazard *slot, struct av_peer *target, uint64_t address,
-			       void *to, size_t length);
+enum av_copy_result {
+	AV_COPY_DONE,
+	AV_COPY_FAULT, /* the target has nothing mapped there */
+	AV_COPY_AGAIN, /* refused, cut off or gone: leave the section and call av_reach again */
+};
 
-/* Maps part of an AV_RANGE_MUST_SHARE pin over where, to outlive the pin. Returns 0 or an errno. */
+/* Inside a section, for a span that is mapped, void or reached by CMA. */
+enum av_copy_result av_span_copy(struct av_hazard *slot, struct av_peer *target,
+				 const struct av_span *span, uint64_t address, void *ours,
+				 size_t length, unsigned how);
+
+/* For each copy by a slower method. Once they have cost what adoption would, the target is told. */
+void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t length);
+
+/* Maps part of a range over where, to outlive its registration. Returns 0 or an errno. */
 int av_reach_map(struct av_peer *target, av_range_id range_id, uint64_t address, size_t length,
 		 void *where, int protection);

@@ -1,11 +1,11 @@
 /*
- * Parcels live in the requester's arena. One word says whose turn it is:
+ * Bounce buffers live in the requester's arena. One word says whose turn it is:
  *
  *   requester: fill; SENT; message          target: SENT -> TAKEN; work; -> an answer
  *
- * The requester may withdraw a parcel (SENT -> IDLE), or add WAITING to ask for a message with the
+ * The requester may withdraw a buffer (SENT -> IDLE), or add WAITING to ask for a message with the
  * answer. Each step is one atomic on that word, so exactly one side wins each race. The word also
- * counts the parcel's uses, so that the message for a withdrawn errand cannot start a later one.
+ * counts the buffer's uses, so that the message for a withdrawn request cannot start a later one.
  */
 #include "memory/access/remote_copy.h"
 
@@ -13,6 +13,7 @@
 
 #include "memory/access/own.h"
 #include "memory/access/views.h"
+#include "memory/maps.h"
 #include "os/clock.h"
 #include "os/engine.h"
 
@@ -30,17 +31,33 @@ enum {
 	ONE_USE = 0x20,
 };
 
+struct piece {
+	uint64_t address;
+	uint32_t length;
+	uint32_t offset; /* in the buffer's bytes */
+};
+
 struct av_bounce_head {
 	_Atomic uint32_t turn;
-	struct av_copy_request errand;
+	uint32_t count, served;
+	struct av_copy_request request;
+	struct piece pieces[AV_BOUNCE_PIECES];
 	AV_OWN_LINE char bytes[AV_BOUNCE_BYTES];
 };
 
 struct note {
-	uint32_t is_answer;
-	uint32_t parcel; /* its offset in the requester's arena */
+	enum {
+		REQUEST,
+		ANSWER,
+		WANTED,
+		RELEASED
+	} kind;
+	uint32_t buffer; /* its offset in the requester's arena */
 	uint32_t use;
+	av_range_id range_id;
 };
+
+static void (*on_wanted)(av_range_id range_id);
 
 static uint32_t use_of(uint32_t turn)
 {
@@ -70,62 +87,85 @@ struct av_bounce_buffer *av_bounce_get(struct av_peer *target)
 
 	if (!memory)
 		return NULL;
-	av_lock(&memory->parcels_lock);
+	av_lock(&memory->buffers_lock);
 	for (size_t i = 0; i < AV_BOUNCE_BUFFERS_PER_PEER && !found; i++) {
-		struct av_bounce_buffer *parcel = &memory->parcels[i];
+		struct av_bounce_buffer *buffer = &memory->buffers[i];
 
-		if (!parcel->head)
-			parcel->head = av_arena_alloc(sizeof(*parcel->head));
-		if (parcel->held || !parcel->head || is_pending(av_acquire(&parcel->head->turn)))
+		if (!buffer->head)
+			buffer->head = av_arena_alloc(sizeof(*buffer->head));
+		if (buffer->held || !buffer->head || is_pending(av_acquire(&buffer->head->turn)))
 			continue;
-		parcel->held = true;
-		parcel->target = target;
-		found = parcel;
+		buffer->held = true;
+		buffer->target = target;
+		buffer->head->count = 0;
+		found = buffer;
 	}
-	av_unlock(&memory->parcels_lock);
+	av_unlock(&memory->buffers_lock);
 	return found;
 }
 
-void *av_bounce_bytes(struct av_bounce_buffer *parcel)
+void *av_bounce_add(struct av_bounce_buffer *buffer, uint64_t address, uint32_t length)
 {
-	return parcel->head->bytes;
+	struct av_bounce_head *head = buffer->head;
+	const struct piece *last = head->count ? &head->pieces[head->count - 1] : NULL;
+	uint32_t offset = last ? (uint32_t)av_align_up(last->offset + last->length, 8) : 0;
+
+	if (head->count >= AV_BOUNCE_PIECES || !av_within(offset, length, 0, AV_BOUNCE_BYTES))
+		return NULL;
+	head->pieces[head->count++] = (struct piece){address, length, offset};
+	return head->bytes + offset;
 }
 
-void av_bounce_send(struct av_bounce_buffer *parcel, const struct av_copy_request *errand)
+void av_bounce_drop_last(struct av_bounce_buffer *buffer)
 {
-	struct av_bounce_head *head = parcel->head;
-	struct note note = {.parcel = av_arena_offset(head),
+	buffer->head->count--;
+}
+
+uint32_t av_bounce_served(const struct av_bounce_buffer *buffer)
+{
+	return AV_MIN(buffer->head->served, buffer->head->count);
+}
+
+void *av_bounce_bytes(struct av_bounce_buffer *buffer)
+{
+	return buffer->head->bytes;
+}
+
+void av_bounce_send(struct av_bounce_buffer *buffer, const struct av_copy_request *request)
+{
+	struct av_bounce_head *head = buffer->head;
+	struct note note = {.buffer = av_arena_offset(head),
 			    .use = use_of(av_load(&head->turn)) + ONE_USE};
 
-	head->errand = *errand;
+	head->request = *request;
 	av_release(&head->turn, note.use | SENT);
-	av_peer_send(parcel->target, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
+	av_peer_send(buffer->target, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
 }
 
-static void set_callback(struct av_bounce_buffer *parcel, void (*answered)(uint32_t token),
+static void set_callback(struct av_bounce_buffer *buffer, void (*answered)(uint32_t token),
 			 uint32_t token, bool held)
 {
-	struct av_peer_memory *memory = av_peer_memory_if_any(parcel->target);
+	struct av_peer_memory *memory = av_peer_memory_if_any(buffer->target);
 
-	av_lock(&memory->parcels_lock);
-	parcel->answered = answered;
-	parcel->token = token;
-	parcel->held = held;
-	av_unlock(&memory->parcels_lock);
+	av_lock(&memory->buffers_lock);
+	buffer->answered = answered;
+	buffer->token = token;
+	buffer->held = held;
+	av_unlock(&memory->buffers_lock);
 }
 
-enum av_bounce_state av_bounce_poll(struct av_bounce_buffer *parcel,
+enum av_bounce_state av_bounce_poll(struct av_bounce_buffer *buffer,
 				    void (*answered)(uint32_t token), uint32_t token)
 {
-	_Atomic uint32_t *word = &parcel->head->turn;
+	_Atomic uint32_t *word = &buffer->head->turn;
 	uint32_t turn = av_acquire(word);
 
 	if (is_pending(turn) && !(turn & WAITING) &&
-	    (!av_on_engine_thread() || parcel->head->errand.streaming))
+	    (!av_on_engine_thread() || buffer->head->request.streaming))
 		for (uint64_t end = av_now() + SPIN_TIME; is_pending(turn) && av_now() < end;)
 			turn = av_acquire(word);
 	if (is_pending(turn)) {
-		set_callback(parcel, answered, token, true);
+		set_callback(buffer, answered, token, true);
 		turn = atomic_fetch_or(word, WAITING);
 	}
 	if (is_pending(turn))
@@ -134,61 +174,86 @@ enum av_bounce_state av_bounce_poll(struct av_bounce_buffer *parcel,
 	return turn == AV_BOUNCE_DONE || turn == AV_BOUNCE_STALE ? turn : AV_BOUNCE_FAULT;
 }
 
-bool av_bounce_withdraw(struct av_bounce_buffer *parcel)
+bool av_bounce_is_done(const struct av_bounce_buffer *buffer)
 {
-	return advance(parcel->head, use_of(av_load(&parcel->head->turn)), SENT, IDLE);
+	return (av_acquire(&buffer->head->turn) & PHASE) == AV_BOUNCE_DONE;
 }
 
-void av_bounce_put(struct av_bounce_buffer *parcel)
+bool av_bounce_withdraw(struct av_bounce_buffer *buffer)
 {
-	av_bounce_withdraw(parcel);
-	set_callback(parcel, NULL, 0, false);
+	return advance(buffer->head, use_of(av_load(&buffer->head->turn)), SENT, IDLE);
+}
+
+void av_bounce_put(struct av_bounce_buffer *buffer)
+{
+	av_bounce_withdraw(buffer);
+	set_callback(buffer, NULL, 0, false);
 }
 
 static bool guard_holds(struct av_guard guard)
 {
 	if (!guard.offset)
 		return true;
+	if (guard.offset == AV_GUARD_EPOCH)
+		return atomic_load(&av_arena_header(av_arena)->epoch) == guard.value;
 	return guard.offset % sizeof(uint32_t) == 0 &&
 	       atomic_load((_Atomic uint32_t *)(av_arena + guard.offset)) == guard.value;
 }
 
-static bool is_allowed(const struct av_copy_request *errand, uint64_t length)
+static bool is_allowed(const struct av_copy_request *request)
 {
-	if (errand->range_id >= AV_MAX_RANGES || length > AV_BOUNCE_BYTES)
-		return false;
-
-	const struct av_range_entry *entry = &av_own_table->pins[errand->range_id];
-	unsigned flags = atomic_load(&entry->flags);
-	struct av_range range = av_entry_range(entry);
-
-	return flags & AV_RANGE_LIVE && errand->address >= range.start &&
-	       errand->address <= range.end && length <= range.end - errand->address &&
-	       guard_holds(errand->guards[0]) && guard_holds(errand->guards[1]);
+	return request->range_id < AV_MAX_RANGES &&
+	       atomic_load(&av_own_table->ranges[request->range_id].flags) & AV_RANGE_LIVE &&
+	       guard_holds(request->guards[0]) && guard_holds(request->guards[1]);
 }
 
-static enum av_bounce_state perform(const struct av_copy_request *errand, char *bytes)
+/* *touchable holds the pages that the kernel has vouched for, which a stream keeps to. */
+static bool serve_piece(const struct av_copy_request *request, struct piece piece, char *bytes,
+			struct av_range *touchable)
 {
-	bool atomic = errand->kind == AV_REMOTE_ATOMIC;
-	uint64_t length = atomic ? errand->atomic.size : errand->length;
-	unsigned how = AV_OWN_WARY | (errand->kind == AV_REMOTE_READ ? 0 : AV_OWN_WRITE);
+	struct av_range registered = av_entry_range(&av_own_table->ranges[request->range_id]);
+	unsigned how = request->kind == AV_REMOTE_READ ? 0 : AV_OWN_WRITE;
 	uint64_t old = 0;
-	bool done;
 
-	if (!is_allowed(errand, length))
-		return AV_BOUNCE_STALE;
-	if (atomic) {
-		done = (length == 4 || length == 8) && errand->address % length == 0 &&
-		       av_own_atomic(errand->range_id, errand->address, &errand->atomic, &old);
+	if (!av_within(piece.offset, piece.length, 0, AV_BOUNCE_BYTES) ||
+	    !av_within(piece.address, piece.length, registered.start, av_range_length(registered)))
+		return false;
+	if (request->kind == AV_REMOTE_ATOMIC) {
+		bool done = (piece.length == 4 || piece.length == 8) &&
+			    piece.length == request->atomic.size &&
+			    !(piece.address % piece.length) &&
+			    av_own_atomic(request->range_id, piece.address, &request->atomic, &old);
+
 		memcpy(bytes, &old, sizeof(old));
-	} else {
-		done = av_own_access(errand->range_id, errand->address, bytes, length, how);
+		return done;
 	}
-	return done ? AV_BOUNCE_DONE : AV_BOUNCE_FAULT;
+	if (!av_within(piece.address, piece.length, touchable->start,
+		       av_range_length(*touchable))) {
+		how |= AV_OWN_WARY;
+		*touchable = av_pages_touched(av_range_at(av_pointer(piece.address), piece.length));
+	}
+	return av_own_access(request->range_id, piece.address, bytes + piece.offset, piece.length,
+			     how);
+}
+
+static enum av_bounce_state perform(const struct av_copy_request *request,
+				    struct av_bounce_head *head)
+{
+	uint32_t count = head->count, served = 0;
+	struct av_range touchable = {0};
+
+	atomic_signal_fence(memory_order_acquire); /* checks go by the copies */
+	if (!is_allowed(request) || count > AV_BOUNCE_PIECES)
+		return AV_BOUNCE_STALE;
+	while (served < count &&
+	       serve_piece(request, head->pieces[served], head->bytes, &touchable))
+		served++;
+	head->served = served;
+	return served ? AV_BOUNCE_DONE : AV_BOUNCE_FAULT;
 }
 
 /*
- * Waking an engine costs more than most errands, so ours stays awake during a stream. An errand
+ * Waking an engine costs more than most requests, so ours stays awake during a stream. A request
  * that comes late suggests that it only kept the requester off the CPU, and it sleeps for a while.
  */
 static void expect_next(bool streaming)
@@ -204,22 +269,23 @@ static void expect_next(bool streaming)
 
 static void serve(struct av_peer *from, struct note note)
 {
-	struct av_bounce_head *head = av_arena_at(from->arena, note.parcel, sizeof(*head));
+	struct av_bounce_head *head = av_arena_at(from->arena, note.buffer, sizeof(*head));
 
 	if (!head || !advance(head, note.use, SENT, TAKEN))
 		return;
 
 	struct av_hazard *slot = av_hazard_slot();
-	struct av_copy_request errand = head->errand;
+	struct av_copy_request request = head->request;
 
 	av_hazard_enter_own(slot);
 
-	enum av_bounce_state answer = perform(&errand, head->bytes);
+	/* Inside the section, so that whoever sees a later revocation sees the answer too. */
+	bool waiting = advance(head, note.use, TAKEN, perform(&request, head)) & WAITING;
 
 	av_hazard_leave(slot);
-	expect_next(errand.streaming);
-	note.is_answer = true;
-	if (advance(head, note.use, TAKEN, answer) & WAITING)
+	expect_next(request.streaming);
+	note.kind = ANSWER;
+	if (waiting)
 		av_peer_send(from, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
 }
 
@@ -230,11 +296,11 @@ static void take_answer(struct av_peer *from, struct note note)
 
 	if (!memory)
 		return;
-	av_lock(&memory->parcels_lock);
+	av_lock(&memory->buffers_lock);
 	for (size_t i = 0; i < AV_BOUNCE_BUFFERS_PER_PEER; i++)
-		if (av_arena_offset(memory->parcels[i].head) == note.parcel)
-			copy = memory->parcels[i];
-	av_unlock(&memory->parcels_lock);
+		if (av_arena_offset(memory->buffers[i].head) == note.buffer)
+			copy = memory->buffers[i];
+	av_unlock(&memory->buffers_lock);
 	if (copy.answered)
 		copy.answered(copy.token);
 }
@@ -247,10 +313,14 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 		close(fd);
 	if (length != sizeof(*note) || !av_own_table)
 		return;
-	if (note->is_answer)
-		take_answer(from, *note);
-	else
+	if (note->kind == REQUEST)
 		serve(from, *note);
+	else if (note->kind == ANSWER)
+		take_answer(from, *note);
+	else if (note->kind == RELEASED)
+		av_sweep_views(from);
+	else if (note->range_id < AV_MAX_RANGES)
+		on_wanted(note->range_id);
 }
 
 static void forget(struct av_peer *peer)
@@ -261,14 +331,35 @@ static void forget(struct av_peer *peer)
 		return;
 	av_drop_views(memory);
 	for (size_t i = 0; i < AV_BOUNCE_BUFFERS_PER_PEER; i++)
-		if (memory->parcels[i].head)
-			av_arena_free(memory->parcels[i].head, sizeof(struct av_bounce_head));
+		if (memory->buffers[i].head)
+			av_arena_free(memory->buffers[i].head, sizeof(struct av_bounce_head));
 	free(memory);
 }
 
-void av_serve_memory(void)
+void av_serve_memory(void (*wanted)(av_range_id range_id))
 {
 	static const struct av_service_ops ops = {.message = on_message, .forget = forget};
 
+	on_wanted = wanted;
 	av_peer_serve(AV_SERVICE_MEMORY, &ops);
+}
+
+void av_ask_for_mapping(struct av_peer *target, av_range_id range_id)
+{
+	struct note note = {.kind = WANTED, .range_id = range_id};
+
+	av_peer_send(target, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
+}
+
+static void announce_release(struct av_peer *peer, void *unused AV_UNUSED)
+{
+	struct note note = {.kind = RELEASED};
+
+	if (peer != av_self)
+		av_peer_send(peer, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
+}
+
+void av_announce_release(void)
+{
+	av_peer_each(announce_release, NULL);
 }

@@ -54,10 +54,8 @@ void av_retire(void *memory, size_t size)
 	}
 }
 
+/* A fork handler must not free. */
 void av_retire_forget(void)
 {
-	for (struct retired *list = atomic_exchange(&waiting, NULL), *next; list; list = next) {
-		next = list->next;
-		free(list);
-	}
+	atomic_store(&waiting, NULL);
 }

@@ -2,31 +2,37 @@
 #include "memory/access/sections.h"
 
 #include <errno.h>
-#include <linux/membarrier.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "memory/access/revocable.h"
 #include "memory/region/table.h"
 #include "os/clock.h"
 #include "os/lock.h"
 #include "os/valgrind.h"
 
 #define MAX_THREADS 65536U
-/* How long a peer's section may last, and how long if it is running inside the kernel. */
-#define PATIENCE (100 * AV_MILLISECOND)
-#define PATIENCE_WITH_KERNEL (5 * AV_SECOND)
+/* How long a peer's section may last, and how much longer while it may be running. */
+#define TIMEOUT (100 * AV_MILLISECOND)
+#define TIMEOUT_WHILE_RUNNING (5 * AV_SECOND)
 
 struct hazard_table {
 	_Atomic uint32_t used;
 	struct av_hazard slots[MAX_THREADS];
 };
 
+/* Peers' sections that name the channel, the registered range, or any that overlaps the pages. */
+struct filter {
+	uint32_t channel;
+	av_range_id range_id;
+	struct av_range pages;
+};
+
 struct search {
-	const struct av_section_filter *filter;
+	const struct filter *filter;
 	void (*found)(struct search *search, struct av_peer *peer, struct av_hazard *slot,
 		      uint64_t section);
-	av_range_id range_id;
 	bool result;
 };
 
@@ -80,6 +86,7 @@ struct av_hazard *av_hazard_claim(void)
 		atomic_compare_exchange_weak(&own->used, &used, index + 1);
 	av_thread_hazard = &own->slots[index];
 	av_store(&av_thread_hazard->thread, (int32_t)syscall(SYS_gettid));
+	av_revocable_start_thread();
 	pthread_setspecific(thread_exit, av_thread_hazard);
 	return av_thread_hazard;
 }
@@ -104,7 +111,7 @@ void av_await_own_sections(void)
 	}
 }
 
-static bool matches(const struct av_section_filter *filter, uint64_t names)
+static bool matches(const struct filter *filter, uint64_t names)
 {
 	av_range_id range_id = (av_range_id)names;
 
@@ -113,7 +120,7 @@ static bool matches(const struct av_section_filter *filter, uint64_t names)
 	if (!range_id || range_id >= AV_MAX_RANGES)
 		return false;
 	return range_id == filter->range_id ||
-	       av_ranges_overlap(av_entry_range(&av_own_table->pins[range_id]), filter->range);
+	       av_ranges_overlap(av_entry_range(&av_own_table->ranges[range_id]), filter->pages);
 }
 
 static void search_peer(struct av_peer *peer, void *argument)
@@ -133,26 +140,29 @@ static void search_peer(struct av_peer *peer, void *argument)
 	}
 }
 
-/* A stop takes effect between system calls, but a thread that was preempted may be within one. */
-static bool may_be_copying(const struct av_peer *peer, struct av_hazard *slot)
+/*
+ * A thread that has left its CPU restarts its sequence, but a runnable one may not have left. A CMA
+ * call may also be asleep in a page fault.
+ */
+static bool may_be_copying(const struct av_peer *peer, struct av_hazard *slot, uint64_t waited)
 {
 	char path[64], status[128];
 
-	if (!peer->pid || !__atomic_load_n(&slot->remote[0].iov_len, __ATOMIC_RELAXED))
-		return false;
 	snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", peer->pid, av_load(&slot->thread));
-	if (!av_read_small_file(path, status, sizeof(status)))
-		return false;
+	if (!peer->pid || !av_read_small_file(path, status, sizeof(status)))
+		return waited < TIMEOUT;
 
 	const char *name_end = strrchr(status, ')');
+	bool in_call = __atomic_load_n(&slot->remote[0].iov_len, __ATOMIC_RELAXED);
 
-	return name_end && name_end[1] && (name_end[2] == 'R' || name_end[2] == 'D');
+	return waited < TIMEOUT_WHILE_RUNNING && name_end && name_end[1] &&
+	       (name_end[2] == 'R' || (in_call && name_end[2] == 'D'));
 }
 
-/* attach.c stores its vector and then reads the cut, so it sees the cut or we spoil the vector. */
+/* cma.c stores its vector and then reads the cut, so it sees the cut or we clear the vector. */
 static void cut_off(const struct av_peer *peer, struct av_hazard *slot, uint64_t section)
 {
-	uint64_t deadline = av_now() + PATIENCE_WITH_KERNEL;
+	uint64_t began = av_now();
 	uint64_t earlier = atomic_load(&slot->cut);
 	unsigned round = 0;
 
@@ -160,22 +170,16 @@ static void cut_off(const struct av_peer *peer, struct av_hazard *slot, uint64_t
 	/* Never overwrite another process's cut of a later section. */
 	if (atomic_load(&slot->section) != section)
 		return;
-
-	bool first =
-		earlier != section && atomic_compare_exchange_strong(&slot->cut, &earlier, section);
-
-	/* One store: if it strikes a later call instead, that one too does nothing, and is retried.
-	 */
+	atomic_compare_exchange_strong(&slot->cut, &earlier, section);
+	/* If this store strikes a later call instead, that call does nothing, and is retried. */
 	__atomic_store_n(&slot->remote[0].iov_base, NULL, __ATOMIC_SEQ_CST);
-	if (first)
-		syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0, 0);
-	while (av_acquire(&slot->section) == section && may_be_copying(peer, slot) &&
-	       av_now() < deadline)
+	while (av_acquire(&slot->section) == section &&
+	       may_be_copying(peer, slot, av_now() - began))
 		av_back_off(&round);
 }
 
-static void await_section(struct search *search, struct av_peer *peer, struct av_hazard *slot,
-			  uint64_t section)
+static void await_section(struct search *search AV_UNUSED, struct av_peer *peer,
+			  struct av_hazard *slot, uint64_t section)
 {
 	uint64_t began = av_now();
 	unsigned round = 0;
@@ -185,40 +189,38 @@ static void await_section(struct search *search, struct av_peer *peer, struct av
 
 		if (waited > AV_MILLISECOND && !av_fabric_alive(peer->id))
 			return;
-		if (waited > PATIENCE || av_acquire(&slot->cut) == section) {
+		if (waited > TIMEOUT || av_acquire(&slot->cut) == section) {
 			cut_off(peer, slot, section);
-			search->result = true;
 			return;
 		}
 		av_back_off(&round);
 	}
 }
 
-bool av_await_peer_sections(const struct av_section_filter *filter)
+static void revoke_matching(const struct filter *filter)
 {
-	struct search search = {.filter = filter, .found = await_section};
-
-	av_peer_each(search_peer, &search);
-	return search.result;
+	av_raise_epoch(av_self);
+	av_await_own_sections();
+	if (filter->channel || filter->range_id || !av_range_empty(filter->pages))
+		av_peer_each(search_peer,
+			     &(struct search){.filter = filter, .found = await_section});
 }
 
-static void settle(struct search *search, struct av_peer *peer AV_UNUSED, struct av_hazard *slot,
-		   uint64_t section)
+void av_revoke(uint32_t channel, av_range_id range_id)
 {
-	if (search->result || av_load(&slot->cut) != section || av_load(&slot->settled) == section)
-		return;
-	av_store(&slot->settled, section);
-	search->range_id = (av_range_id)av_load(&slot->names) % AV_MAX_RANGES;
-	search->result = true;
+	revoke_matching(&(struct filter){.channel = channel, .range_id = range_id});
 }
 
-bool av_settle_section(const struct av_section_filter *filter, av_range_id *range_id)
+void av_hold_peers_off(struct av_range pages)
 {
-	struct search search = {.filter = filter, .found = settle};
+	av_set_moving(pages);
+	revoke_matching(&(struct filter){.pages = pages});
+}
 
-	av_peer_each(search_peer, &search);
-	*range_id = search.range_id;
-	return search.result;
+void av_let_peers_in(void)
+{
+	av_set_moving((struct av_range){0, 0});
+	av_raise_epoch(av_self);
 }
 
 static void note_cut(struct search *search, struct av_peer *peer AV_UNUSED, struct av_hazard *slot,

@@ -3,10 +3,9 @@
  * expects the same section as last time publishes it before it takes the lock, and one serves both.
  *
  * Ordering: on x86 the lock's exchange is a full fence, so the section is published before the
- * epoch is read, as hazard.h requires. The forecast is read without the lock, and may be stale or
+ * epoch is read, as hazard.h requires. The entry is read without the lock, and may be stale or
  * torn. Nothing is touched under a wrong one, so to a revoker it is a section that came too late.
- * A section that was cut off before we had the lock is not used: the last holder may since have
- * found the target's new pages, which that cut does not protect.
+ * A section that was cut off before we had the lock could do nothing, so a new one is entered.
  */
 #pragma once
 
@@ -35,14 +34,13 @@ AV_INLINE void av_speculative_withdraw(void)
 }
 
 /* Not inside a section. Enter or withdraw next, before anything that may wait or take a lock. */
-AV_INLINE void av_speculative_lock(const struct av_speculative_entry *speculative,
-				   struct av_lock *lock)
+AV_INLINE void av_speculative_lock(const struct av_speculative_entry *entry, struct av_lock *lock)
 {
 	struct av_hazard *slot = av_thread_hazard;
-	av_member_id target = av_load(&speculative->target);
+	av_member_id target = av_load(&entry->target);
 
 	if (AV_LOCK_IS_A_FENCE && likely(slot && target)) {
-		av_release(&slot->names, av_load(&speculative->names));
+		av_release(&slot->names, av_load(&entry->names));
 		av_release(&slot->section, av_hazard_next(slot, target));
 		atomic_signal_fence(memory_order_seq_cst);
 	}
@@ -53,16 +51,16 @@ AV_INLINE void av_speculative_lock(const struct av_speculative_entry *speculativ
 }
 
 /* As av_hazard_enter, with the lock held. */
-AV_INLINE bool av_speculative_enter(struct av_speculative_entry *speculative,
-				    struct av_hazard *slot, const struct av_peer *target,
-				    uint32_t epoch, uint32_t channel, av_range_id range_id)
+AV_INLINE bool av_speculative_enter(struct av_speculative_entry *entry, struct av_hazard *slot,
+				    const struct av_peer *target, uint32_t epoch, uint32_t channel,
+				    av_range_id range_id)
 {
 	uint64_t names = av_hazard_names(channel, range_id);
 
 	if (likely(av_load(&slot->section) >> 32 == target->id && av_load(&slot->names) == names &&
 		   !av_hazard_is_cut(slot)))
 		return av_hazard_confirm(slot, target, epoch);
-	av_store(&speculative->target, target->id);
-	av_store(&speculative->names, names);
+	av_store(&entry->target, target->id);
+	av_store(&entry->names, names);
 	return av_hazard_enter(slot, target, epoch, channel, range_id);
 }

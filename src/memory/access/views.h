@@ -1,4 +1,4 @@
-/* What memory/ keeps for each peer. */
+/* What memory/ keeps for each peer, and our mappings of its pages. */
 #pragma once
 
 #include "ipc/peer.h"
@@ -10,7 +10,8 @@
 /* An extent of the peer, mapped here. */
 struct av_view {
 	struct av_extent extent;
-	char *pointer;
+	char *pointer;   /* NULL if the object could not be mapped */
+	bool may_shrink; /* a file, whose pages truncation would take from under us */
 };
 
 struct av_bounce_head;
@@ -23,16 +24,23 @@ struct av_bounce_buffer {
 	uint32_t token;
 };
 
+enum av_cma_state {
+	AV_CMA_UNTRIED,
+	AV_CMA_OPEN,
+	AV_CMA_REFUSED
+};
+
 struct av_peer_memory {
-	_Atomic bool refuses_attach;
+	_Atomic enum av_cma_state cma;
 
 	struct av_lock views_lock;
-	struct av_view *views; /* in order of offset */
+	struct av_view *views; /* in order of object and offset */
 	size_t view_count, view_capacity, sweep_at;
 	uint32_t swept_version;
+	bool file_has_shrunk;
 
-	struct av_lock parcels_lock;
-	struct av_bounce_buffer parcels[AV_BOUNCE_BUFFERS_PER_PEER];
+	struct av_lock buffers_lock;
+	struct av_bounce_buffer buffers[AV_BOUNCE_BUFFERS_PER_PEER];
 };
 
 static inline struct av_peer_memory *av_peer_memory_if_any(struct av_peer *peer)
@@ -45,4 +53,9 @@ struct av_peer_memory *av_peer_memory(struct av_peer *peer);
 
 /* Where the extent is in this process, mapping it if need be; NULL if it cannot be. */
 char *av_view_of(struct av_peer *peer, struct av_extent extent);
+/* Unmaps what the peer no longer publishes. */
+void av_sweep_views(struct av_peer *peer);
 void av_drop_views(struct av_peer_memory *memory);
+
+/* A mapping that belongs to the program. Returns 0 or an errno. */
+int av_map_backing_over(struct av_peer *peer, struct av_extent extent, void *where, int protection);

@@ -1,380 +1,254 @@
 /* Decides which pages may move, keeps peers off them meanwhile, and publishes the outcome. */
 #include "memory/adopt/adopt.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
 #include "memory/access/sections.h"
 #include "memory/adopt/budget.h"
+#include "memory/adopt/fork_hook.h"
+#include "memory/adopt/hold.h"
+#include "memory/adopt/interrupted.h"
+#include "memory/adopt/move.h"
+#include "memory/adopt/outsiders.h"
+#include "memory/adopt/pages_file.h"
+#include "memory/adopt/pins.h"
 #include "memory/adopt/stacks.h"
 #include "memory/region/advice.h"
-#include "memory/region/registry.h"
-#include "os/clock.h"
+#include "memory/region/kept.h"
+#include "os/engine.h"
 
-static bool file_works, ever_adopted;
-static uint64_t plots_used;
+/* Bounds both the memory that exists twice and the time for which threads are held. */
+#define STEP_BYTES (UINT64_C(16) << 20)
 
-/* Where a remnant's pages are dropped and touched again, the kernel fills the file behind it. */
-#define REMNANTS_BETWEEN_SWEEPS (UINT64_C(32) << 20)
-static uint64_t remnant_bytes;
-static bool stranded; /* some pages that are no extent may still be shared */
+/* Of glibc 2.35. It takes no lock, and fills at most 12 words. */
+static int (*find_object)(void *address, uint64_t result[16]);
+static bool always_huge;
+static uint64_t moves;
+
+static void prepare(void)
+{
+	char modes[64];
+
+	find_object = dlsym(RTLD_DEFAULT, "_dl_find_object");
+	always_huge = av_read_small_file("/sys/kernel/mm/transparent_hugepage/enabled", modes,
+					 sizeof(modes)) &&
+		      strstr(modes, "[always]");
+	av_stacks_prepare();
+	av_interrupted_prepare();
+	av_fork_hook_prepare();
+	dlerror();
+}
+
+void av_adoption_prepare(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, prepare);
+	av_outsiders_start();
+}
 
 void av_adoption_start(void)
 {
-	file_works = av_pages_file_start(av_self->pages_fd);
-	plots_used = remnant_bytes = 0;
-	stranded = false;
+	av_pages_file_start(av_self->pages_fd);
 	av_budget_start();
-	av_stacks_start();
 }
 
-/* A peer's copy, by either way, could go to the old pages after we have read them. */
-static void hold_peers_off(struct av_range pages)
+void av_adoption_forget(void)
 {
-	struct av_section_filter filter = {.range = pages};
-
-	av_set_moving(pages);
-	av_raise_epoch(av_self);
-	av_await_own_sections();
-	av_await_peer_sections(&filter);
+	av_pages_file_forget();
+	av_hold_forget();
+	av_outsiders_forget();
 }
 
-static void let_peers_in(void)
+uint64_t av_moves_so_far(void)
 {
-	av_set_moving((struct av_range){0, 0});
-	av_raise_epoch(av_self);
+	return moves;
 }
 
-static bool find_mapping(uint64_t address, struct av_mapping *mapping)
+/* Other private mappings of files would no longer go back to the file after MADV_DONTNEED. */
+static bool is_static_data(const struct av_mapping *mapping)
 {
-	struct av_maps maps;
+	uint64_t object[16];
 
-	if (!av_maps_open(&maps))
-		return false;
-
-	bool found = av_maps_find(&maps, address, mapping);
-
-	av_maps_close(&maps);
-	return found;
+	return find_object && !find_object(av_pointer(mapping->range.start), object);
 }
 
-static bool may_adopt(const struct av_mapping *mapping, enum av_adoption kind)
+static enum av_reason why_not(const struct av_mapping *mapping, bool must_share)
 {
-	if (mapping->shared)
-		return false;
-	if (kind == AV_ADOPT_LENDABLE)
-		return mapping->protection & PROT_READ;
-	return mapping->protection == AV_READ_WRITE && !mapping->special &&
-	       (!mapping->inode || av_is_remnant(mapping));
+	if (av_pages_file_fd() < 0)
+		return AV_REASON_NO_PAGES_FILE;
+	if (must_share)
+		return mapping->protection & PROT_READ ? AV_NO_REASON : AV_REASON_READ_ONLY;
+	if (mapping->kind == AV_MAPPING_SPECIAL)
+		return AV_REASON_STACK;
+	if (mapping->protection != AV_READ_WRITE)
+		return AV_REASON_READ_ONLY;
+	if (mapping->inode && !is_static_data(mapping))
+		return AV_REASON_PRIVATE_FILE;
+	return av_fork_hook_works() ? AV_NO_REASON : AV_REASON_NO_FORK_HOOK;
 }
 
-/* Narrows *run to the pages of the mapping that may move. */
-static bool find_movable(const struct av_mapping *mapping, struct av_range *run,
-			 enum av_adoption kind, struct av_process_facts facts,
-			 struct av_traits *traits)
+/* The offset for pages that would continue the extent at address, or 0. */
+static uint64_t offset_beside(uint64_t address, struct av_range pages)
 {
-	if (av_range_empty(*run) || !may_adopt(mapping, kind))
-		return false;
-	av_avoid_this_thread(run);
-	if (kind != AV_ADOPT_LENDABLE && !facts.alone)
-		av_avoid_other_threads(mapping->range, run);
-	*traits = (struct av_traits){mapping->protection, av_advice_on(*run)};
-	return !av_range_empty(*run) &&
-	       (kind == AV_ADOPT_LENDABLE || !(traits->advice & AV_WIPE_ON_FORK));
-}
+	struct av_extent neighbour;
 
-static void adopt_run(struct av_range pages, struct av_traits traits, enum av_adoption kind,
-		      struct av_process_facts facts)
-{
-	struct av_extent extent = {pages, (plots_used + 1) * AV_PLOT_BYTES};
+	if (!av_first_extent((struct av_range){address, address + 1}, &neighbour) ||
+	    neighbour.backing.kind != AV_BACKING_ADOPTED)
+		return 0;
 
-	if (extent.offset >= AV_OFFSET_LENDABLE - AV_PLOT_BYTES)
-		return;
-	plots_used++;
-	ever_adopted = true;
-	if (kind == AV_ADOPT_LENDABLE)
-		extent.offset |= AV_OFFSET_LENDABLE;
+	uint64_t offset = neighbour.backing.offset + (pages.start - address);
+	struct av_range offsets = {offset, offset + av_range_length(pages)};
 
-	/* Only in a registration does our caller hold no lock that the engine may be waiting for.
-	 */
-	uint64_t patience = kind == AV_ADOPT_PLAIN ? 2 * AV_SECOND : 200 * AV_MILLISECOND;
-
-	extent.range.end = pages.start + av_move_in(extent, traits, facts, patience);
-	if (!av_range_empty(extent.range))
-		av_add_extent(extent);
-}
-
-/* The lowest run within *pages that is not adopted; *pages is left with what follows it. */
-static bool next_unadopted(struct av_range *pages, struct av_range *run)
-{
-	struct av_extent extent;
-
-	while (av_first_extent(*pages, &extent)) {
-		*run = (struct av_range){pages->start, extent.range.start};
-		pages->start = extent.range.end;
-		if (!av_range_empty(*run))
-			return true;
-	}
-	*run = *pages;
-	pages->start = pages->end;
-	return !av_range_empty(*run);
-}
-
-void av_adopt(struct av_range pages, enum av_adoption kind, bool in_use)
-{
-	struct av_range rest = pages, gap;
-	struct av_mapping mapping;
-	bool holding = false;
-
-	if (!file_works || !next_unadopted(&rest, &gap) || !av_budget_allows_extent())
-		return;
-
-	struct av_process_facts facts = av_process_facts();
-
-	if ((facts.foreign_pins && kind != AV_ADOPT_LENDABLE) ||
-	    (kind == AV_ADOPT_IF_ALONE && !facts.alone))
-		return;
-	do {
-		while (!av_range_empty(gap) && av_budget_allows_extent() &&
-		       find_mapping(gap.start, &mapping)) {
-			struct av_range run = av_range_common(gap, mapping.range);
-			struct av_traits traits;
-
-			run.end = AV_MIN(run.end, run.start + AV_PLOT_BYTES / 2);
-
-			bool movable = find_movable(&mapping, &run, kind, facts, &traits);
-
-			gap.start = run.end;
-			if (!movable)
-				continue;
-			if (!holding && (in_use || av_registry_has_on_demand())) {
-				hold_peers_off(pages);
-				holding = true;
-			}
-			adopt_run(run, traits, kind, facts);
-		}
-	} while (next_unadopted(&rest, &gap));
-	if (holding)
-		let_peers_in();
-}
-
-static struct av_extent extent_of(const struct av_mapping *mapping)
-{
-	return (struct av_extent){mapping->range, mapping->offset};
-}
-
-static bool shows(const struct av_mapping *mapping, struct av_extent extent)
-{
-	return mapping->shared && av_in_pages_file(mapping) &&
-	       mapping->offset - mapping->range.start == extent.offset - extent.range.start;
+	if (offset / AV_SLOT_BYTES != neighbour.backing.offset / AV_SLOT_BYTES ||
+	    !av_pages_file_in_one_slot(offsets) || !av_offsets_are_free(offsets))
+		return 0;
+	av_pages_file_punch(offsets);
+	return offset;
 }
 
 /*
- * Shortens an extent to its first run that is either all still mapped, by *mapping, or all gone.
- * glibc's own calls to munmap, mremap and brk pass us by, so this comes before any change.
+ * Pages share a slot only if a range spans both. Otherwise they may be two of malloc's mappings,
+ * and realloc would grow the one into the other's pages.
  */
-static bool still_mapped(struct av_extent *extent, struct av_mapping *mapping)
+static uint64_t offset_in_old_slot(struct av_range registered, struct av_range pages)
 {
-	struct av_maps maps;
+	uint64_t offset =
+		registered.start < pages.start ? offset_beside(pages.start - 1, pages) : 0;
 
-	if (!av_maps_open(&maps)) {
-		*mapping = (struct av_mapping){.range = extent->range, .protection = AV_READ_WRITE};
-		/* Only a shared mapping refuses this advice, and the next call takes it back. */
-		if (!av_kernel_advise(extent->range, MADV_WIPEONFORK))
-			return av_can_touch(extent->range, true);
-		av_kernel_advise(extent->range, MADV_KEEPONFORK);
-		return false;
-	}
-
-	bool found = av_maps_find(&maps, extent->range.start, mapping);
-
-	av_maps_close(&maps);
-	if (!found)
-		return false;
-	if (mapping->range.start > extent->range.start) {
-		extent->range.end = AV_MIN(extent->range.end, mapping->range.start);
-		return false;
-	}
-	extent->range.end = AV_MIN(extent->range.end, mapping->range.end);
-	return shows(mapping, *extent);
+	return offset || registered.end <= pages.end ? offset : offset_beside(pages.end, pages);
 }
 
-static void move_out(struct av_extent extent, int protection, struct av_process_facts facts)
+static struct av_range first_step(struct av_range pages)
 {
-	enum av_moved_out result = av_move_out(extent, protection, facts);
-
-	stranded |= result == AV_NOT_MOVED;
-	if (result == AV_MOVED_TO_REMNANT) {
-		av_budget_count_remnant();
-		remnant_bytes += av_range_length(extent.range);
-	}
+	return (struct av_range){pages.start,
+				 AV_MIN(pages.end, av_align_up(pages.start + 1, STEP_BYTES))};
 }
 
-static void release_strays_in(const struct av_mapping *mapping)
+/* Asking is slow, so a large range asks once, and its later steps go by the step before. */
+static unsigned advice_for(struct av_range registered, struct av_range run)
 {
-	struct av_range rest = mapping->range;
-	struct av_extent known;
+	static struct av_range rest;
+	static uint64_t asked_at;
+	static unsigned advice;
 
-	while (!av_range_empty(rest)) {
-		bool found = av_first_extent(rest, &known);
-		struct av_range stray = rest;
-
-		if (found)
-			stray.end = shows(mapping, known) ? known.range.start : known.range.end;
-		if (!av_range_empty(stray))
-			move_out(av_extent_part(extent_of(mapping), stray), mapping->protection,
-				 (struct av_process_facts){0});
-		rest.start = found ? known.range.end : rest.end;
-	}
+	if (registered.start >= run.start || rest.start != run.start || rest.end != run.end ||
+	    asked_at != moves - 1)
+		advice = av_advice_on(run);
+	asked_at = moves;
+	rest = (struct av_range){first_step(run).end, run.end};
+	return advice;
 }
 
-void av_release_strays(void)
+static void restore_huge_pages(struct av_extent extent)
 {
-	struct av_mapping mapping;
-	struct av_maps maps;
+	unsigned advice = extent.backing.advice;
+	struct av_range whole = {av_align_up(extent.range.start, AV_HUGE_PAGE),
+				 extent.range.end & -AV_HUGE_PAGE};
 
-	if (!plots_used)
+	if (!(advice & AV_HUGE_PAGES || (always_huge && !(advice & AV_NO_HUGE_PAGES))))
 		return;
-	if (!av_maps_open(&maps)) {
-		stranded = true;
-		return;
+	/* One call stops at the first huge page that has no data. */
+	for (uint64_t at = whole.start; at < whole.end; at += AV_HUGE_PAGE)
+		av_kernel_advise((struct av_range){at, at + AV_HUGE_PAGE}, MADV_COLLAPSE);
+}
+
+static void begin_move(struct av_range pages)
+{
+	moves++;
+	av_hold_peers_off(pages);
+	av_outsiders_step();
+}
+
+static void end_move(void)
+{
+	av_outsiders_step();
+	av_let_peers_in();
+}
+
+static enum av_reason adopt_step(struct av_extent *extent, const struct av_mapping *mapping)
+{
+	begin_move(extent->range);
+
+	enum av_reason reason = av_move_in(extent, mapping);
+
+	if (!reason)
+		av_add_extent(*extent);
+	end_move();
+	if (!reason)
+		restore_huge_pages(*extent);
+	return reason;
+}
+
+enum av_reason av_adopt(const struct av_range_entry *entry, const struct av_mapping *mapping,
+			struct av_range *run, enum av_effort effort)
+{
+	struct av_range registered = av_entry_range(entry);
+	bool must_share = av_load(&entry->flags) & AV_RANGE_MUST_SHARE;
+	enum av_reason reason = why_not(mapping, must_share);
+
+	if (reason || effort == AV_SHARE_ONLY)
+		return reason ? reason : AV_REASON_DEFERRED;
+	if (av_starts_on_stack(run, must_share ? NULL : mapping))
+		return AV_REASON_STACK;
+
+	struct av_extent extent = {.range = first_step(*run)};
+	uint64_t offset = offset_in_old_slot(registered, extent.range);
+	unsigned advice = advice_for(registered, *run);
+
+	if (!av_budget_allows_extent(offset || must_share || effort == AV_ADOPT_A_STEP))
+		return AV_REASON_TOO_MANY;
+	if (!offset && !(offset = av_pages_file_new_slot(run->start)))
+		return AV_REASON_NO_PAGES_FILE;
+	extent.backing = av_pages_file_backing(offset);
+	extent.backing.advice = (uint16_t)advice;
+	reason = adopt_step(&extent, mapping);
+	/* A pin on a partial page may be a neighbour's, and says nothing of the rest. */
+	if (reason == AV_REASON_PINNED && run->start < registered.start)
+		run->end = run->start + av_page_size();
+	if (reason)
+		return reason;
+
+	bool more = extent.range.end < run->end;
+
+	run->end = extent.range.end;
+	return more && effort == AV_ADOPT_A_STEP ? AV_REASON_UNFINISHED : AV_NO_REASON;
+}
+
+static bool would_split(struct av_range part)
+{
+	struct av_range run = AV_EVERYWHERE;
+	struct av_extent whole;
+
+	av_page_state(av_own_table, part.start, &run, &whole);
+	return run.start < part.start && run.end > part.end;
+}
+
+enum av_reason av_release_pages(struct av_extent extent, int protection)
+{
+	if (av_extent_count() >= AV_MAX_EXTENTS / 4 * 3 && would_split(extent.range))
+		return AV_REASON_TOO_MANY;
+	/* No test can clear a shared page, so the threads need not be disturbed. */
+	if (av_pinners_were_found() && av_find_pinners(false))
+		return AV_REASON_MAY_BE_PINNED;
+	for (struct av_range rest = extent.range; !av_range_empty(rest);) {
+		struct av_extent step = av_extent_part(extent, first_step(rest));
+
+		if (rest.start != extent.range.start && av_on_engine_thread())
+			return AV_REASON_UNFINISHED;
+		begin_move(step.range);
+
+		enum av_reason reason = av_move_out(step, protection);
+
+		if (!reason)
+			av_remove_extent(step.range);
+		end_move();
+		if (reason)
+			return reason;
+		av_free_backing(step);
+		rest.start = step.range.end;
 	}
-	/* A lendable plot may be mapped a second time on purpose, by av_reach_map. */
-	for (uint64_t at = 0; av_maps_find(&maps, at, &mapping); at = mapping.range.end)
-		if (mapping.shared && av_in_pages_file(&mapping) &&
-		    !(mapping.offset & AV_OFFSET_LENDABLE))
-			release_strays_in(&mapping);
-	av_maps_close(&maps);
-}
-
-/* With the table full, an extent goes whole rather than be split. */
-static struct av_extent removable(struct av_extent part)
-{
-	if (av_load(&av_own_table->extent_count) == AV_MAX_EXTENTS)
-		av_first_extent((struct av_range){part.range.start, UINT64_MAX}, &part);
-	return part;
-}
-
-static void release_extent(struct av_extent extent, unsigned flags, struct av_process_facts facts)
-{
-	struct av_range rest = extent.range;
-	struct av_extent next;
-
-	av_remove_extent(extent.range);
-	while (!av_range_empty(rest)) {
-		struct av_extent part = av_extent_part(extent, rest);
-		struct av_mapping mapping = {0};
-
-		if (!still_mapped(&part, &mapping)) {
-			/* The pages may live on at another address, with their data. */
-			av_registry_detach(part.range);
-			av_release_strays();
-			if (!(part.offset & AV_OFFSET_LENDABLE) && !stranded)
-				av_punch(part);
-		} else if (!(flags & AV_RELEASE_DISCARD) || !av_discard(part, mapping.protection)) {
-			move_out(part, mapping.protection, facts);
-		}
-		rest.start = part.range.end;
-
-		struct av_range beyond = {extent.range.end, extent.range.end + 1};
-
-		if (av_range_empty(rest) && shows(&mapping, extent) &&
-		    mapping.range.end > extent.range.end && !av_first_extent(beyond, &next))
-			av_release_strays();
-	}
-}
-
-static bool stays(struct av_extent extent, unsigned flags)
-{
-	if (!(extent.offset & AV_OFFSET_LENDABLE))
-		return false;
-	return flags & AV_RELEASE_ORDINARY ||
-	       (flags & AV_RELEASE_UNLENT && atomic_load(av_lent(av_own_table, extent.offset)));
-}
-
-static void release_all(struct av_range pages, unsigned flags)
-{
-	struct av_process_facts facts = {0};
-	struct av_extent extent;
-
-	if (!(flags & AV_RELEASE_DISCARD))
-		facts = av_process_facts();
-	if (flags & AV_RELEASE_HURRIED)
-		facts.alone = false;
-	for (; av_first_extent(pages, &extent); pages.start = extent.range.end) {
-		if (stays(extent, flags))
-			continue;
-
-		struct av_extent whole = removable(extent);
-
-		if (whole.range.end == extent.range.end) {
-			release_extent(extent, flags, facts);
-		} else {
-			hold_peers_off(
-				(struct av_range){pages.start, AV_MAX(pages.end, whole.range.end)});
-			release_extent(whole, flags & ~AV_RELEASE_DISCARD, facts);
-		}
-	}
-	if (remnant_bytes >= REMNANTS_BETWEEN_SWEEPS && !stranded) {
-		remnant_bytes = 0;
-		av_punch_unused_plots();
-	}
-}
-
-bool av_release_pages(struct av_range pages, unsigned flags)
-{
-	struct av_extent extent;
-
-	if (!av_first_extent(pages, &extent))
-		return false;
-	if (av_registry_overlaps(pages) || av_registry_has_on_demand())
-		hold_peers_off(pages);
-	release_all(pages, flags);
-	let_peers_in();
-	return true;
-}
-
-void av_detach(struct av_range pages, unsigned release_flags)
-{
-	struct av_extent extent;
-
-	av_registry_detach(pages);
-	hold_peers_off(pages);
-	if (av_first_extent(pages, &extent))
-		release_all(pages, release_flags);
-	let_peers_in();
-}
-
-void av_detach_vanished(struct av_range pages)
-{
-	struct av_mapping mapping;
-	struct av_extent extent;
-
-	for (; av_first_extent(pages, &extent); pages.start = extent.range.end)
-		if (!still_mapped(&extent, &mapping))
-			av_detach(extent.range, 0);
-}
-
-bool av_has_ever_adopted(void)
-{
-	return ever_adopted;
-}
-
-bool av_copy_in_place(struct av_range pages, int protection)
-{
-	bool in_use = av_registry_overlaps(pages) || av_registry_has_on_demand();
-	unsigned advice = av_advice_on(pages);
-	struct av_guard_state guard;
-
-	if (in_use)
-		hold_peers_off(pages);
-
-	/* A program does not write to what it is remapping, so go on even without the guard. */
-	bool guarded = av_guard_writes(&guard, pages);
-	bool copied = av_replace_by_copy(pages);
-
-	if (guarded)
-		av_unguard(&guard);
-	av_kernel_protect(pages, protection);
-	av_repeat_advice(pages, advice);
-	if (in_use)
-		let_peers_in();
-	return copied;
+	return AV_NO_REASON;
 }

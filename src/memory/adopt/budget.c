@@ -11,20 +11,26 @@ enum {
 	DEFAULT_MAX_MAP_COUNT = 65530,
 	/* Without an index each look-up reads through all mappings. */
 	EXTENTS_WITHOUT_INDEX = 1024,
-	/* Short-lived adoptions of one size may take this fraction of the time, after a burst. */
-	TIME_SHARE = 64,
+	/* After a burst, each of these may take such a fraction of the time. */
+	SHORT_LIVED_SHARE = 64,
+	EAGER_SHARE = 32,
+	HOLD_SHARE = 8,
+	/* Up to this many separate ranges are adopted at registration, whatever they cost. */
+	FIRST_EXTENTS = 8,
 };
 
-#define BURST (5 * AV_MILLISECOND)
+#define SHORT_LIVED_BURST (5 * AV_MILLISECOND)
+#define EAGER_BURST (10 * AV_MILLISECOND)
+#define HOLD_BURST (250 * AV_MILLISECOND)
 
 static uint32_t max_extents, max_views;
 static _Atomic uint32_t views;
 
-static struct spent {
-	uint32_t remnants; /* an upper bound: the program unmaps them without telling us */
-	uint64_t next_recount;
-	uint64_t repaid_at[64]; /* for each power of two of the size */
-} spent;
+/* When each debt will have been repaid. */
+static struct debts {
+	uint64_t eager, holds;
+	uint64_t short_lived[64]; /* for each power of two of the size */
+} debts;
 
 void av_budget_start(void)
 {
@@ -38,7 +44,7 @@ void av_budget_start(void)
 	max_extents = AV_MIN(max_views / 2,
 			     av_maps_are_indexed() ? AV_MAX_EXTENTS / 2 : EXTENTS_WITHOUT_INDEX);
 	av_store(&views, 0);
-	spent = (struct spent){0};
+	debts = (struct debts){0};
 }
 
 bool av_budget_take_view(void)
@@ -54,51 +60,51 @@ void av_budget_return_view(void)
 	atomic_fetch_sub(&views, 1);
 }
 
-static void recount_remnants(void)
+bool av_budget_allows_extent(bool from_reserve)
 {
-	uint64_t began = av_now();
-	struct av_mapping mapping;
-	struct av_maps maps;
-
-	if (began < spent.next_recount || !av_maps_open(&maps))
-		return;
-	spent.remnants = 0;
-	for (uint64_t at = 0; av_maps_find(&maps, at, &mapping); at = mapping.range.end)
-		spent.remnants += av_is_remnant(&mapping);
-	av_maps_close(&maps);
-	spent.next_recount = began + (av_now() - began) * TIME_SHARE;
+	return av_extent_count() < (from_reserve ? max_extents : max_extents / 4 * 3);
 }
 
-bool av_budget_allows_extent(void)
+static uint64_t *debt_for(uint64_t bytes)
 {
-	uint32_t extents = av_load(&av_own_table->extent_count);
-
-	if (extents < max_extents && extents + spent.remnants >= max_extents)
-		recount_remnants();
-	return extents + spent.remnants < max_extents;
+	return &debts.short_lived[63 - __builtin_clzll(bytes | 1)];
 }
 
-void av_budget_count_remnant(void)
+static bool size_is_in_credit(uint64_t bytes)
 {
-	spent.remnants++;
-}
-
-static uint64_t *repaid_at(uint64_t bytes)
-{
-	return &spent.repaid_at[63 - __builtin_clzll(bytes | 1)];
+	return *debt_for(bytes) <= av_now() + SHORT_LIVED_BURST * SHORT_LIVED_SHARE;
 }
 
 bool av_budget_allows_time(uint64_t bytes)
 {
-	return *repaid_at(bytes) <= av_now() + BURST * TIME_SHARE;
+	return size_is_in_credit(bytes) && av_budget_allows_hold() &&
+	       (av_extent_count() < FIRST_EXTENTS || debts.eager <= av_now() + EAGER_BURST * EAGER_SHARE);
 }
 
-void av_budget_charge_release(uint64_t bytes, uint64_t release_time, uint64_t lifetime)
+void av_budget_charge_registration(uint64_t cost)
 {
-	/* Adoption cost about as much as release. */
-	uint64_t debt = 2 * release_time * TIME_SHARE;
 	uint64_t now = av_now();
 
-	if ((lifetime < AV_SECOND || lifetime < debt) && av_budget_allows_time(bytes))
-		*repaid_at(bytes) = AV_MAX(*repaid_at(bytes), now) + debt;
+	debts.eager = AV_MIN(AV_MAX(debts.eager, now) + cost * EAGER_SHARE, now + 10 * AV_SECOND);
+}
+
+void av_budget_charge_lifetime(uint64_t bytes, uint64_t cost, uint64_t lifetime)
+{
+	uint64_t debt = cost * SHORT_LIVED_SHARE, now = av_now();
+
+	if ((lifetime < AV_SECOND || lifetime < debt) && size_is_in_credit(bytes))
+		*debt_for(bytes) = AV_MAX(*debt_for(bytes), now) + debt;
+}
+
+bool av_budget_allows_hold(void)
+{
+	return debts.holds <= av_now() + HOLD_BURST * HOLD_SHARE;
+}
+
+void av_budget_charge_hold(uint64_t cost)
+{
+	uint64_t now = av_now();
+
+	if (av_budget_allows_hold())
+		debts.holds = AV_MAX(debts.holds, now) + cost * HOLD_SHARE;
 }

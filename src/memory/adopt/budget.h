@@ -9,11 +9,18 @@ void av_budget_start(void);
 bool av_budget_take_view(void);
 void av_budget_return_view(void);
 
-/* The rest runs under the lock of memory/region/registry.h. */
+/* The rest runs under the registry's lock. */
 
-bool av_budget_allows_extent(void);
-void av_budget_count_remnant(void);
+/* The last quarter is a reserve, for ranges that turn out to carry traffic. */
+bool av_budget_allows_extent(bool from_reserve);
 
-/* False while regions of about this size have been coming and going too fast to repay adoption. */
+/*
+ * Whether to adopt at registration. Not while the program registers region after region, or while
+ * those of about this size come and go: many of them would never repay it.
+ */
 bool av_budget_allows_time(uint64_t bytes);
-void av_budget_charge_release(uint64_t bytes, uint64_t release_time, uint64_t lifetime);
+void av_budget_charge_registration(uint64_t cost);
+void av_budget_charge_lifetime(uint64_t bytes, uint64_t cost, uint64_t lifetime);
+
+bool av_budget_allows_hold(void);
+void av_budget_charge_hold(uint64_t cost);

@@ -1,303 +1,246 @@
-/* The mechanics of adoption and release. Whether to move anything is decided in adopt.c. */
+/* The mechanics of adoption and release. Which pages should move is decided in adopt.c. */
 #include "memory/adopt/move.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 
+#include "memory/adopt/budget.h"
+#include "memory/adopt/hold.h"
+#include "memory/adopt/pages_file.h"
+#include "memory/adopt/pins.h"
 #include "memory/adopt/stacks.h"
 #include "memory/region/advice.h"
 #include "os/clock.h"
+#include "os/seccomp.h"
 #include "os/valgrind.h"
 
-/* Bounds both the memory that exists twice and the time for which a writer waits. */
-#define STEP_BYTES (UINT64_C(32) << 20)
-#define PATIENCE_TO_RELEASE (20 * AV_MILLISECOND)
-
-/* A region may take in its neighbours on the heap, and the sanitizers' red zones between them. */
-#define UNCHECKED __attribute__((no_sanitize("address", "thread")))
-
-static struct av_kept_fd file;
-
-bool av_pages_file_start(int fd)
-{
-	struct rlimit limit;
-	struct stat status;
-
-	/* Passing the limit would raise SIGXFSZ. */
-	if (av_keep_fd(&file, fd) < 0 || getrlimit(RLIMIT_FSIZE, &limit) ||
-	    limit.rlim_cur != RLIM_INFINITY || syscall(SYS_fstat, fd, &status))
-		return false;
-	return (uint64_t)status.st_size >= AV_PAGES_FILE_BYTES ||
-	       ftruncate(fd, AV_PAGES_FILE_BYTES) == 0;
-}
-
-bool av_in_pages_file(const struct av_mapping *mapping)
-{
-	return file.open && mapping->inode == file.inode && mapping->device == file.device;
-}
-
-void av_punch(struct av_extent extent)
-{
-	if (extent.offset & AV_OFFSET_LENDABLE &&
-	    (atomic_load(av_lent(av_own_table, extent.offset)) || *av_plot_holders(extent.offset)))
-		return;
-	syscall(SYS_fallocate, av_kept_fd(&file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-		extent.offset, av_range_length(extent.range));
-}
-
-void av_punch_unused_plots(void)
-{
-	static bool used[AV_PLOT_ENTRIES];
-	struct av_range rest = {0, UINT64_MAX};
+/* Not on the stack, which may be among the pages that move. */
+static struct job {
 	struct av_extent extent;
-	int fd = av_kept_fd(&file);
+	struct av_mapping mapping;
+	int fd;
+	bool inwards, locked, tests_pins;
+	enum av_reason reason;
+} job;
 
-	memset(used, 0, sizeof(used));
-	for (; av_first_extent(rest, &extent); rest.start = extent.range.end)
-		used[extent.offset / AV_PLOT_BYTES % AV_PLOT_ENTRIES] = true;
-	for (uint64_t plot = 0;; plot++) {
-		uint64_t data = (uint64_t)syscall(SYS_lseek, fd, plot * AV_PLOT_BYTES, SEEK_DATA);
-
-		if (data >= AV_OFFSET_LENDABLE)
-			return;
-		plot = data / AV_PLOT_BYTES;
-		if (!used[plot % AV_PLOT_ENTRIES])
-			av_punch((struct av_extent){{0, AV_PLOT_BYTES}, plot * AV_PLOT_BYTES});
-	}
+bool av_is_locked(struct av_range pages)
+{
+	return av_raw_call(SYS_msync, pages.start, av_range_length(pages), MS_INVALIDATE) == -EBUSY;
 }
 
-static struct av_extent step_from(struct av_extent extent, uint64_t address)
+void av_copy_pages(void *to, struct av_range from)
 {
-	return av_extent_part(extent, (struct av_range){address, address + STEP_BYTES});
+	const volatile uint64_t *source = av_pointer(from.start);
+	volatile uint64_t *copy = to;
+
+	for (size_t i = 0; i < av_range_length(from) / sizeof(*copy); i++) {
+		uint64_t word = source[i];
+
+		if (copy[i] != word)
+			copy[i] = word;
+	}
 }
 
 static bool map_over(struct av_extent extent, int protection, int flags, int fd)
 {
-	return av_kernel_map(extent.range.start, av_range_length(extent.range), protection,
-			     flags | MAP_FIXED, fd, fd < 0 ? 0 : extent.offset);
+	return !av_raw_failed(
+		av_raw_call(SYS_mmap, extent.range.start, av_range_length(extent.range), protection,
+			    flags | MAP_FIXED, fd, fd < 0 ? 0 : extent.backing.offset));
 }
 
-/* call is SYS_pread64 or SYS_pwrite64. */
-static bool transfer(long call, int fd, struct av_extent extent)
+static bool copy_in(const void *from)
 {
-	while (!av_range_empty(extent.range)) {
-		long done = syscall(call, fd, extent.range.start, av_range_length(extent.range),
-				    extent.offset);
+	bool has_holes;
 
-		if (done <= 0)
-			return false;
-		extent.range.start += (uint64_t)done;
-		extent.offset += (uint64_t)done;
-	}
-	return true;
-}
-
-UNCHECKED static bool is_zero(uint64_t page, uint64_t size)
-{
-	const uint64_t *word = av_pointer(page);
-
-	for (const uint64_t *end = word + size / sizeof(*word); word < end; word += 8)
-		if (word[0] | word[1] | word[2] | word[3] | word[4] | word[5] | word[6] | word[7])
-			return false;
-	return true;
-}
-
-/* Pages of zeros stay holes, so a large region that is mostly untouched costs little. */
-static bool copy_in(int fd, struct av_extent extent)
-{
-	uint64_t page = av_page_size();
-	struct av_range run = {extent.range.start, extent.range.start};
-	int populate = MAP_POPULATE;
-
-	for (; run.end < extent.range.end; run.end += page) {
-		if (!is_zero(run.end, page))
-			continue;
-		if (!transfer(SYS_pwrite64, fd, av_extent_part(extent, run)))
-			return false;
-		run.start = run.end + page;
-		populate = 0;
-	}
-	return transfer(SYS_pwrite64, fd, av_extent_part(extent, run)) &&
-	       map_over(extent, AV_READ_WRITE, MAP_SHARED | populate, fd);
-}
-
-static bool is_locked(struct av_range pages, struct av_process_facts facts)
-{
-	return facts.locks_memory &&
-	       syscall(SYS_msync, pages.start, av_range_length(pages), (long)MS_INVALIDATE) &&
-	       errno == EBUSY;
-}
-
-static void restore(struct av_range pages, struct av_traits traits, bool locked)
-{
-	if (traits.protection != AV_READ_WRITE)
-		av_kernel_protect(pages, traits.protection);
-	av_repeat_advice(pages, traits.advice);
-	if (locked)
-		syscall(SYS_mlock, pages.start, av_range_length(pages));
-}
-
-uint64_t av_move_in(struct av_extent extent, struct av_traits traits, struct av_process_facts facts,
-		    uint64_t patience)
-{
-	int fd = av_kept_fd(&file);
-	uint64_t at = extent.range.start;
-
-	while (fd >= 0 && at < extent.range.end) {
-		struct av_extent step = step_from(extent, at);
-		bool locked = is_locked(step.range, facts);
-		struct av_guard_state guard;
-		bool has_writers = traits.protection & PROT_WRITE;
-
-		if (has_writers && !av_guard_writes(&guard, step.range) &&
-		    !(facts.alone && av_guard_alone(&guard, patience)))
-			break;
-
-		av_valgrind_mute(true);
-
-		bool moved = copy_in(fd, step);
-
-		av_valgrind_mute(false);
-		if (has_writers)
-			av_unguard(&guard);
-		if (!moved) {
-			av_punch(step);
-			break;
-		}
-		restore(step.range, traits, locked);
-		at = step.range.end;
-	}
-	return at - extent.range.start;
-}
-
-static bool read_back(int fd, struct av_extent extent)
-{
-	uint64_t end = extent.offset + av_range_length(extent.range);
-	uint64_t to_address = extent.range.start - extent.offset;
-	long data = syscall(SYS_lseek, fd, extent.offset, SEEK_DATA);
-
-	/* Seeking the next hole could walk a whole large extent for each step, so read to the end.
-	 */
-	if (data < 0 ? errno == ENXIO : (uint64_t)data >= end)
-		return true;
-	if (data >= 0)
-		extent = av_extent_part(extent,
-					(struct av_range){(uint64_t)data + to_address, UINT64_MAX});
-	av_kernel_advise(extent.range, MADV_POPULATE_WRITE);
-	return transfer(SYS_pread64, fd, extent);
-}
-
-/* A fresh mapping, unlike one that mremap brings, merges with its neighbours. */
-static bool make_anonymous(int fd, struct av_extent extent)
-{
-	struct av_guard_state guard;
-
-	if (!av_guard_alone(&guard, PATIENCE_TO_RELEASE))
+	if (!av_pages_file_write(job.fd, av_extent_offsets(job.extent), from, &has_holes) ||
+	    !map_over(job.extent, job.mapping.protection,
+		      MAP_SHARED | (has_holes ? 0 : MAP_POPULATE), job.fd))
 		return false;
-
-	bool moved = map_over(extent, AV_READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1) &&
-		     read_back(fd, extent);
-
-	if (!moved)
-		map_over(extent, AV_READ_WRITE, MAP_SHARED, fd);
-	av_unguard(&guard);
-	return moved;
-}
-
-/* Until a page is copied it shows the file, so no write is lost; after that the file may go. */
-UNCHECKED static bool make_remnant(int fd, struct av_extent extent)
-{
-	if (!map_over(extent, AV_READ_WRITE, MAP_PRIVATE, fd))
-		return false;
-	if (av_kernel_advise(extent.range, MADV_POPULATE_WRITE))
-		return true;
-	for (uint64_t at = extent.range.start; at < extent.range.end; at += av_page_size()) {
-		volatile uint32_t *word = av_pointer(at);
-		uint32_t seen = *word;
-
-		while (!__atomic_compare_exchange_n(word, &seen, seen, false, __ATOMIC_RELAXED,
-						    __ATOMIC_RELAXED))
-			av_cpu_relax();
-	}
+	av_repeat_advice(job.extent.range,
+			 (job.extent.backing.advice | AV_DONT_FORK) & ~(unsigned)AV_WIPE_ON_FORK);
 	return true;
 }
 
-bool av_replace_by_copy(struct av_range pages)
+static enum av_reason test_and_copy_in(void)
 {
-	void *copy = av_duplicate(pages);
+	struct av_range *pages = &job.extent.range, whole = *pages, scratch = {0, 0};
 
-	if (!copy || av_kernel_replace(pages, copy))
-		return copy;
-	av_kernel_unmap(copy, av_range_length(pages));
+	/* The kernel moves pages only between mappings that are locked alike. */
+	if (job.locked)
+		av_raw_call(SYS_munlock, whole.start, av_range_length(whole));
+
+	enum av_reason reason = av_take_unpinned(pages, &scratch);
+
+	if (!reason && !copy_in(av_pointer(scratch.start))) {
+		av_copy_pages(
+			av_pointer(pages->start),
+			(struct av_range){scratch.start, scratch.start + av_range_length(*pages)});
+		reason = AV_REASON_NO_MEMORY;
+	}
+	if (scratch.start)
+		av_raw_call(SYS_munmap, scratch.start, av_range_length(scratch));
+	return reason;
+}
+
+static bool replace_by_duplicate(struct av_range pages)
+{
+	uint64_t length = av_range_length(pages);
+	void *copy = av_kernel_allocate_like(pages.start, length);
+
+	if (!copy)
+		return false;
+	av_raw_call(SYS_mprotect, pages.start, length, PROT_READ);
+	av_copy_pages(copy, pages);
+	if (av_kernel_replace(pages, copy))
+		return true;
+	av_kernel_unmap(copy, length);
 	return false;
 }
 
-/* For a program that has closed our descriptor. */
-static bool move_without_file(struct av_range pages, struct av_process_facts facts)
+/* A fresh mapping, unlike one that mremap brings, merges with its neighbours. */
+static bool make_anonymous(void)
 {
-	struct av_guard_state guard;
-
-	if (!av_guard_writes(&guard, pages) &&
-	    !(facts.alone && av_guard_alone(&guard, PATIENCE_TO_RELEASE)))
+	if (!map_over(job.extent, AV_READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1))
 		return false;
+	av_repeat_advice(job.extent.range, job.extent.backing.advice);
+	if (av_pages_file_read(job.fd, av_extent_offsets(job.extent),
+			       av_pointer(job.extent.range.start)))
+		return true;
+	map_over(job.extent, AV_READ_WRITE, MAP_SHARED, job.fd);
+	av_repeat_advice(job.extent.range, AV_DONT_FORK);
+	return false;
+}
 
-	bool moved = av_replace_by_copy(pages);
+static bool copy_out(void)
+{
+	struct av_range pages = job.extent.range;
+	bool moved = job.fd < 0 ? replace_by_duplicate(pages) : make_anonymous();
 
-	av_unguard(&guard);
+	if (moved && job.fd < 0)
+		av_repeat_advice(pages, job.extent.backing.advice);
+	if (job.mapping.protection != AV_READ_WRITE || job.fd < 0)
+		av_raw_call(SYS_mprotect, pages.start, av_range_length(pages),
+			    job.mapping.protection);
 	return moved;
 }
 
-enum av_moved_out av_move_out(struct av_extent extent, int protection,
-			      struct av_process_facts facts)
+static int move(void *unused AV_UNUSED)
 {
-	enum av_moved_out result = AV_MOVED_TO_ANONYMOUS;
-	struct av_traits traits = {protection, av_advice_on(extent.range)};
-	int fd = av_kept_fd(&file);
+	struct av_range pages = job.extent.range;
 
-	for (uint64_t at = extent.range.start; at < extent.range.end; at += STEP_BYTES) {
-		struct av_extent step = step_from(extent, at);
-		bool locked = is_locked(step.range, facts);
-
-		if (fd < 0) {
-			if (!(protection & PROT_READ) || !move_without_file(step.range, facts))
-				return AV_NOT_MOVED;
-		} else if (!facts.alone || av_holds_this_thread(step.range) ||
-			   !make_anonymous(fd, step)) {
-			if (!make_remnant(fd, step))
-				return AV_NOT_MOVED;
-			result = AV_MOVED_TO_REMNANT;
-		}
-		restore(step.range, traits, locked);
-		av_punch(step);
-	}
-	return result;
+	if (job.tests_pins)
+		job.reason = test_and_copy_in();
+	else if (job.inwards ? copy_in(av_pointer(pages.start)) : copy_out())
+		job.reason = AV_NO_REASON;
+	if (job.locked)
+		av_raw_call(SYS_mlock, pages.start, av_range_length(pages));
+	return 0;
 }
 
-bool av_discard(struct av_extent extent, int protection)
+/* glibc may have unmapped or moved the pages before its thread was held. */
+static bool is_unchanged(void)
 {
-	unsigned advice = av_advice_on(extent.range);
+	struct av_range pages = job.extent.range;
+	struct av_mapping now;
+
+	if (!av_find_mapping(pages.start, &now) || now.range.start > pages.start ||
+	    now.range.end < pages.end || now.protection != job.mapping.protection)
+		return false;
+	if (job.inwards)
+		return !now.shared && now.inode == job.mapping.inode;
+	return av_in_pages_file(&now) &&
+	       now.offset + (pages.start - now.range.start) == job.extent.backing.offset;
+}
+
+static enum av_reason move_while_held(const struct av_hold *hold, bool holds_caller)
+{
+	bool can_test = job.inwards && hold->safe_calls & AV_CALL_USERFAULTFD && av_can_test_pins();
+	unsigned pinners = av_find_pinners(can_test);
+
+	if (pinners && !can_test)
+		return AV_REASON_MAY_BE_PINNED;
+	if (!is_unchanged())
+		return AV_REASON_THREADS_BUSY;
+	job.tests_pins = pinners;
+	job.locked = av_is_locked(job.extent.range);
+	job.reason = AV_REASON_NO_MEMORY;
+	if (holds_caller || pinners & AV_PINNER_RING) {
+		enum av_reason reason = av_run_aside(hold, move, NULL);
+
+		return reason ? reason : job.reason;
+	}
+	av_valgrind_mute(true);
+	move(NULL);
+	av_valgrind_mute(false);
+	return job.reason;
+}
+
+static enum av_reason run_job(void)
+{
+	bool holds_caller = av_holds_this_thread(job.extent.range);
+	struct av_hold hold;
+	enum av_reason reason = av_hold_threads(&hold, AV_HOLD_TO_MOVE);
+
+	if (reason)
+		return reason;
+	reason = move_while_held(&hold, holds_caller);
+	av_release_threads(&hold);
+	if (reason || av_range_length(job.extent.range) < AV_HUGE_PAGE)
+		av_budget_charge_hold(av_now() - hold.began);
+	return reason;
+}
+
+enum av_reason av_move_in(struct av_extent *extent, const struct av_mapping *mapping)
+{
+	job = (struct job){*extent, *mapping, av_pages_file_fd(), .inwards = true};
+	/* A fault may take long, or need another thread. */
+	if (!av_can_touch(extent->range, false))
+		return AV_REASON_UNMAPPED;
+
+	enum av_reason reason = run_job();
+
+	if (reason == AV_REASON_NO_MEMORY)
+		av_pages_file_punch(av_extent_offsets(*extent));
+	if (!reason)
+		*extent = job.extent;
+	return reason;
+}
+
+enum av_reason av_move_out(struct av_extent extent, int protection)
+{
+	job = (struct job){
+		extent, {.protection = protection}, av_pages_file_fd(), .inwards = false};
+	return run_job();
+}
+
+bool av_replace_by_zeros(struct av_extent extent, int protection)
+{
+	bool locked = av_is_locked(extent.range);
 
 	if (!map_over(extent, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1))
 		return false;
-	av_repeat_advice(extent.range, advice);
-	av_punch(extent);
+	av_repeat_advice(extent.range, extent.backing.advice);
+	if (locked)
+		syscall(SYS_mlock2, extent.range.start, av_range_length(extent.range),
+			MLOCK_ONFAULT);
 	return true;
 }
 
-UNCHECKED void *av_duplicate(struct av_range pages)
+bool av_replace_by_copy(struct av_range pages, int protection)
 {
-	uint64_t *copy = av_kernel_allocate(av_range_length(pages));
-	const volatile uint64_t *from = av_pointer(pages.start);
+	struct av_extent adopted;
+	unsigned advice =
+		av_first_extent(pages, &adopted) ? adopted.backing.advice : av_advice_on(pages);
+	bool locked = av_is_locked(pages);
 
-	/* Not memcpy, which the sanitizers replace. Zeros are skipped so as to touch no page. */
-	for (size_t i = 0; copy && i < av_range_length(pages) / sizeof(*copy); i++) {
-		uint64_t word = from[i];
+	av_valgrind_mute(true);
 
-		if (word)
-			copy[i] = word;
-	}
-	return copy;
+	bool copied = replace_by_duplicate(pages);
+
+	av_valgrind_mute(false);
+	av_kernel_protect(pages, protection);
+	if (copied)
+		av_repeat_advice(pages, advice);
+	if (locked)
+		syscall(SYS_mlock, pages.start, av_range_length(pages));
+	return copied;
 }

@@ -1,14 +1,19 @@
-/* Finds threads' stacks, which must not move: the kernel writes to them, and cannot wait. */
+/* Finds threads' stacks and TLS, which stay where they are: a forked child starts out on them. */
 #pragma once
 
-#include "memory/kernel.h"
+#include "memory/maps.h"
 
-/* Not under the lock of memory/region/registry.h, since it may allocate. */
-void av_stacks_start(void);
+#define AV_THREAD_PARTS 3
 
-/* Whether pages hold the calling thread's live frames or its TLS. */
+/* Not under the registry's lock, since it may allocate. */
+void av_stacks_prepare(void);
+
+/* The pages of the calling thread's live frames, its errno and its descriptor. */
+void av_this_thread(struct av_range parts[AV_THREAD_PARTS]);
 bool av_holds_this_thread(struct av_range pages);
 
-/* Each narrows *pages to their lowest run without such a part. Its end stays above their start. */
-void av_avoid_this_thread(struct av_range *pages);
-void av_avoid_other_threads(struct av_range mapping, struct av_range *pages);
+/*
+ * Shortens *pages to a first run that is all of that kind, or all not, and says which. Given the
+ * mapping that holds them, it looks for every thread's whole stack too.
+ */
+bool av_starts_on_stack(struct av_range *pages, const struct av_mapping *mapping);

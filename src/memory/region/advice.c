@@ -6,14 +6,37 @@
 
 #include "memory/maps.h"
 
-static struct av_range advised[32];
+#define ABOUT_HUGE_PAGES (AV_HUGE_PAGES | AV_NO_HUGE_PAGES)
 
-void av_note_advice(struct av_range pages)
+/* In the order of enum av_advice. */
+static const struct {
+	int sets, clears;
+} arguments[] = {
+	{MADV_DONTFORK, MADV_DOFORK},     {MADV_WIPEONFORK, MADV_KEEPONFORK},
+	{MADV_DONTDUMP, MADV_DODUMP},     {MADV_HUGEPAGE, MADV_NOHUGEPAGE},
+	{MADV_NOHUGEPAGE, MADV_HUGEPAGE},
+};
+static const char *const names[] = {" dc", " wf", " dd", " hg", " nh"};
+
+/* Advice about huge pages is apart, because it means nothing to a short range. */
+static struct av_range advised[2][32];
+
+bool av_decode_advice(int argument, unsigned *set, unsigned *cleared)
 {
-	struct av_range *nearest = advised;
+	*set = *cleared = 0;
+	for (unsigned i = 0; i < AV_COUNT(arguments); i++) {
+		*set |= argument == arguments[i].sets ? 1U << i : 0;
+		*cleared |= argument == arguments[i].clears ? 1U << i : 0;
+	}
+	return *set || *cleared;
+}
+
+void av_note_advice(struct av_range pages, unsigned advice)
+{
+	struct av_range *list = advised[(advice & ABOUT_HUGE_PAGES) != 0], *nearest = list;
 	uint64_t least_gap = UINT64_MAX;
 
-	for (struct av_range *known = advised; known < advised + AV_COUNT(advised); known++) {
+	for (struct av_range *known = list; known < list + AV_COUNT(*advised); known++) {
 		struct av_range common = av_range_common(*known, pages);
 		uint64_t gap = av_range_empty(common) ? common.start - common.end : 0;
 
@@ -32,20 +55,18 @@ void av_note_advice(struct av_range pages)
 
 unsigned av_advice_on(struct av_range pages)
 {
-	static const char *const names[] = {" dc", " wf", " dd"};
-
-	for (size_t i = 0; i < AV_COUNT(advised); i++)
-		if (av_ranges_overlap(advised[i], pages))
+	for (size_t i = 0; i < AV_COUNT(*advised); i++)
+		if (av_ranges_overlap(advised[0][i], pages) ||
+		    (av_range_length(pages) >= AV_HUGE_PAGE &&
+		     av_ranges_overlap(advised[1][i], pages)))
 			return av_mapping_flags(pages.start, names, AV_COUNT(names));
 	return 0;
 }
 
 void av_repeat_advice(struct av_range pages, unsigned advice)
 {
-	if (advice & AV_DONT_FORK)
-		av_kernel_advise(pages, MADV_DONTFORK);
-	if (advice & AV_WIPE_ON_FORK)
-		av_kernel_advise(pages, MADV_WIPEONFORK);
-	if (advice & AV_DONT_DUMP)
-		av_kernel_advise(pages, MADV_DONTDUMP);
+	for (unsigned i = 0; i < AV_COUNT(arguments); i++)
+		if (advice & 1U << i)
+			av_raw_call(SYS_madvise, pages.start, av_range_length(pages),
+				    arguments[i].sets);
 }

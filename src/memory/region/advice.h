@@ -7,12 +7,17 @@ enum av_advice {
 	AV_DONT_FORK = 1 << 0,
 	AV_WIPE_ON_FORK = 1 << 1,
 	AV_DONT_DUMP = 1 << 2,
+	AV_HUGE_PAGES = 1 << 3,
+	AV_NO_HUGE_PAGES = 1 << 4,
 };
 
-/* These two run under the lock of memory/region/registry.h. */
+/* What an argument of madvise sets and clears. False if it does neither. */
+bool av_decode_advice(int argument, unsigned *set, unsigned *cleared);
 
-void av_note_advice(struct av_range pages);
-/* Of the mapping that holds pages.start. */
+/* These two run under the registry's lock. */
+
+void av_note_advice(struct av_range pages, unsigned advice);
+/* Of the mapping that holds pages.start, which is not adopted. */
 unsigned av_advice_on(struct av_range pages);
 
 void av_repeat_advice(struct av_range pages, unsigned advice);

@@ -46,25 +46,43 @@ static void advise(enum verdict verdict, const char *topic, const char *finding,
 	fputs(text.data, stdout);
 }
 
-static void check_ways(const struct av_machine *ways)
+static void check_mapping(const struct av_machine *ways)
 {
 	if (ways->no_mapping)
 		advise(LIMITED, "mapped memory", ways->no_mapping,
 		       "every transfer takes a system call or a thread switch; see the self-test.",
-		       "lift that limit: `ulimit -f unlimited`, or mount /proc.");
-	else if (ways->no_mapping_with_threads)
-		advise(LIMITED, "mapped memory", ways->no_mapping_with_threads,
-		       "memory that is registered while a program has several threads is reached by attach or copy; see the self-test.",
-		       "allow userfaultfd in the seccomp profile (Docker: --security-opt seccomp=unconfined) on Linux 5.11 or later, or register before starting threads.");
+		       "use a newer system, and mount /proc.");
+	else if (ways->no_adoption)
+		advise(LIMITED, "mapped memory", ways->no_adoption,
+		       "only shared mappings are mapped; the heap is reached by attach or copy.",
+		       "lift that limit, or register shared memory.");
 	else
 		tell(FINE, "mapped memory", "peers can map registered pages");
 
+	if (ways->no_adoption_with_threads)
+		advise(LIMITED, "with threads", ways->no_adoption_with_threads,
+		       "private memory that is registered while a program has several threads is reached by attach or copy.",
+		       "allow ptrace, register before starting threads, or register shared memory.");
+	else
+		tell(FINE, "with threads", "they can be held while pages move");
+
+	if (ways->no_adoption_with_pinners)
+		advise(LIMITED, "with io_uring", ways->no_adoption_with_pinners,
+		       "private memory of a program that uses io_uring or AIO is reached by attach or copy.",
+		       "allow userfaultfd (Docker: --security-opt seccomp=unconfined), register before the ring is made, or register shared memory.");
+	else
+		tell(FINE, "with io_uring", "the kernel can tell which pages are pinned");
+}
+
+static void check_ways(const struct av_machine *ways)
+{
+	check_mapping(ways);
 	if (ways->no_attach)
 		advise(LIMITED, "attach", ways->no_attach,
-		       "memory that cannot be mapped, such as stacks and small buffers, is copied by the target's thread; see the self-test.",
+		       "memory that cannot be mapped, such as a stack, is copied by the target's thread; see the self-test.",
 		       ways->attach_on_request
-			       ? "run with --memory attach, which lets your other processes trace the program; or register whole pages."
-			       : "allow process_vm_writev and ptrace (Docker: --cap-add SYS_PTRACE), or register whole pages.");
+			       ? "run with --memory attach, which lets your other processes trace the program; or register memory from the heap."
+			       : "allow process_vm_writev and ptrace (Docker: --cap-add SYS_PTRACE), or register memory from the heap.");
 	else
 		tell(FINE, "attach", "process_vm_writev reaches the rest");
 
@@ -161,7 +179,7 @@ static int doctor(int argc, char **argv)
 	check_resources();
 	if (anything_broken)
 		return EXIT_FAILURE;
-	if (!ways.no_mapping)
+	if (!ways.no_mapping && !ways.no_adoption)
 		self_test(library, "mapped");
 	if (!ways.no_attach || ways.attach_on_request)
 		self_test(library, "attach");

@@ -13,6 +13,7 @@
 #include "link/roce/allow.h"
 #include "os/kept.h"
 #include "os/say.h"
+#include "os/seccomp.h"
 #include "os/settings.h"
 #include "os/util.h"
 #include "programs/cli/command.h"
@@ -162,6 +163,7 @@ bool av_prepare_environment(void)
 	if (!check_settings(av_settings()))
 		return false;
 	pass_on_access(av_settings());
+	av_try_filters();
 	return av_preload_libraries();
 }
 
@@ -175,5 +177,6 @@ void av_each_variable(void (*visit)(const char *name, const char *value))
 	}
 	if (getenv(AV_KEY_VARIABLE))
 		visit(AV_KEY_VARIABLE, getenv(AV_KEY_VARIABLE));
+	visit(AV_SECCOMP_VARIABLE, getenv(AV_SECCOMP_VARIABLE));
 	visit("LD_PRELOAD", getenv("LD_PRELOAD"));
 }

@@ -7,6 +7,7 @@
 
 #include "diag/names.h"
 #include "memory/machine.h"
+#include "memory/region/reason.h"
 #include "os/settings.h"
 #include "programs/cli/command.h"
 
@@ -136,6 +137,8 @@ static void print_regions(const struct av_status_process *process)
 		       region->rkey, region->address,
 		       region->length == SIZE_MAX ? "all" : av_size_cell(region->length).text,
 		       way.text, access.data);
+		if (region->reason)
+			printf("    not mapped: %s\n", av_reason_text(region->reason));
 	}
 	print_rest(process->head.region_count);
 }
@@ -212,7 +215,8 @@ AV_COMMAND(ps, .arguments = "[OPTION]...",
 	   .help = "Lists each process that uses the device, with its rdma_cm listeners, QPs, CQs\n"
 		   "and regions. SENDS is the slots in use, and RECEIVES those that wait for a\n"
 		   "message. WAY is how peers reach a region: mapped is the fastest, then attach,\n"
-		   "then copy. The programs need no option, and go on running.\n"
+		   "then copy. The largest regions come first, each with the reason if it is not\n"
+		   "mapped. The programs need no option, and go on running.\n"
 		   "\n"
 		   "Options:\n"
 		   "  --json         print one JSON object, with everything\n"

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "diag/names.h"
+#include "memory/region/reason.h"
 #include "programs/cli/ps.h"
 
 static const char *truth(bool value)
@@ -56,8 +57,12 @@ static void print_region(const struct av_status_process *process,
 	printf("{\"lkey\":%u,\"rkey\":%u,\"pd\":%u,\"address\":\"0x%" PRIx64 "\",", region->lkey,
 	       region->rkey, region->pd, region->address);
 	printf("\"length\":%" PRIu64 ",\"mapped_bytes\":%" PRIu64
-	       ",\"way\":\"%s\",\"access\":\"%s\"}",
+	       ",\"way\":\"%s\",\"access\":\"%s\",",
 	       region->length, region->mapped_bytes, av_way_to(process, region), access.data);
+	if (region->reason)
+		printf("\"reason\":\"%s\"}", av_reason_code(region->reason));
+	else
+		printf("\"reason\":null}");
 }
 
 static void print_listeners(const struct av_listing *listing, av_member_id member)
