@@ -24,6 +24,7 @@ enum av_cm_event_type {
 	AV_CM_EVENT_REJECTED = 8,
 	AV_CM_EVENT_ESTABLISHED = 9,
 	AV_CM_EVENT_DISCONNECTED = 10,
+	AV_CM_EVENT_DEVICE_REMOVAL = 11,
 	AV_CM_EVENT_MULTICAST_JOIN = 12,
 	AV_CM_EVENT_TIMEWAIT_EXIT = 15
 };
@@ -67,7 +68,7 @@ struct av_cm_path {
 	const struct av_port *port; /* NULL until the id is bound to the device */
 	union ibv_gid sgid, dgid;
 	uint8_t gid_index;
-	bool remote;   /* it leads to another host */
+	bool remote;   /* it leads out through the network */
 	bool complete; /* the rest is valid */
 	enum ibv_mtu mtu;
 	uint32_t flow_label;
@@ -81,7 +82,8 @@ struct av_cm_connection {
 	uint32_t local_qp, remote_qp, receive_psn, send_psn;
 	uint8_t responder_resources, initiator_depth, retry_count, rnr_retry_count;
 	uint8_t response_timeout, cm_retries;
-	uint8_t peer_ack_delay; /* from its REP */
+	uint8_t peer_ack_delay;           /* from its REP */
+	uint16_t peer_host, peer_crashes; /* of a local peer, as the connection began */
 	bool passive, acknowledged, disconnect_wanted;
 	uint64_t resend_at, resend_interval, deadline;
 	bool dreq_held;
@@ -121,6 +123,8 @@ void av_cm_start(const struct av_cm_client *client);
 struct av_cm_id *av_cm_create(uint16_t space, enum ibv_qp_type qp_type, void *owner);
 /* Rejects or disconnects, as the state demands. No event follows. */
 void av_cm_destroy(struct av_cm_id *id);
+/* For an id whose device has gone: destroys it, and returns a closed one with the same owner. */
+struct av_cm_id *av_cm_remove(struct av_cm_id *id);
 
 int av_cm_set_reusable(struct av_cm_id *id, bool reusable);
 int av_cm_set_one_family(struct av_cm_id *id, bool one_family);

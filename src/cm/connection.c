@@ -8,6 +8,7 @@
 #include <errno.h>
 
 #include "cm/internal.h"
+#include "cm/outages.h"
 #include "device/late_side.h"
 
 /* Far sooner than Linux's 4.3 s, towards which it doubles: a UDP socket drops more than a fabric.
@@ -33,7 +34,8 @@ static void send_last(struct av_cm_id *id)
 
 	if (!connection->last_sent[0])
 		return;
-	/* The peer's queue is full, or its end has passed us by: look again later. */
+	/* The peer's queue is full, a link is down, or its end has passed us by: look again later.
+	 */
 	if (!av_cm_transmit(&connection->transport, connection->last_sent))
 		connection->resend_at = av_now() + FIRST_RESEND;
 }
@@ -66,7 +68,8 @@ static void send_and_await(struct av_cm_id *id, const struct av_cm_message *mess
 	if (!local)
 		connection->resend_at = av_now() + FIRST_RESEND;
 	/* On hardware the kernel of a slow or stopped peer would ask for more time, with an MRA. */
-	bool acknowledged = local && (message->kind == AV_CM_REQ || message->kind == AV_CM_REP);
+	bool acknowledged = local && av_cm_is_reachable(&connection->transport) &&
+			    (message->kind == AV_CM_REQ || message->kind == AV_CM_REP);
 
 	allow_time(id, acknowledged ? AV_CM_SERVICE_TIMEOUT : connection->response_timeout);
 }
@@ -460,6 +463,8 @@ void av_cm_peer_lost(struct av_cm_id *id)
 {
 	struct av_cm_message last = {.qp_number = id->connection.local_qp};
 
+	if (av_cm_loss_is_unheard(id))
+		return;
 	if (av_cm_is_datagram(id)) {
 		last.reason = AV_CM_SIDR_NO_LISTENER;
 		on_sidr_rep(id, &last);
@@ -482,6 +487,7 @@ static void follow_port(struct av_cm_id *id)
 		return;
 	av_peer_put(id->connection.transport.peer);
 	id->connection.transport.peer = holder;
+	av_cm_note_peer_host(id);
 }
 
 void av_cm_resend(struct av_cm_id *id, uint64_t now)

@@ -4,6 +4,7 @@
 
 #include "cm/internal.h"
 #include "diag/held.h"
+#include "topology/hosts.h"
 
 #define EVIDENCE_BYTES 512
 
@@ -54,12 +55,15 @@ static void describe_port(const struct av_cm_port *port, void *evidence)
 {
 	struct av_cm_address_text address = av_cm_address_text(&port->address);
 	size_t used = strlen(evidence);
-	char name[16] = "";
+	char name[16] = "", host[16] = "";
 	int pid = 0;
 
 	av_fabric_describe(port->member, &pid, name);
-	snprintf((char *)evidence + used, EVIDENCE_BYTES - used, "%sPid %d (\"%s\") %s %s in %s.",
-		 used ? " " : "", pid, name, port->listening ? "listens on" : "has bound",
+	if (av_in_cluster())
+		snprintf(host, sizeof(host), " on %.8s",
+			 av_host_name(av_fabric_host(port->member)).text);
+	snprintf((char *)evidence + used, EVIDENCE_BYTES - used, "%sPid %d (\"%s\")%s %s %s in %s.",
+		 used ? " " : "", pid, name, host, port->listening ? "listens on" : "has bound",
 		 address.text, av_cm_space_name(port->space));
 }
 

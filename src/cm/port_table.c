@@ -15,6 +15,7 @@
 #include "cm/sysctls.h"
 #include "os/clock.h"
 #include "os/fork.h"
+#include "topology/hosts.h"
 
 #define BUCKETS 4096
 #define SLOTS_PER_BUCKET 32
@@ -184,7 +185,8 @@ static enum slot_state find_rival(const struct av_cm_port *port, av_cm_claim own
 			continue;
 		enum slot_state state = read_slot(index, number, rival);
 
-		if (state != FREE && conflict(port, rival))
+		if (state != FREE && av_fabric_host(rival->member) == av_own_host() &&
+		    conflict(port, rival))
 			return state;
 	}
 	return FREE;
@@ -286,6 +288,7 @@ int av_cm_each_port(uint16_t number, void (*visit)(const struct av_cm_port *port
 struct search {
 	uint16_t space;
 	const struct av_cm_address *address;
+	unsigned host;
 	struct av_cm_port found;
 };
 
@@ -293,13 +296,15 @@ static void consider(const struct av_cm_port *port, void *argument)
 {
 	struct search *search = argument;
 
-	if (!search->found.listening && av_cm_port_serves(port, search->space, search->address))
+	if (!search->found.listening && av_fabric_host(port->member) == search->host &&
+	    av_cm_port_serves(port, search->space, search->address))
 		search->found = *port;
 }
 
 struct av_cm_port av_cm_port_holder(uint16_t space, const struct av_cm_address *address)
 {
-	struct search search = {space, address, {0}};
+	const struct av_port *owner = av_cluster_port_at(&address->gid);
+	struct search search = {space, address, owner ? owner->device->host : av_own_host(), {0}};
 
 	if (address->port)
 		av_cm_each_port(address->port, consider, &search);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cm/internal.h"
+#include "cm/outages.h"
 #include "os/engine.h"
 
 #define BUCKETS 1024
@@ -94,8 +95,10 @@ int av_cm_register(struct av_cm_id *id, const struct av_cm_transport *transport,
 	connection->transport = *transport;
 	connection->receive_psn = av_cm_random() & 0xffffff;
 	connection->resend_at = connection->deadline = AV_NEVER;
-	if (transport->peer)
+	if (transport->peer) {
 		av_peer_hold(transport->peer);
+		av_cm_note_peer_host(id);
+	}
 	av_list_append(&by_local_id[bucket(local_id)], &connection->by_local_id);
 	if (connection->passive)
 		av_list_append(&by_remote_id[bucket(remote_id)], &connection->by_remote_id);

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include "cm/internal.h"
+#include "cm/outages.h"
 #include "os/settings.h"
+#include "topology/links.h"
 
 /* What a subnet manager and Linux give by default: 1.07 s and 268 ms. */
 #define INFINIBAND_PACKET_LIFETIME 18
@@ -16,9 +18,11 @@ bool av_cm_locate(const struct av_cm_address *address, struct av_cm_path *path)
 	unsigned index;
 	const struct av_port *port = av_port_by_address(&address->gid, &index);
 
+	if (!port || av_device_is_removed(port->device))
+		return false;
 	/* An AF_IB address is a GID, for which no other can stand in. */
-	if (!port || (address->family == AF_IB && av_port_find_gid(port, &address->gid) < 0 &&
-		      !av_gid_is_loopback(&address->gid)))
+	if (address->family == AF_IB && av_port_find_gid(port, &address->gid) < 0 &&
+	    !av_gid_is_loopback(&address->gid))
 		return false;
 	path->port = port;
 	path->gid_index = (uint8_t)index;
@@ -68,17 +72,44 @@ static void own_address(uint16_t family, struct av_cm_address *source)
 	}
 }
 
+/* As the routing table would, it starts at our device on the far port's subnet. */
+static void cross_cluster(const struct av_port *far_port, struct av_cm_address *source,
+			  struct av_cm_path *far)
+{
+	const struct av_port *near_port = av_device(far_port->device->index)->ports;
+
+	far->port = far_port;
+	if (av_port_find_gid(far_port, &far->sgid) < 0)
+		far->sgid = far_port->gids[0].gid;
+	source->gid = av_gid_is_ipv4(&source->gid) ? near_port->address : near_port->gids[0].gid;
+}
+
+static int check_ends(const struct av_cm_id *id, const struct av_cm_address *source,
+		      const struct av_port *far_port)
+{
+	unsigned index;
+
+	return av_cm_check_path(id->path.port ?: av_port_by_address(&source->gid, &index),
+				far_port);
+}
+
 /* Chooses the source address, unless the id has one, and both ends of the path. */
 static int find_path(struct av_cm_id *id, const struct av_cm_address *destination)
 {
 	static const char failed[] = "rdma_resolve_addr ended in RDMA_CM_EVENT_ADDR_ERROR";
 	struct av_cm_address source = *destination;
 	struct av_cm_path far = {.sgid = destination->gid};
+	const struct av_port *in_cluster = av_cluster_port_at(&destination->gid);
 	int error = 0;
 
 	if (av_gid_is_multicast(&destination->gid)) {
 		own_address(destination->family, &source);
+	} else if (in_cluster && !av_settings()->net) {
+		cross_cluster(in_cluster, &source, &far);
 	} else if (!av_cm_locate(destination, &far)) {
+		/* The address may be that of a device of ours that was removed. */
+		if ((error = check_ends(id, &source, NULL)))
+			return error;
 		if (!av_settings()->net || destination->family == AF_IB)
 			return av_cm_report(AV_WARNING, failed, destination, CM_OTHER_HOST, 0);
 		error = routed_source(*destination, &source);
@@ -87,6 +118,9 @@ static int find_path(struct av_cm_id *id, const struct av_cm_address *destinatio
 	if (av_settings()->net && source.family != AF_IB && av_gid_is_loopback(&source.gid))
 		own_address(source.family, &source);
 	id->path.remote = !far.port;
+	if (!error && av_link_changes() &&
+	    (error = check_ends(id, &source, far.port ?: in_cluster)))
+		return error;
 	if (!error && !id->path.port) {
 		if (av_cm_locate(&source, &id->path))
 			av_cm_narrow(id, &source);

@@ -6,6 +6,7 @@
 #include "device/dependents.h"
 #include "device/hooks.h"
 #include "device/object.h"
+#include "device/outages.h"
 #include "diag/held.h"
 #include "os/event_queue.h"
 #include "os/yield.h"
@@ -85,8 +86,8 @@ void av_link_install(const struct av_link *link, bool network)
 static int start_layers(void)
 {
 	static int (*const steps[])(void) = {
-		av_topology_init, av_fabric_join,   av_memory_start,
-		av_keys_start,    av_records_start, av_watch_start,
+		av_topology_init, av_fabric_join, av_memory_start,  av_keys_start,
+		av_records_start, av_watch_start, av_outages_start,
 	};
 	int error = 0;
 
@@ -153,13 +154,16 @@ struct av_context *av_context_open(struct av_device *device)
 	start_over_if_lost();
 
 	int error = av_device_start();
+
+	av_outages_follow();
+
 	struct av_context *context = error ? NULL : calloc(1, sizeof(*context));
 
 	if (context) {
 		context->device = device;
 		context->verbs.context.num_comp_vectors = AV_COMP_VECTORS;
 		pthread_mutex_lock(&av_device_lock);
-		error = enlist_context(context);
+		error = device->ports->down & AV_DOWN_REMOVED ? ENODEV : enlist_context(context);
 		pthread_mutex_unlock(&av_device_lock);
 		if (!error)
 			return context;
@@ -245,6 +249,8 @@ int av_begin_call(const char *call, struct av_context *context)
 		error = context->generation == av_fork_generation ? 0 : enlist_context(context);
 		pthread_mutex_unlock(&av_device_lock);
 	}
+	if (!error && av_load(&context->removed))
+		error = av_fail_call(call, NULL, DEVICE_REMOVED, context->device->index);
 	if (!error && av_load(&context->device->failed))
 		error = av_fail_call(call, NULL, DEVICE_FATAL, 0);
 	if (!error && av_load(&av_watching))

@@ -42,6 +42,7 @@ struct av_object;
 struct av_context {
 	struct av_device *device;
 	uint32_t generation;
+	_Atomic bool removed; /* its device was, and it stays so when the device returns */
 	struct av_list node;
 	struct av_event_queue *events;
 	void *provider; /* the API's own state */
@@ -116,3 +117,4 @@ void av_port_set_down(struct av_port *port, enum av_down_reason reason, bool dow
 void av_device_fail(struct av_device *device);
 /* Raises an event in each context of the device. port is 0 for none. Under av_device_lock. */
 void av_raise_device_event(const struct av_device *device, enum ibv_event_type type, unsigned port);
+void av_raise_context_event(struct av_context *context, enum ibv_event_type type, unsigned port);

@@ -41,13 +41,20 @@ void av_raise_event(struct av_object *object, enum ibv_event_type type)
 	queue(object->context, &queued);
 }
 
+void av_raise_context_event(struct av_context *context, enum ibv_event_type type, unsigned port)
+{
+	queue(context,
+	      &(struct queued_event){.event = {.element.port_num = (int)port, .event_type = type}});
+}
+
 void av_raise_device_event(const struct av_device *device, enum ibv_event_type type, unsigned port)
 {
-	struct queued_event queued = {.event = {.element.port_num = (int)port, .event_type = type}};
+	av_list_each(node, &av_contexts) {
+		struct av_context *context = av_container(node, struct av_context, node);
 
-	av_list_each(node, &av_contexts)
-		if (av_container(node, struct av_context, node)->device == device)
-			queue(av_container(node, struct av_context, node), &queued);
+		if (context->device == device && !context->removed)
+			av_raise_context_event(context, type, port);
+	}
 }
 
 static void count_taken(void *event)

@@ -1,6 +1,7 @@
 /* Trouble that reaches many objects: a CQ overrun, a port going down, a fatal error. */
 #include "device/hooks.h"
 #include "device/object.h"
+#include "device/outages.h"
 #include "os/clock.h"
 #include <string.h>
 
@@ -48,7 +49,8 @@ void av_device_fail(struct av_device *device)
 }
 
 /* Every QP of the device if cq is NULL. */
-static void fail_qps(const struct av_device *device, const struct av_cq *cq)
+static void fail_qps(const struct av_device *device, const struct av_cq *cq,
+		     enum av_cause_code cause)
 {
 	av_list_each(node, &av_objects[AV_QP]) {
 		struct av_qp *qp = av_container(node, struct av_qp, object.node);
@@ -57,8 +59,7 @@ static void fail_qps(const struct av_device *device, const struct av_cq *cq)
 		    (cq && qp->ibv.send_cq != &cq->ibv && qp->ibv.recv_cq != &cq->ibv))
 			continue;
 		av_lock(&qp->lock);
-		av_record_note_failure(qp->record,
-				       cq ? AV_CAUSE_CQ_OVERRUN : AV_CAUSE_DEVICE_FATAL);
+		av_record_note_failure(qp->record, cause);
 		if (qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR) {
 			if (cq)
 				av_raise_event(&qp->object, IBV_EVENT_QP_FATAL);
@@ -66,6 +67,11 @@ static void fail_qps(const struct av_device *device, const struct av_cq *cq)
 		}
 		av_unlock(&qp->lock);
 	}
+}
+
+void av_fail_device_qps(const struct av_device *device, enum av_cause_code cause)
+{
+	fail_qps(device, NULL, cause);
 }
 
 static void settle_overrun(struct av_cq *cq)
@@ -80,17 +86,18 @@ static void settle_overrun(struct av_cq *cq)
 	av_watch_overrun_settled(cq, &(struct av_cause){AV_CAUSE_CQ_OVERRUN,
 							{cq->ibv.handle, (uint64_t)cq->ibv.cqe}});
 	av_raise_event(&cq->object, IBV_EVENT_CQ_ERR);
-	fail_qps(cq->object.context->device, cq);
+	fail_qps(cq->object.context->device, cq, AV_CAUSE_CQ_OVERRUN);
 }
 
 /* Peers read this when they check a path, which the revocation makes them do again. */
 static void publish_ports(void)
 {
+	const unsigned seen_by_all = AV_DOWN_BY_COMMAND | AV_DOWN_REMOVED;
 	uint32_t ports_down = 0;
 
 	av_each_device(device)
 		av_each_port(port, device)
-			ports_down |= av_port_is_up(port) ? 0 : av_port_bit(port->id);
+			ports_down |= port->down & ~seen_by_all ? av_port_bit(port->id) : 0;
 	if (atomic_exchange(&av_directory(av_arena)->ports_down, ports_down) != ports_down)
 		av_revoke(0, 0);
 }
@@ -109,6 +116,12 @@ static void announce_port(const struct av_port *port)
 				      port->number);
 }
 
+void av_announce_ports(struct av_device *device)
+{
+	av_each_port(port, device)
+		announce_port(port);
+}
+
 static void settle_trouble(struct av_timer *timer AV_UNUSED)
 {
 	pthread_mutex_lock(&av_device_lock);
@@ -116,12 +129,11 @@ static void settle_trouble(struct av_timer *timer AV_UNUSED)
 		settle_overrun(av_container(node, struct av_cq, object.node));
 	publish_ports();
 	av_each_device(device) {
-		av_each_port(port, device)
-			announce_port(port);
+		av_announce_ports(device);
 		if (av_load(&device->failed) && !news[device->index].failure_announced) {
 			news[device->index].failure_announced = true;
 			av_raise_device_event(device, IBV_EVENT_DEVICE_FATAL, 0);
-			fail_qps(device, NULL);
+			av_fail_device_qps(device, AV_CAUSE_DEVICE_FATAL);
 		}
 	}
 	pthread_mutex_unlock(&av_device_lock);

@@ -3,12 +3,12 @@
 
 #include "ipc/fabric.h"
 #include "os/fork.h"
-#include "topology/ports.h"
+#include "topology/links.h"
 
 #define BYTES_PER_WORD 4
 
 struct table {
-	_Atomic uint64_t value[AV_MAX_DEVICES][AV_COUNTERS];
+	_Atomic uint64_t value[AV_MAX_HOSTS * AV_MAX_DEVICES][AV_COUNTERS];
 };
 
 static const char *const paths[AV_COUNTERS] = {
@@ -41,11 +41,18 @@ static struct table *own_table(void)
 	return av_acquire(&table_generation) == av_fork_generation ? av_acquire(&table) : NULL;
 }
 
+/* The table is only as long as its fabric needs. */
+static unsigned row_count(void)
+{
+	return av_host_count() * AV_MAX_DEVICES;
+}
+
 void av_counters_start(void)
 {
 	if (own_table())
 		return;
-	av_release(&table, av_fabric_map_table("kept-counters", sizeof(struct table)));
+	av_release(&table,
+		   av_fabric_map_table("kept-counters", row_count() * sizeof(*table->value)));
 	av_release(&table_generation, av_fork_generation);
 }
 
@@ -53,8 +60,8 @@ static _Atomic uint64_t *place_of(unsigned port, enum av_counter counter)
 {
 	struct table *counters = own_table();
 
-	return counters && port >= 1 && port <= AV_MAX_DEVICES ? &counters->value[port - 1][counter]
-							       : NULL;
+	return counters && port >= 1 && port <= row_count() ? &counters->value[port - 1][counter]
+							    : NULL;
 }
 
 void av_count(unsigned port, enum av_counter counter, uint64_t amount)
@@ -74,6 +81,10 @@ uint64_t av_counter_value(unsigned port, enum av_counter counter)
 {
 	_Atomic uint64_t *place = place_of(port, counter);
 	uint64_t value = place ? av_load(place) : 0;
+	const struct av_port *downed = counter == AV_LINK_DOWNED ? av_port_by_id(port) : NULL;
 
+	if (downed)
+		value += av_link_state(downed->device->host, downed->device->index)
+				 .downs[downed->number - 1];
 	return counter == AV_XMIT_BYTES || counter == AV_RCV_BYTES ? value / BYTES_PER_WORD : value;
 }

@@ -252,6 +252,7 @@ static enum av_severity severity_of_call(const char *call, const struct av_cause
 		return strstr(call, "_de") ? AV_WARNING : AV_ERROR; /* destroy, dealloc, dereg */
 	case AV_CAUSE_INJECTED_ERRNO:
 	case AV_CAUSE_DEVICE_FATAL:
+	case AV_CAUSE_DEVICE_REMOVED:
 		return AV_NOTE;
 	case AV_CAUSE_SQ_FULL:
 		return cause->value[1] >= cause->value[0] ? AV_ERROR : AV_WARNING;

@@ -48,6 +48,22 @@ int av_directory_open(const char *name, bool create)
 	return fd;
 }
 
+void av_fabric_read_table(const char *name, size_t offset, void *to, size_t size)
+{
+	int saved = errno, directory = av_location_peek();
+	char file[NAME_SIZE];
+
+	(void)snprintf(file, sizeof(file), AV_TABLE_PREFIX "%s", name);
+
+	int fd = directory < 0 ? -1 : open_at(directory, file, O_RDONLY | O_NONBLOCK);
+
+	if (fd < 0 || syscall(SYS_pread64, fd, to, size, offset) != (long)size)
+		memset(to, 0, size);
+	av_close(fd);
+	av_close(directory);
+	errno = saved;
+}
+
 int av_fabric_identify(uint64_t *device, uint64_t *inode)
 {
 	struct stat status = {0};

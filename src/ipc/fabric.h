@@ -55,6 +55,8 @@ bool av_fabric_alive(av_member_id member);
 size_t av_fabric_members(av_member_id members[AV_MAX_MEMBERS]);
 /* Also answers for the dead, until their place is reused. */
 bool av_fabric_describe(av_member_id member, int *pid, char name[16]);
+/* Its host in a cluster, whose hosts share one fabric. */
+unsigned av_fabric_host(av_member_id member);
 
 /*
  * A table that all members share, zero when new and cleared with the fabric. Its users must cope
@@ -64,6 +66,8 @@ bool av_fabric_describe(av_member_id member, int *pid, char name[16]);
 void *av_fabric_map_table(const char *name, size_t size);
 /* A new descriptor of such a table, for its locks. -1 with errno. */
 int av_fabric_open_table(const char *name);
+/* Copies a part of one, or gives zeros if nobody has made it. Needs no join, and keeps errno. */
+void av_fabric_read_table(const char *name, size_t offset, void *to, size_t size);
 
 /*
  * Queue numbers have 24 bits and come in blocks, which are reused as late as possible. Block 0 and

@@ -23,6 +23,7 @@
 #include "ipc/arena.h"
 #include "ipc/connection.h"
 #include "ipc/directory.h"
+#include "ipc/notice.h"
 #include "os/clock.h"
 #include "os/descriptor.h"
 #include "os/say.h"
@@ -331,8 +332,14 @@ static void stranger_ready(struct av_watcher *watcher, uint32_t events AV_UNUSED
 
 	int error = av_socket_message_receive(watcher->fd, hello, true);
 
-	if (!error)
+	if (!error && hello->header.kind == AV_SOCKET_MESSAGE_NOTICE) {
+		/* Only this thread dismisses strangers, so the lock can go meanwhile. */
+		pthread_mutex_unlock(&av_connections_lock);
+		av_notice_arrived();
+		pthread_mutex_lock(&av_connections_lock);
+	} else if (!error) {
 		error = answer(stranger, hello);
+	}
 	av_socket_message_close_fds(hello);
 	if (!error || error == EPIPE || error == EPROTO) {
 		av_engine_unwatch(watcher);

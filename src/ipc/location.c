@@ -397,6 +397,16 @@ int av_location_open(void)
 	return fd;
 }
 
+int av_location_peek(void)
+{
+	av_lock(&lock);
+
+	int fd = settled || !choose(WITH_KEY, true) ? av_location_open() : -1;
+
+	av_unlock(&lock);
+	return fd;
+}
+
 int av_location_open_siblings(char *prefix, size_t size, const char **own_name)
 {
 	char base[16];

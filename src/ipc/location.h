@@ -11,6 +11,9 @@ int av_location_settle(void);
 /* After a join that failed, and in a forked child. */
 void av_location_release(void);
 
+/* A new descriptor of the directory that would be chosen, or -1 if it does not exist yet. */
+int av_location_peek(void);
+
 /* The rest need a settled location. */
 
 /* Whether members may be other users: see key.h. */

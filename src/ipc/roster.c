@@ -25,6 +25,7 @@
 #include "ipc/directory.h"
 #include "ipc/location.h"
 #include "os/clock.h"
+#include "os/cluster.h"
 #include "os/descriptor.h"
 #include "os/file_lock.h"
 #include "os/lock.h"
@@ -46,6 +47,7 @@ struct place {
 	_Atomic av_member_id id;
 	_Atomic av_member_id swept; /* equals id once that member is known to be dead */
 	_Atomic int pid;
+	_Atomic unsigned host;
 	_Atomic char name[16];
 };
 
@@ -213,6 +215,7 @@ static bool take_place(void)
 		self = (place->id / AV_MAX_MEMBERS % LIVES_PER_PLACE + 1) * AV_MAX_MEMBERS + index;
 		place->id = self;
 		place->pid = getpid();
+		place->host = av_cluster()->host;
 		(void)snprintf(name, sizeof(name), "%s", program_invocation_short_name);
 		for (size_t i = 0; i < sizeof(name); i++)
 			av_store(&place->name[i], name[i]);
@@ -328,6 +331,11 @@ bool av_fabric_describe(av_member_id member, int *pid, char name[16])
 		name[i] = place->name[i];
 	name[sizeof(place->name) - 1] = '\0';
 	return place->id == member;
+}
+
+unsigned av_fabric_host(av_member_id member)
+{
+	return roster ? roster->places[member % AV_MAX_MEMBERS].host % AV_MAX_HOSTS : 0;
 }
 
 int av_fabric_open_table(const char *name)

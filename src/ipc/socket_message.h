@@ -9,6 +9,7 @@
 enum {
 	AV_SOCKET_MESSAGE_HELLO = 0x100, /* carries the sender's arena and pages file */
 	AV_SOCKET_MESSAGE_READY,
+	AV_SOCKET_MESSAGE_NOTICE, /* see notice.h */
 };
 
 struct av_socket_message_header {

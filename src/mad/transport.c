@@ -2,6 +2,7 @@
 
 #include "ipc/message_ring.h"
 #include "os/clock.h"
+#include "topology/links.h"
 #include "wire/gid.h"
 
 /* Long enough for a peer to be woken, create a QP and answer. */
@@ -105,13 +106,19 @@ void av_cm_watch(bool (*done)(void *argument), void *argument)
 	penalty = news ? 0 : AV_MIN(2 * penalty + 1, MOST_SKIPS);
 }
 
+bool av_cm_is_reachable(const struct av_cm_transport *transport)
+{
+	return !av_link_changes() || av_path_is_open(av_port_by_gid(&transport->path.local, NULL),
+						     av_port_by_gid(&transport->path.remote, NULL));
+}
+
 static bool to_peer(const struct av_cm_transport *transport, const uint8_t *mad, bool returned)
 {
 	struct av_local_mad datagram = {
 		transport->path.local, transport->path.remote, returned, {0}};
 
 	memcpy(datagram.mad, mad, AV_MAD_BYTES);
-	if (!av_message_ring_send(transport->peer, &datagram))
+	if (!av_cm_is_reachable(transport) || !av_message_ring_send(transport->peer, &datagram))
 		return false;
 	set_correspondent(transport->peer);
 	return true;

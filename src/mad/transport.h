@@ -34,6 +34,8 @@ void av_cm_transport_forget_parent(void);
  */
 void av_cm_watch(bool (*done)(void *argument), void *argument);
 
+/* False while a link on the way is down. */
+bool av_cm_is_reachable(const struct av_cm_transport *transport);
 /* Returns false if a local peer cannot be given the message. */
 bool av_cm_transmit(const struct av_cm_transport *transport, const uint8_t mad[AV_MAD_BYTES]);
 void av_cm_transmit_message(const struct av_cm_transport *transport,

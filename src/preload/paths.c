@@ -14,7 +14,9 @@
 
 #include "api/rdmacm/device.h"
 #include "preload/interpose.h"
+#include "preload/listings.h"
 #include "preload/place.h"
+#include "preload/view.h"
 
 /* A call that needs nothing but its path replaced. */
 #define REDIRECT_AT(directory, type, name, parameters, ...) \
@@ -95,16 +97,16 @@ static bool takes_mode(int flags)
 	}
 
 /* What exists in the view is said to be on the file system that it stands for. */
-#define FILE_SYSTEM(name, type)                                                                  \
-	AV_INTERPOSE(int, name, const char *path, type *status)                                  \
-	{                                                                                        \
-		AV_PLACE(AT_FDCWD, path);                                                        \
-		int result = AV_NEXT(name)(path, status);                                        \
-                                                                                                 \
-		if (unlikely(placement) && !result)                                              \
-			AV_NEXT(name)                                                            \
-			(strncmp(placement->device_path, "/dev/", 5) ? "/sys" : "/dev", status); \
-		return result;                                                                   \
+#define FILE_SYSTEM(name, type)                                                          \
+	AV_INTERPOSE(int, name, const char *path, type *status)                          \
+	{                                                                                \
+		AV_PLACE(AT_FDCWD, path);                                                \
+		int result = AV_NEXT(name)(path, status);                                \
+                                                                                         \
+		if (unlikely(placement) && !result)                                      \
+			AV_NEXT(name)                                                    \
+		(strncmp(placement->device_path, "/dev/", 5) ? "/sys" : "/dev", status); \
+		return result;                                                           \
 	}
 
 #define CREATE(name)                                                               \
@@ -115,8 +117,25 @@ static bool takes_mode(int flags)
 					   : AV_NEXT(name)(path, mode);            \
 	}
 
-typedef int entry_filter(const struct dirent *entry);
-typedef int entry_order(const struct dirent **a, const struct dirent **b);
+#define SCAN(name, directory, parameters, ...)                               \
+	AV_INTERPOSE(int, name, AV_UNWRAP parameters, struct dirent ***list, \
+		     av_entry_filter *filter, av_entry_order *order)         \
+	{                                                                    \
+		if (av_adds_to_listing(path))                                \
+			return av_scan_directory(path, list, filter, order); \
+		AV_PLACE(directory, path);                                   \
+		return AV_NEXT(name)(__VA_ARGS__, list, filter, order);      \
+	}
+
+/* A resolved path names /sys, and not the view, so that programs can take it apart. */
+#define RESOLVE(name, parameters, ...)                                       \
+	AV_INTERPOSE(char *, name, AV_UNWRAP parameters)                     \
+	{                                                                    \
+		AV_PLACE(AT_FDCWD, path);                                    \
+		char *result = AV_NEXT(name)(__VA_ARGS__);                   \
+                                                                             \
+		return unlikely(placement) ? av_leave_view(result) : result; \
+	}
 
 /* clang-format off */
 /* Each of these also exists with 64 in its name, and means the same on a 64-bit machine. */
@@ -130,10 +149,8 @@ typedef int entry_order(const struct dirent **a, const struct dirent **b);
 	OPEN_STREAM(freopen##x, (const char *path, const char *mode, FILE *old), path, mode, old) \
 	FILE_SYSTEM(statfs##x, struct statfs) \
 	FILE_SYSTEM(statvfs##x, struct statvfs) \
-	REDIRECT_AT(at, int, scandirat##x, (int at, const char *path, struct dirent ***list, \
-		    entry_filter *filter, entry_order *order), at, path, list, filter, order) \
-	REDIRECT(int, scandir##x, (const char *path, struct dirent ***list, entry_filter *filter, \
-				   entry_order *order), path, list, filter, order) \
+	SCAN(scandirat##x, at, (int at, const char *path), at, path) \
+	SCAN(scandir##x, AT_FDCWD, (const char *path), path) \
 	STAT(stat##x, (const char *path, struct stat *status), AT_FDCWD, 0, path, status) \
 	STAT(lstat##x, (const char *path, struct stat *status), \
 	     AT_FDCWD, AT_SYMLINK_NOFOLLOW, path, status) \
@@ -174,8 +191,8 @@ REDIRECT(int, posix_spawn_file_actions_addchdir_np,
 	 (posix_spawn_file_actions_t *actions, const char *path), actions, path)
 REDIRECT(ssize_t, __readlink_chk, (const char *path, char *target, size_t size, size_t room),
 	 path, target, size, room)
-REDIRECT(char *, canonicalize_file_name, (const char *path), path)
-REDIRECT(char *, __realpath_chk, (const char *path, char *resolved, size_t room),
+RESOLVE(canonicalize_file_name, (const char *path), path)
+RESOLVE(__realpath_chk, (const char *path, char *resolved, size_t room),
 	 path, resolved, room)
 REDIRECT(ssize_t, getxattr, (const char *path, const char *name, void *value, size_t size),
 	 path, name, value, size)
@@ -189,7 +206,10 @@ AV_INTERPOSE(char *, realpath, const char *path, char *resolved)
 {
 	AV_PLACE(AT_FDCWD, path);
 	/* Before glibc 2.36, dlsym finds an old realpath that cannot allocate its result. */
-	return resolved ? AV_NEXT(realpath)(path, resolved) : AV_NEXT(canonicalize_file_name)(path);
+	char *result = resolved ? AV_NEXT(realpath)(path, resolved)
+				: AV_NEXT(canonicalize_file_name)(path);
+
+	return unlikely(placement) ? av_leave_view(result) : result;
 }
 
 AV_INTERPOSE(int, posix_spawn_file_actions_addopen, posix_spawn_file_actions_t *actions, int fd,

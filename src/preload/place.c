@@ -8,13 +8,10 @@
 #include <unistd.h>
 
 #include "os/descriptor.h"
-#include "preload/sysfs.h"
 #include "preload/view.h"
+#include "sysfs/paths.h"
 
 #define DESCRIPTORS "/proc/thread-self/fd/"
-
-/* A path enters our directories at a component that starts with one of these. */
-static const char *const entrances[] = {"infiniband", "rdma_cm"};
 
 static const char *next_component(const char *path)
 {
@@ -25,16 +22,14 @@ static const char *next_component(const char *path)
 static const char *find_entrance(const char *path)
 {
 	for (; *path; path = next_component(path))
-		for (size_t i = 0; i < AV_COUNT(entrances); i++)
-			if (*path == *entrances[i] &&
-			    !strncmp(path, entrances[i], strlen(entrances[i])))
-				return path;
+		if (av_may_be_entrance(path))
+			return path;
 	return NULL;
 }
 
 bool av_may_lead_to_device(const char *path)
 {
-	return path && (av_is_device_path(path) || find_entrance(path));
+	return path && find_entrance(path);
 }
 
 /* The kernel's name for a directory, without a terminator. Returns its length, or -1. */

@@ -1,14 +1,15 @@
 /*
  * A real tree lets directory descriptors, relative paths and tools like find work with no help from
- * us. Each view is named by a hash of its contents, so processes with different options never
- * disturb each other, and it appears by one rename, so nobody sees half of it.
+ * us. In a cluster it is the tree that the host has mounted. Elsewhere it is in the fabric's
+ * directory, and named by a hash of its contents: processes with different options never disturb
+ * each other, and a port that goes down leads to another view. It appears by one rename, so nobody
+ * sees half of it.
  */
 #include "preload/view.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,47 +18,30 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "diag/watch/status_query.h"
 #include "ipc/fabric.h"
 #include "os/lock.h"
 #include "os/say.h"
 #include "os/scratch.h"
-#include "os/util.h"
-#include "preload/sysfs.h"
-#include "topology/ports.h"
+#include "sysfs/files.h"
+#include "sysfs/paths.h"
+#include "sysfs/tree.h"
+#include "topology/links.h"
 
 #define VIEW_PREFIX "sysfs-"
+#define HASH_DIGITS 16
 #define UNUSED_SECONDS 600
 #define NOWHERE ""
-/* Programs only check that a device node is a character device that they may read and write. */
-#define DEVICE_NODE "/dev/null"
+#define ROOT_BYTES (PATH_MAX / 2)
 
 /* Views are not shared between users, so a process that changes its user gets another. */
-static char home[PATH_MAX / 2 - 32], root[PATH_MAX / 2];
-static _Atomic uid_t root_user = (uid_t)-1;
+static char home[ROOT_BYTES - 32];
+static uid_t home_user = (uid_t)-1;
+static _Atomic uint64_t view_hash, named_in; /* the circumstances in which it was taken */
 
-static void hash_text(uint64_t *hash, const char *text)
+static void name_root(char root[ROOT_BYTES], uint64_t hash)
 {
-	do
-		*hash = (*hash ^ (uint8_t)*text) * UINT64_C(0x100000001b3);
-	while (*text++);
-}
-
-static void hash_file(const struct av_sysfs_file *file, void *hash)
-{
-	hash_text(hash, file->path);
-	hash_text(hash, file->text ? file->text : "");
-}
-
-static int remove_entry(const char *path, AV_UNUSED const struct stat *status, AV_UNUSED int type,
-			AV_UNUSED struct FTW *place)
-{
-	remove(path);
-	return 0;
-}
-
-static void remove_tree(const char *path)
-{
-	nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+	snprintf(root, ROOT_BYTES, "%s/" VIEW_PREFIX "%0*" PRIx64, home, HASH_DIGITS, hash);
 }
 
 /* Views outlive the members of the fabric, since a shell can use one. Each use renews its date. */
@@ -72,145 +56,135 @@ static void remove_unused_views(void)
 	for (const struct dirent *entry; (entry = readdir(directory));) {
 		snprintf(path, PATH_MAX, "%s/%s", home, entry->d_name);
 		if (!strncmp(entry->d_name, VIEW_PREFIX, strlen(VIEW_PREFIX)) &&
-		    strcmp(path, root) != 0 && !lstat(path, &status) &&
-		    status.st_mtime < time(NULL) - UNUSED_SECONDS)
-			remove_tree(path);
+		    !lstat(path, &status) && status.st_mtime < time(NULL) - UNUSED_SECONDS)
+			av_tree_remove(path);
 	}
 	closedir(directory);
 }
 
-static void name_view(void)
+/* Differs whenever the view may have to. Never 0. */
+static uint64_t circumstances(void)
 {
-	uint64_t hash = UINT64_C(0xcbf29ce484222325);
+	uint64_t sum = (uint64_t)geteuid() << 32 | av_link_changes();
 
-	root[0] = '\0';
-	if (av_sysfs_each("", hash_file, &hash) || av_private_directory(home, sizeof(home)))
-		return;
-	snprintf(root, sizeof(root), "%s/" VIEW_PREFIX "%016" PRIx64, home, hash);
-	remove_unused_views();
+	av_each_device(device)
+		av_each_port(port, device)
+			sum = sum * 1000003 + (uintptr_t)port->gids + av_port_is_up(port);
+	return sum ?: 1;
 }
 
-static void name_view_for(uid_t user)
+static uint64_t name_view(void)
+{
+	uint64_t hash;
+
+	if (av_tree_hash(&hash))
+		return 0;
+	if (home_user == geteuid())
+		return hash;
+	if (av_private_directory(home, sizeof(home)))
+		return 0;
+	home_user = geteuid();
+	remove_unused_views();
+	return hash;
+}
+
+/* 0 if there can be no view. */
+static uint64_t current_hash(void)
 {
 	static _Atomic pid_t naming; /* a lock that a forked child does not inherit */
+	uint64_t now = circumstances();
 
-	for (unsigned round = 0; av_acquire(&root_user) != user; av_back_off(&round)) {
+	for (unsigned round = 0; av_acquire(&named_in) != now; av_back_off(&round)) {
 		if (atomic_exchange(&naming, getpid()) == getpid())
 			continue;
-		if (av_load(&root_user) != user)
-			name_view();
-		av_release(&root_user, user);
+		now = circumstances();
+		if (av_load(&named_in) != now)
+			av_store(&view_hash, name_view());
+		av_release(&named_in, now);
 		av_release(&naming, 0);
 	}
+	return av_load(&view_hash);
 }
 
-struct writing {
-	const char *root;
-	int error;
-};
-
-static bool write_text(const char *path, const char *text)
-{
-	int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0444);
-
-	if (fd < 0)
-		return false;
-	bool written = dprintf(fd, "%s\n", text) > 0;
-
-	close(fd);
-	return written;
-}
-
-static void make_place(const struct writing *writing, const char *name, char path[PATH_MAX])
-{
-	snprintf(path, PATH_MAX, "%s/%s", writing->root, name);
-	for (char *slash = path + strlen(writing->root); (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(path, 0755);
-		*slash = '/';
-	}
-}
-
-/* As in Linux, the class links into the bus device's directory, where UCX finds the vendor. */
-static void create_links(struct writing *writing, const char *device)
-{
-	char name[96], target[96];
-	AV_SCRATCH(char, path, PATH_MAX);
-
-	snprintf(name, sizeof(name), "sys/devices/%1$s/infiniband/%1$s/device", device);
-	make_place(writing, name, path);
-	if (symlink("../..", path))
-		writing->error = errno;
-	snprintf(name, sizeof(name), "sys/class/infiniband/%s", device);
-	snprintf(target, sizeof(target), "../../devices/%1$s/infiniband/%1$s", device);
-	make_place(writing, name, path);
-	if (symlink(target, path))
-		writing->error = errno;
-}
-
-static void create_file(const struct av_sysfs_file *file, void *argument)
-{
-	struct writing *writing = argument;
-	AV_SCRATCH(char, path, PATH_MAX);
-
-	make_place(writing, file->path, path);
-	/* Two ports may share an interface, whose files then come twice. */
-	if (!access(path, F_OK))
-		return;
-	if (file->text ? !write_text(path, file->text) : symlink(DEVICE_NODE, path) != 0)
-		writing->error = errno;
-}
-
-static bool build_view(void)
+/* A port may have changed since the hash was taken, so what was written decides the root. */
+static bool build_view(char root[ROOT_BYTES])
 {
 	AV_SCRATCH(char, draft, PATH_MAX);
-	struct writing writing = {draft, 0};
+	uint64_t hash;
 
 	snprintf(draft, PATH_MAX, "%s.XXXXXX", root);
 	if (av_check_private_directory(home))
 		return false;
-	if (!mkdtemp(draft)) {
-		writing.error = errno;
-	} else {
-		av_each_device(device)
-			create_links(&writing, device->name);
-		av_sysfs_each("", create_file, &writing);
-		/* The rename fails if another process was quicker, whose view is as good. */
-		if (writing.error || rename(draft, root))
-			remove_tree(draft);
-	}
-	if (writing.error)
+
+	int error = mkdtemp(draft) ? av_tree_create(draft, av_own_host(), -1, &hash) : errno;
+
+	if (error)
 		av_say(AV_ERROR, "cannot write the device's sysfs files to %s: %s", root,
-		       strerror(writing.error));
-	return !writing.error;
+		       strerror(error));
+	else
+		name_root(root, hash);
+	/* The rename fails if another process was quicker, whose view is as good. */
+	if (error || rename(draft, root))
+		av_tree_remove(draft);
+	return !error;
 }
 
-static void refresh_file(const struct av_sysfs_file *file, AV_UNUSED void *argument)
+static bool find_root(char root[ROOT_BYTES])
 {
-	AV_SCRATCH(char, path, PATH_MAX);
-	AV_SCRATCH(char, draft, PATH_MAX);
+	if (av_in_cluster())
+		return snprintf(root, ROOT_BYTES, AV_CLUSTER_HOST_TREE, av_own_host()) > 0;
 
-	if (!file->live)
-		return;
-	snprintf(path, PATH_MAX, "%s/%s", root, file->path);
-	snprintf(draft, PATH_MAX, "%s/draft-%d-%d", root, getpid(), gettid());
-	if (!write_text(draft, file->text) || rename(draft, path))
-		unlink(draft);
+	uint64_t hash = current_hash();
+
+	name_root(root, hash);
+	return hash && (!utimensat(AT_FDCWD, root, NULL, 0) || build_view(root));
+}
+
+static void note_node(const struct av_sysfs_file *file, void *argument)
+{
+	const char **wanted = argument;
+
+	if (*wanted && file->kind == AV_SYSFS_NODE && !strcmp(file->path, *wanted))
+		*wanted = NULL;
+}
+
+/* A node needs no view, so the device works where nothing can be written. */
+static bool is_node(const char *tidy)
+{
+	const char *wanted = tidy;
+
+	if (!strncmp(tidy, "dev/infiniband/", strlen("dev/infiniband/")))
+		av_sysfs_each(
+			&(struct av_sysfs_query){av_own_host(), tidy, false, note_node, &wanted});
+	return !wanted;
+}
+
+/* The path may lead to the port by way of the PCI function, but counters are named by the class. */
+static void refresh_counters(const char *root, const char *tidy)
+{
+	const char *device = NULL;
+	char prefix[128];
+
+	for (const char *next = tidy; (next = strstr(next + 1, "/infiniband/"));)
+		device = next;
+	snprintf(prefix, sizeof(prefix), "sys/class%.100s", device ?: "/");
+	av_status_settle_counters();
+	av_tree_refresh_counters(root, av_own_host(), prefix);
 }
 
 static const char *locate(const char *path, char buffer[PATH_MAX])
 {
-	AV_SCRATCH(char, tidy, PATH_MAX / 2);
+	AV_SCRATCH(char, tidy, ROOT_BYTES);
+	AV_SCRATCH(char, root, ROOT_BYTES);
 
-	if (!av_tidy_device_path(path, tidy, PATH_MAX / 2 - 1))
+	if (!av_tidy_device_path(path, tidy, ROOT_BYTES - 1))
 		return NOWHERE;
-	if (!strcmp(tidy, "dev/infiniband/uverbs0") || !strcmp(tidy, "dev/infiniband/rdma_cm"))
-		return DEVICE_NODE;
-	name_view_for(geteuid());
-	if (!root[0] || (utimensat(AT_FDCWD, root, NULL, 0) && !build_view()))
+	if (is_node(tidy))
+		return AV_DEVICE_NODE;
+	if (!find_root(root))
 		return NOWHERE;
 	if (strstr(tidy, "counters"))
-		av_sysfs_each(tidy, refresh_file, NULL);
+		refresh_counters(root, tidy);
 	snprintf(buffer, PATH_MAX, "%s/%s", root, tidy);
 	return buffer;
 }
@@ -222,4 +196,87 @@ const char *av_view_path(const char *path, char buffer[PATH_MAX])
 
 	errno = saved_errno;
 	return place;
+}
+
+/* The fabric's directory may lie behind a link, so the root is known by its last component. */
+static char *end_of_root(char *resolved)
+{
+	char *inside = NULL;
+
+	if (av_in_cluster() && strstr(resolved, AV_CLUSTER_DIRECTORY "/") == resolved)
+		return strchr(resolved + strlen(AV_CLUSTER_DIRECTORY "/"), '/');
+	for (char *next = resolved; (next = strstr(next, "/" VIEW_PREFIX)); next++)
+		inside = strchr(next + 1, '/');
+	return inside;
+}
+
+char *av_leave_view(char *resolved)
+{
+	char *inside = resolved ? end_of_root(resolved) : NULL;
+
+	return inside ? memmove(resolved, inside, strlen(inside) + 1) : resolved;
+}
+
+struct reading {
+	const char *path;
+	char *buffer;
+	size_t size;
+	ssize_t length;
+};
+
+static void copy_text(const struct av_sysfs_file *file, void *argument)
+{
+	struct reading *reading = argument;
+
+	if ((file->kind == AV_SYSFS_TEXT || file->kind == AV_SYSFS_COUNTER) &&
+	    !strcmp(file->path, reading->path))
+		reading->length = snprintf(reading->buffer, reading->size, "%s", file->data);
+}
+
+static ssize_t read_from_memory(const char *path, char *buffer, size_t size)
+{
+	AV_SCRATCH(char, tidy, PATH_MAX);
+	struct reading reading = {tidy, buffer, size, -1};
+	bool counted = strstr(path, "counters");
+
+	if (!av_is_device_path(path) || !av_tidy_device_path(path, tidy, PATH_MAX))
+		return -1;
+	if (counted)
+		av_status_settle_counters();
+	av_sysfs_each(&(struct av_sysfs_query){av_own_host(), tidy, counted, copy_text, &reading});
+	return reading.length;
+}
+
+static ssize_t read_from_file(const char *path, char *buffer, size_t size)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return -1;
+	ssize_t length = read(fd, buffer, size);
+
+	close(fd);
+	return length > 0 && buffer[length - 1] == '\n' ? length - 1 : length;
+}
+
+int av_sysfs_read(const char *directory, const char *file, char *buffer, size_t size)
+{
+	AV_SCRATCH(char, path, PATH_MAX);
+
+	if (snprintf(path, PATH_MAX, "%s/%s", directory, file) >= PATH_MAX) {
+		errno = ENAMETOOLONG;
+		return -1;
+	}
+	ssize_t length = read_from_memory(path, buffer, size);
+
+	if (length < 0)
+		length = read_from_file(path, buffer, size);
+	if (length < 0)
+		return -1;
+	if ((size_t)length >= size) {
+		errno = EOVERFLOW;
+		return -1;
+	}
+	buffer[length] = '\0';
+	return (int)length;
 }

@@ -1,21 +1,13 @@
-/* Builds the devices from the settings, and finds a port by any of its addresses. */
+/* The GID tables of ports, and finding a port by any of its addresses. */
 #include "topology/ports.h"
 
-#include <errno.h>
-#include <net/if.h>
-#include <pthread.h>
 #include <stdio.h>
 
+#include "topology/hosts.h"
 #include "topology/interfaces.h"
 #include "wire/gid.h"
 
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
-/* Locally administered. A port's GUID is this plus its id. */
-#define FIRST_GUID UINT64_C(0x026176fffe000000)
-
-static struct av_device devices[AV_MAX_DEVICES];
-static unsigned device_count;
-static int init_error;
 
 bool av_port_has_gid(const struct av_port *port, unsigned index)
 {
@@ -56,76 +48,16 @@ void av_port_add_default_gid(struct av_port *port, uint64_t guid, uint32_t ifind
 	av_port_add_gid(port, &gid, ifindex);
 }
 
-/* A port that stays on this machine. The first device also serves the machine's own addresses. */
-static void simulate_port(struct av_port *port)
-{
-	uint32_t ifindex = port->ethernet ? AV_MAX(if_nametoindex("lo"), 1) : 0;
-
-	port->lid = port->ethernet ? 0 : port->id;
-	port->mtu = IBV_MTU_4096;
-	port->address = av_gid_from_ipv4(&(uint32_t){htonl(INADDR_LOOPBACK + port->device->index)});
-	av_port_add_default_gid(port, FIRST_GUID + port->id, ifindex);
-	if (!port->ethernet)
-		return;
-	memcpy(port->mac, (uint8_t[]){2, 0x61, 0x76, 0, port->id >> 8, (uint8_t)port->id}, 6);
-	strcpy(port->netdev, "lo");
-	av_port_add_gid(port, &port->address, ifindex);
-	if (!port->device->index)
-		av_port_add_host_addresses(port);
-}
-
-static int make_device(struct av_device *device, unsigned index, const char *interface)
-{
-	const struct av_settings *settings = av_settings();
-	bool one_port = settings->devices || interface;
-
-	device->index = index;
-	device->identity = av_identity();
-	device->port_count = one_port ? 1 : AV_MAX_PORTS;
-	device->guid = htobe64(FIRST_GUID + (one_port ? index + 1 : 0));
-	snprintf(device->name, sizeof(device->name), "%.15s", av_device_name(index).text);
-	av_each_port(port, device) {
-		port->device = device;
-		port->gids = port->first_gids;
-		port->number = (uint8_t)(port - device->ports + 1);
-		port->id = (av_port_id)(index + port->number);
-		port->ethernet = settings->link == AV_LINK_ROCE;
-		if (!interface)
-			simulate_port(port);
-	}
-	return interface ? av_port_read_interface(device->ports, interface) : 0;
-}
-
-static void make_devices(void)
-{
-	const struct av_settings *settings = av_settings();
-	unsigned count = settings->net ? 1 : AV_MAX(settings->devices, 1);
-
-	init_error = settings->invalid ? EINVAL : 0;
-	for (unsigned i = 0; !init_error && i < count; i++)
-		init_error = make_device(&devices[i], i, settings->net);
-	device_count = init_error ? 0 : count;
-}
-
-int av_topology_init(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, make_devices);
-	return init_error;
-}
-
-struct av_device *av_device(unsigned index)
-{
-	return !av_topology_init() && index < device_count ? &devices[index] : NULL;
-}
-
 const struct av_port *av_port_by_id(av_port_id id)
 {
+	const struct av_device *device = av_device(0);
+	unsigned each = av_in_cluster() ? av_cluster()->devices : AV_MAX_DEVICES;
+
 	/* A device with two ports is the only one. */
-	if (av_device(0) && devices[0].port_count > 1)
-		return av_port(devices, id);
-	return av_device(id - 1U) ? devices[id - 1].ports : NULL;
+	if (device && device->port_count > 1)
+		return av_port(device, id);
+	device = av_host_device((id - 1U) / each, (id - 1U) % each);
+	return device ? device->ports : NULL;
 }
 
 const struct av_port *av_port_by_lid(uint16_t lid)
@@ -135,15 +67,25 @@ const struct av_port *av_port_by_lid(uint16_t lid)
 	return port && port->lid == lid ? port : NULL;
 }
 
-const struct av_port *av_port_by_gid(const union ibv_gid *gid, const struct av_port *prefer)
+static const struct av_port *own_port_with(const union ibv_gid *gid)
 {
-	if (prefer && av_port_find_gid(prefer, gid) >= 0)
-		return prefer;
 	av_each_device(device)
 		av_each_port(port, device)
 			if (av_port_find_gid(port, gid) >= 0)
 				return port;
 	return NULL;
+}
+
+const struct av_port *av_port_by_gid(const union ibv_gid *gid, const struct av_port *prefer)
+{
+	if (prefer && av_port_find_gid(prefer, gid) >= 0)
+		return prefer;
+	if (!av_in_cluster() || av_settings()->net)
+		return own_port_with(gid);
+
+	const struct av_port *port = av_cluster_port_at(gid);
+
+	return port && av_port_find_gid(port, gid) >= 0 ? port : NULL;
 }
 
 bool av_ports_share_address(const struct av_port *port, av_port_id other)
@@ -165,14 +107,14 @@ static unsigned nearest_gid(const struct av_port *port, const union ibv_gid *gid
 
 const struct av_port *av_port_by_address(const union ibv_gid *address, unsigned *gid_index)
 {
-	const struct av_port *port = av_port_by_gid(address, NULL);
+	const struct av_port *port = own_port_with(address);
 
 	av_each_device(device)
 		if (av_gid_equal(&device->ports->address, address))
 			port = device->ports;
-	if (!port && device_count &&
+	if (!port && av_device(0) &&
 	    (av_gid_is_loopback(address) || (!av_settings()->net && av_is_host_address(address))))
-		port = devices->ports;
+		port = av_device(0)->ports;
 	*gid_index = port ? nearest_gid(port, address) : 0;
 	return port;
 }
@@ -191,7 +133,10 @@ struct av_name_text av_port_name(av_port_id id)
 	const struct av_port *port = av_port_by_id(id);
 	struct av_name_text name;
 
-	if (port && device_count > 1)
+	if (port && av_in_cluster())
+		snprintf(name.text, sizeof(name.text), "%.16s/%s",
+			 av_host_name(port->device->host).text, port->device->name);
+	else if (port && av_device(1))
 		snprintf(name.text, sizeof(name.text), "%s:%u", port->device->name, port->number);
 	else
 		snprintf(name.text, sizeof(name.text), "%u", id);

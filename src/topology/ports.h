@@ -23,6 +23,8 @@ struct av_gid {
 enum av_down_reason {
 	AV_DOWN_BY_FAULT = 1 << 0,
 	AV_DOWN_NO_CARRIER = 1 << 1,
+	AV_DOWN_BY_COMMAND = 1 << 2, /* these two follow topology/links.h */
+	AV_DOWN_REMOVED = 1 << 3,
 };
 
 struct av_port {
@@ -47,7 +49,7 @@ struct av_port {
 
 struct av_device {
 	char name[16];
-	unsigned index, port_count;
+	unsigned host, index, port_count;
 	__be64 guid;
 	const struct av_identity *identity;
 	const struct av_link *local_link, *network_link; /* the second is NULL without --net */
@@ -89,11 +91,12 @@ bool av_port_has_gid(const struct av_port *port, unsigned index);
 /* The index of a GID in the port's table, or -1. Of two entries it gives the RoCE v2 one. */
 int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid);
 
-/* The port that answers to an address, or NULL. prefer, unless NULL, breaks a tie between ports. */
+/* The port of any host that answers to an address, or NULL. */
 const struct av_port *av_port_by_id(av_port_id id);
 const struct av_port *av_port_by_lid(uint16_t lid);
+/* Only one that the local link reaches. prefer, unless NULL, breaks a tie between ports. */
 const struct av_port *av_port_by_gid(const union ibv_gid *gid, const struct av_port *prefer);
 /* Whether both are Ethernet ports of one device, which have the same IP addresses. */
 bool av_ports_share_address(const struct av_port *port, av_port_id other);
-/* The port and GID index that serve an IP address, or NULL. */
+/* This host's port and GID index that serve an IP address, or NULL. */
 const struct av_port *av_port_by_address(const union ibv_gid *address, unsigned *gid_index);

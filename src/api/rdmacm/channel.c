@@ -16,6 +16,7 @@
 
 #include "api/rdmacm/device.h"
 #include "api/rdmacm/stuck.h"
+#include "device/outages.h"
 #include "ipc/fabric.h"
 #include "link/links.h"
 #include "os/clock.h"
@@ -296,6 +297,7 @@ int av_rdmacm_open(int flags)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	av_on_fork(AV_FORK_RDMACM, &handlers);
 	av_cm_start(&av_ucm_client);
+	av_on_device_removal(av_ucm_device_removed);
 	int error = av_start_device();
 
 	if (!error) {

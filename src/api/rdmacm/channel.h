@@ -56,6 +56,8 @@ struct av_ucm_object *av_ucm_object_find(uint32_t handle);
 void av_ucm_object_destroy(struct av_ucm_object *object);
 void av_ucm_object_move(struct av_ucm_object *object, struct av_ucm_channel *channel);
 void av_ucm_forget_objects(void);
+/* Tells each id that is bound to the device, and closes it. It takes av_cm_lock itself. */
+void av_ucm_device_removed(const struct av_device *device);
 
 extern const struct av_cm_client av_ucm_client;
 bool av_ucm_queue_event(struct av_ucm_object *object, const struct av_cm_event *event,

@@ -187,6 +187,21 @@ static void on_event(struct av_cm_id *id, const struct av_cm_event *event)
 		av_ucm_queue_event(object, event, NULL);
 }
 
+void av_ucm_device_removed(const struct av_device *device)
+{
+	pthread_mutex_lock(&av_cm_lock);
+	for (uint32_t handle = 0; handle < capacity; handle++) {
+		struct av_ucm_object *object = entries[handle].object;
+		struct av_cm_id *id = object ? object->id : NULL;
+
+		if (!id || !id->path.port || id->path.port->device != device)
+			continue;
+		on_event(id, &(struct av_cm_event){.type = AV_CM_EVENT_DEVICE_REMOVAL});
+		object->id = av_cm_remove(id);
+	}
+	pthread_mutex_unlock(&av_cm_lock);
+}
+
 static void explain_backlog(const struct av_ucm_object *listener)
 {
 	struct av_cm_address_text address = av_cm_address_text(&listener->id->source.address);

@@ -2,12 +2,13 @@
 
 #include <infiniband/sa.h>
 
+#include "topology/links.h"
+
 #define PRIMARY_PATH (IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL)
 /* A selector in the top two bits says that the value is exact. */
 #define EXACTLY 2
 #define SELECTED(value) (EXACTLY << 6 | (value))
 #define REVERSIBLE 0x80
-/* librdmacm then finds the device by its GUID. */
 #define NO_DEVICE_INDEX UINT32_MAX
 
 struct av_cm_terms av_ucm_import_terms(const struct rdma_ucm_conn_param *parameters,
@@ -138,6 +139,7 @@ void av_ucm_export_route(const struct av_cm_id *id, struct rdma_ucm_query_route_
 	if (!path->port)
 		return;
 	response->node_guid = id->path.port->device->guid;
+	response->ibdev_index = (uint32_t)av_device_kernel_index(path->port->device);
 	response->port_num = path->port->number;
 	response->num_paths = path->complete;
 	*record = (struct ib_user_path_rec){.dlid = htons(far_lid(path)),
@@ -176,6 +178,7 @@ void av_ucm_export_addresses(const struct av_cm_id *id, bool gids,
 	if (!id->path.port)
 		return;
 	response->node_guid = id->path.port->device->guid;
+	response->ibdev_index = (uint32_t)av_device_kernel_index(id->path.port->device);
 	response->port_num = id->path.port->number;
 	response->pkey = htons(AV_DEFAULT_PKEY);
 }

@@ -9,26 +9,48 @@
 #include "diag/fault.h"
 #include "link/links.h"
 #include "os/settings.h"
-#include "preload/sysfs.h"
+#include "preload/view.h"
+#include "topology/links.h"
 
+/* Never freed. A device that returns gets a new one, by which librdmacm knows to open it again. */
 static struct listed_device {
 	struct ibv_device ibv;
 	struct av_device *device;
-} listed[AV_MAX_DEVICES];
+	int kernel_index;
+	struct listed_device *earlier;
+} * _Atomic listed[AV_MAX_DEVICES];
 
-static void list_devices(void)
+static void describe(struct listed_device *entry, struct av_device *device)
 {
-	av_each_device(device) {
-		struct ibv_device *ibv = &listed[device->index].ibv;
+	struct ibv_device *ibv = &entry->ibv;
 
-		listed[device->index] = (struct listed_device){{.node_type = IBV_NODE_CA}, device};
-		snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
-		snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", device->index);
-		snprintf(ibv->dev_path, sizeof(ibv->dev_path),
-			 "/sys/class/infiniband_verbs/uverbs%u", device->index);
-		snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
-			 device->name);
-	}
+	entry->device = device;
+	ibv->node_type = IBV_NODE_CA;
+	snprintf(ibv->name, sizeof(ibv->name), "%s", device->name);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", device->index);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs%u",
+		 device->index);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s",
+		 device->name);
+}
+
+/* NULL if memory is short. */
+static struct ibv_device *list_device(struct av_device *device, int kernel_index)
+{
+	struct listed_device *known = listed[device->index], *fresh;
+
+	if (known && known->kernel_index == kernel_index)
+		return &known->ibv;
+	fresh = calloc(1, sizeof(*fresh));
+	if (!fresh)
+		return NULL;
+	describe(fresh, device);
+	fresh->kernel_index = kernel_index;
+	fresh->earlier = known;
+	if (atomic_compare_exchange_strong(&listed[device->index], &known, fresh))
+		return &fresh->ibv;
+	free(fresh);
+	return &known->ibv;
 }
 
 static struct av_cq *create_plain_cq(struct av_context *context, struct av_cq_attr *attr,
@@ -59,21 +81,33 @@ void av_verbs_install_mlx5(const struct av_provider *provider)
 	mlx5_provider = provider;
 }
 
+static int fill_list(struct ibv_device **list, int *count)
+{
+	bool outages = av_link_changes();
+
+	av_each_device(device) {
+		if (outages && av_device_is_removed(device))
+			continue;
+		list[*count] = list_device(device, outages ? av_device_kernel_index(device)
+							   : (int)device->index);
+		if (!list[(*count)++])
+			return ENOMEM;
+	}
+	return 0;
+}
+
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int error = av_topology_init(), count = 0;
-	struct ibv_device **list =
-		error ? NULL : calloc(AV_MAX_DEVICES + 1, sizeof(struct ibv_device *));
+	struct ibv_device **list = calloc(AV_MAX_DEVICES + 1, sizeof(struct ibv_device *));
+	int count = 0, error = av_topology_init() ?: list ? fill_list(list, &count) : ENOMEM;
 
-	pthread_once(&once, list_devices);
-	for (; list && av_device((unsigned)count); count++)
-		list[count] = &listed[count].ibv;
 	if (num_devices)
-		*num_devices = count;
-	if (error)
-		errno = error;
-	return list;
+		*num_devices = error ? 0 : count;
+	if (!error)
+		return list;
+	free((void *)list);
+	errno = error;
+	return NULL;
 }
 
 void ibv_free_device_list(struct ibv_device **list)
@@ -91,10 +125,9 @@ __be64 ibv_get_device_guid(struct ibv_device *device)
 	return av_enter(device) ? ((struct listed_device *)device)->device->guid : 0;
 }
 
-/* The index is the kernel's, for netlink. Clients that get none match the device by its GUID. */
-int ibv_get_device_index(AV_UNUSED struct ibv_device *device)
+int ibv_get_device_index(struct ibv_device *device)
 {
-	return -1;
+	return av_enter(device) ? ((struct listed_device *)device)->kernel_index : -1;
 }
 
 static void add_operations(struct verbs_context *verbs)

@@ -128,6 +128,8 @@ static int describe_port(struct ibv_context *context, uint8_t number, void *attr
 
 	if (!port)
 		return EINVAL;
+	if (av_context(context)->removed)
+		return av_fail_call("ibv_query_port", NULL, DEVICE_REMOVED, port->device->index);
 	up = av_port_is_up(port);
 	full = (struct ibv_port_attr){
 		.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,

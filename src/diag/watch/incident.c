@@ -73,8 +73,19 @@ static struct av_far_end find_far_end(const struct av_incident *incident)
 
 static bool is_injected(const struct av_cause *cause)
 {
-	return cause->code == AV_CAUSE_INJECTED_STATUS || cause->code == AV_CAUSE_INJECTED_BREAK ||
-	       cause->code == AV_CAUSE_PORT_DOWN || cause->code == AV_CAUSE_DEVICE_FATAL;
+	switch (cause->code) {
+	case AV_CAUSE_INJECTED_STATUS:
+	case AV_CAUSE_INJECTED_BREAK:
+	case AV_CAUSE_PORT_DOWN:
+	case AV_CAUSE_DEVICE_FATAL:
+	case AV_CAUSE_LINK_DOWN:
+	case AV_CAUSE_LINK_REMOVED:
+	case AV_CAUSE_HOST_CRASHED:
+	case AV_CAUSE_HOST_ISOLATED:
+		return true;
+	default:
+		return false;
+	}
 }
 
 static enum av_severity severity_of(const struct av_incident *incident)

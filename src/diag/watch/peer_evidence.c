@@ -168,6 +168,9 @@ static void explain_state(const struct av_cause *cause, const struct av_far_end 
 		av_text_add_line(&evidence->text, "--fault put it there (%s).",
 				 av_cause_name(failure));
 		evidence->fix = "none is needed; the program should now take its error path.";
+	} else if (failure == AV_CAUSE_DEVICE_REMOVED) {
+		av_text_add_line(&evidence->text, "`anyverbs link remove` put it there.");
+		evidence->fix = "go on over another device, or connect again.";
 	} else if (failure && failure < AV_CAUSE_COUNT) {
 		av_text_add_line(&evidence->text, "It got there by a failure of its own: %s.",
 				 av_cause_name(failure));

@@ -6,6 +6,9 @@
 #include "link/local/groups.h"
 
 #include <errno.h>
+#include <stdio.h>
+
+#include "topology/hosts.h"
 
 #define PLACES (AV_MAX_MULTICAST_GROUPS * AV_MAX_MULTICAST_QPS)
 #define SWEEP_EVERY 64
@@ -29,12 +32,21 @@ void av_groups_after_fork(void)
 	table_lock = (struct av_lock){0};
 }
 
+/* The hosts of a cluster share one table, unless the wire carries what passes between them. */
+static struct table *map_anew(void)
+{
+	char name[24];
+
+	snprintf(name, sizeof(name), "groups-%u", av_settings()->net ? av_own_host() : 0);
+	return av_fabric_map_table(name, sizeof(struct table));
+}
+
 static struct table *map_table(void)
 {
 	if (!av_acquire(&table)) {
 		av_lock(&table_lock);
 		if (!av_load(&table))
-			av_release(&table, av_fabric_map_table("groups", sizeof(struct table)));
+			av_release(&table, map_anew());
 		av_unlock(&table_lock);
 	}
 	return av_load(&table);

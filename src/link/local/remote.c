@@ -1,6 +1,8 @@
 /* From a queue number to its process, its record and its completion ring. */
 #include "link/local/remote.h"
 
+#include "topology/links.h"
+
 static void drop_producer(struct av_remote *remote)
 {
 	if (remote->producer)
@@ -49,6 +51,8 @@ static bool find_process(struct av_remote *remote, uint32_t number, enum av_need
 		return true;
 	if (!owner_of(number))
 		return av_refuse(cause, PEER_UNKNOWN, number);
+	if (av_host_state(av_fabric_host(owner_of(number))).crashed)
+		return av_refuse(cause, HOST_CRASHED, av_fabric_host(owner_of(number)));
 	return av_refuse(cause, PEER_EXITED, number, owner_of(number));
 }
 
@@ -76,6 +80,11 @@ bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *nee
 
 	enum av_record_kind kind = av_acquire(&remote->record->kind);
 
+	/* While its link is down, that is the reason for silence, whatever has become of the queue.
+	 */
+	if (unlikely(av_link_changes()) &&
+	    !av_path_check(NULL, av_port_by_id(remote->record->port), cause))
+		return false;
 	if (kind == AV_RECORD_UNUSED)
 		return av_refuse(cause, PEER_UNKNOWN, number);
 	if (kind == AV_RECORD_DESTROYED)
@@ -134,6 +143,8 @@ bool av_remote_check_path(const struct av_remote *remote, const struct av_port *
 		return av_refuse(cause, PEER_UNKNOWN, remote->number);
 	if (!route->multicast && !av_route_leads_to(route, port))
 		return av_refuse(cause, PEER_PORT, remote->number, route->dest_port, port);
+	if (unlikely(av_link_changes()) && !av_path_check(source, av_port_by_id(port), cause))
+		return false;
 	if (!av_port_is_up(source))
 		return av_refuse(cause, PORT_DOWN, source->id);
 	if (av_load(&remote->directory->ports_down) & av_port_bit(port))

@@ -10,6 +10,7 @@
 #include "link/roce/udp/netlink.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
+#include "topology/links.h"
 
 /* Of a WRITE's first packet, which is the longest that most programs send. */
 #define TRANSPORT_OVERHEAD (AV_BTH_BYTES + 16 + AV_ICRC_BYTES)
@@ -123,6 +124,8 @@ void av_diagnose_silence(struct av_flow *flow, struct av_cause *cause)
 	if (!complaint.error && !session->heard)
 		complaint.error = way.error;
 
+	if (!av_path_check(qp->port, av_cluster_port_at(dest), cause))
+		return;
 	if (!av_port_is_up(qp->port))
 		av_refuse(cause, PORT_DOWN, qp->port->id);
 	else if (!av_is_allowed(dest))
