@@ -20,7 +20,7 @@ static size_t adopted_by(struct ibv_pd *pd, void *start, size_t length, unsigned
 	size_t adopted = adopted_bytes(start, length);
 
 	assert_ok(ibv_dereg_mr(mr));
-	assert_int_equal(adopted_bytes(start, length), 0);
+	wait_until(!adopted_bytes(start, length));
 	return adopted;
 }
 

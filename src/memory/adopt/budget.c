@@ -6,6 +6,7 @@
 #include "memory/maps.h"
 #include "memory/region/table.h"
 #include "os/clock.h"
+#include "os/settings.h"
 
 enum {
 	DEFAULT_MAX_MAP_COUNT = 65530,
@@ -98,7 +99,8 @@ void av_budget_charge_lifetime(uint64_t bytes, uint64_t cost, uint64_t lifetime)
 
 bool av_budget_allows_hold(void)
 {
-	return debts.holds <= av_now() + HOLD_BURST * HOLD_SHARE;
+	return av_settings()->memory == AV_MEMORY_MAPPED ||
+	       debts.holds <= av_now() + HOLD_BURST * HOLD_SHARE;
 }
 
 void av_budget_charge_hold(uint64_t cost)
