@@ -1,6 +1,7 @@
 /*
- * src/memory/access/hazard.h: one WRITE, by the mapped or the attach way, against an owner that first moves
- * the pages and then revokes the key. The requester's plain stores wait in a store buffer.
+ * src/memory/access/hazard.h and sequence.h: one WRITE, to mapped pages or by CMA, against an owner
+ * that first moves the pages and then revokes the key. The requester's plain stores wait in a store
+ * buffer, and it may lose its CPU at any step, for a while or for good.
  *
  * Nothing lands after revocation, a WRITE that succeeded is in memory, and the owner finishes.
  */
@@ -8,28 +9,26 @@
 
 #define MUTANT_SECTION_PUBLISHED_WITHOUT_FENCE 1
 #define MUTANT_EPOCH_NOT_READ_AGAIN 2
-#define MUTANT_CUT_NOT_READ_ON_LEAVING 3
-#define MUTANT_CUT_NOT_READ_BEFORE_ATTACH 4
-#define MUTANT_NO_MEMBARRIER 5
-#define MUTANT_VECTOR_NOT_SPOILED 6
-#define MUTANT_KERNEL_NOT_AWAITED 7
-#define MUTANT_PAGES_STAY 8
-#define MUTANT_ENDLESS_TIMEOUT 9
+#define MUTANT_CUT_NOT_READ_IN_SEQUENCE 3
+#define MUTANT_SEQUENCE_NOT_RESTARTED 4
+#define MUTANT_CUT_NOT_READ_BEFORE_CMA 5
+#define MUTANT_VECTOR_NOT_CLEARED 6
+#define MUTANT_CPU_NOT_AWAITED 7
+#define MUTANT_ENDLESS_TIMEOUT 8
 
 mtype = { SECTION, DATA };
 chan stores = [3] of { mtype, byte };
 
 bool key_live = true, moving, aimed, in_kernel;
+bool on_cpu = true, preempted;
 byte epoch, section, cut;
-byte plot;    /* the pages that the program sees */
+byte slot;    /* the pages that the program sees */
 bool written; /* what they hold */
 bool revoked, succeeded;
 
 inline land(target) {
-	if
-	:: target == plot -> assert(!revoked); written = true
-	:: else
-	fi
+	assert(!revoked);
+	written = written || target == slot
 }
 
 proctype store_buffer() {
@@ -40,14 +39,52 @@ end:	do
 	od
 }
 
-inline attach() {
-	d_step { empty(stores) -> aimed = true }
+/* A thread that is copying in the kernel does not count as off its CPU. */
+inline preempt() {
+	d_step { len(stores) == 0 && !in_kernel -> on_cpu = false; preempted = true }
+}
+
+proctype scheduler() {
+end:	if
+	:: preempt()
+	:: skip -> goto over
+	fi;
 	if
-	:: cut != number || mutant == MUTANT_CUT_NOT_READ_BEFORE_ATTACH ->
-		in_kernel = true;
-		copied = aimed;
+	:: on_cpu = true
+	:: skip -> goto over
+	fi;
+end2:	if
+	:: preempt()
+	:: skip -> goto over
+	fi;
+	if
+	:: on_cpu = true
+	:: skip
+	fi;
+over:	skip
+}
+
+inline store_in_sequence() {
+	do
+	:: d_step { preempted = false;
+		    allowed = cut != number || mutant == MUTANT_CUT_NOT_READ_IN_SEQUENCE }
 		if
-		:: copied -> d_step { land(plot) }
+		:: !allowed -> break
+		:: atomic { allowed && (!preempted || mutant == MUTANT_SEQUENCE_NOT_RESTARTED) ->
+			    stores!DATA, view; succeeded = true; break }
+		:: allowed && preempted
+		fi
+	od
+}
+
+inline copy_by_kernel() {
+	d_step { len(stores) == 0 -> aimed = true }
+	if
+	:: cut != number || mutant == MUTANT_CUT_NOT_READ_BEFORE_CMA ->
+		in_kernel = true;
+		allowed = aimed;
+		if
+		:: allowed -> d_step { land(slot); succeeded = true }
 		:: else
 		fi;
 		in_kernel = false
@@ -55,35 +92,30 @@ inline attach() {
 	fi
 }
 
-/* A signal takes effect between system calls. */
-proctype requester(bool mapped) provided (fate == RUNNING || in_kernel) {
+proctype requester(bool mapped) provided (on_cpu) {
 	byte seen, view, number;
-	bool copied;
+	bool allowed;
 
 again:	seen = epoch;
 	if
 	:: !key_live -> goto done
 	:: else
 	fi;
-	d_step { !moving -> view = plot; number++; copied = false }
+	d_step { !moving -> view = slot; number++ }
 	stores!SECTION, number;
 	len(stores) == 0 || mutant == MUTANT_SECTION_PUBLISHED_WITHOUT_FENCE;
 	if
 	:: epoch != seen && mutant != MUTANT_EPOCH_NOT_READ_AGAIN
 	:: else ->
 		if
-		:: mapped -> stores!DATA, view; copied = true
-		:: else -> attach()
+		:: mapped -> store_in_sequence()
+		:: else -> copy_by_kernel()
 		fi
 	fi;
 	stores!SECTION, 0;
 	if
-	:: copied && (cut != number || mutant == MUTANT_CUT_NOT_READ_ON_LEAVING) -> succeeded = true
-	:: else ->
-		if
-		:: number < 4 -> goto again
-		:: else
-		fi
+	:: !succeeded && number < 4 -> goto again
+	:: else
 	fi;
 done:	skip
 }
@@ -93,39 +125,30 @@ inline await_section() {
 	awaited = section;
 	if
 	:: !awaited || section != awaited
-	:: fate == DEAD && !in_kernel && len(stores) == 0
 	:: awaited && mutant != MUTANT_ENDLESS_TIMEOUT ->
 		if
 		:: section == awaited ->
 			cut = awaited;
-			aimed = aimed && mutant == MUTANT_VECTOR_NOT_SPOILED;
-			len(stores) == 0 || mutant == MUTANT_NO_MEMBARRIER;
-			section != awaited || !in_kernel || mutant == MUTANT_KERNEL_NOT_AWAITED
+			aimed = aimed && mutant == MUTANT_VECTOR_NOT_CLEARED;
+			section != awaited || !on_cpu || mutant == MUTANT_CPU_NOT_AWAITED
 		:: else
 		fi
 	fi
-}
-
-inline move_pages() {
-	moving = true;
-	await_section();
-	contents = written;
-	d_step { plot++; written = contents }
-	moving = false;
-	epoch++
 }
 
 proctype owner() {
 	byte awaited;
 	bool contents;
 
-	move_pages();
+	moving = true;
+	await_section();
+	contents = written;
+	d_step { slot++; written = contents }
+	moving = false;
+	epoch++;
+
 	key_live = false;
 	await_section();
-	if
-	:: section && section == cut && mutant != MUTANT_PAGES_STAY -> move_pages()
-	:: else
-	fi;
 	revoked = true
 }
 
@@ -136,7 +159,7 @@ init {
 		:: run requester(true)
 		:: run requester(false)
 		fi;
-		run store_buffer(); run owner(); run misfortune()
+		run store_buffer(); run owner(); run scheduler()
 	}
 	timeout;
 	assert(revoked);

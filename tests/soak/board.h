@@ -44,6 +44,8 @@ static inline bool is_mlx5(unsigned worker)
 	X(WIRE, "sessions over RoCEv2")                                \
 	X(BROKEN, "sessions that a peer left or was killed in")        \
 	X(FAILED, "requests and receives that failed or were flushed") \
+	X(READS, "direct, AIO and io_uring reads beside regions")      \
+	X(WAKE_UPS, "futex wake-ups beside regions")                   \
 	X(FORKS, "forks")
 
 enum add_count {

@@ -15,6 +15,7 @@
 
 #include "soak/buffers.h"
 #include "soak/inbox.h"
+#include "soak/local_io.h"
 
 #define CALLERS 3
 #define STACK_BYTES (512 << 10)
@@ -119,7 +120,9 @@ static void *keep_calling(void *argument)
 		bool resting = board->audit % 2;
 
 		seed_random(stream + count);
-		if (!resting)
+		if (!resting && !random_below(8))
+			run_local_io();
+		else if (!resting)
 			call_someone();
 		busy_callers--;
 		if (resting)
