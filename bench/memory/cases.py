@@ -40,7 +40,7 @@ def among_threads(label: str, *options: str) -> Figure:
 
 
 def attached(test: str) -> Figure:
-    return perftest(test, 4096, link=both("--memory", "attach"),
+    return perftest(test, 4096, link=both("--memory", "attach"), iterations=50000,
                     label=f"`{test}`, 4 KiB, `--memory attach`")
 
 
