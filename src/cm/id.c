@@ -31,6 +31,7 @@ static void unlock(void)
 
 static void gone(struct av_peer *peer)
 {
+	av_cm_deliver_late(peer);
 	av_cm_each_connection(peer, av_cm_peer_lost);
 }
 
@@ -38,6 +39,7 @@ static void forget_parent(void)
 {
 	av_list_init(&listeners);
 	random_left = 0;
+	av_cm_forget_late();
 	av_cm_transport_forget_parent();
 	av_cm_registry_reset();
 	pthread_mutex_init(&av_cm_lock, NULL);
@@ -46,7 +48,7 @@ static void forget_parent(void)
 void av_cm_start(const struct av_cm_client *client)
 {
 	static const struct av_fork_handlers handlers = {.child = forget_parent};
-	static const struct av_cm_transport_ops ops = {av_cm_receive, av_cm_request_returned, gone};
+	static const struct av_cm_transport_ops ops = {av_cm_arrive, av_cm_request_returned, gone};
 
 	av_on_fork(AV_FORK_CM, &handlers);
 	lock();

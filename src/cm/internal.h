@@ -67,6 +67,13 @@ void av_cm_time_out(struct av_cm_id *id);
 /* Tells the peer that the id is being destroyed. */
 void av_cm_abandon(struct av_cm_id *id);
 
+/* late.c */
+/* av_cm_receive, at once or when --chaos lets the message through. */
+void av_cm_arrive(const struct av_cm_transport *from, const struct av_cm_message *message);
+/* The peer has gone, and its messages must not be overtaken by that. */
+void av_cm_deliver_late(const struct av_peer *peer);
+void av_cm_forget_late(void);
+
 /* parting.c */
 /* Call after each change of state, before the peer or the program can learn of it. */
 void av_cm_update_parting(struct av_cm_id *id);

@@ -1,5 +1,6 @@
 /* What the connection manager needs to know of a connection's QP. */
 #include "cm/internal.h"
+#include "device/chaos/chaos.h"
 #include "device/cq.h"
 #include "device/qp.h"
 
@@ -17,6 +18,8 @@ static bool holds_receive(struct av_cq *cq, uint32_t qp_number)
 
 	av_cq_collect_unattended(cq);
 	av_lock(&cq->lock);
+	if (av_chaos)
+		av_chaos_push_entries(cq);
 	for (uint32_t age = 0; !found && (cqe = unpolled(cq, age)); age++)
 		found = cqe->wc.qp_num == qp_number && !cqe->wc.status &&
 			cqe->wc.opcode & IBV_WC_RECV;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/chaos/chaos.h"
 #include "device/hooks.h"
 #include "device/object.h"
 #include "os/clock.h"
@@ -184,7 +185,7 @@ void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
 {
 	struct av_cqe cqe = *given;
 
-	if (cq->overrun)
+	if (cq->overrun || (unlikely(av_chaos) && av_chaos_keep_entry(cq, given)))
 		return;
 	if (cq->timestamps && !cqe.timestamp)
 		cqe.timestamp = av_now();
@@ -205,6 +206,8 @@ void av_cq_purge(struct av_cq *cq, uint32_t qp_number)
 {
 	uint32_t kept = 0;
 
+	if (av_chaos)
+		av_chaos_push_entries(cq);
 	if (cq->sink && cq->sink->purge)
 		cq->sink->purge(cq, qp_number);
 	for (uint32_t age = 0; age < av_load(&cq->count); age++)
@@ -271,6 +274,8 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 		av_cq_collect(cq);
 	uint32_t count = av_load(&cq->count);
 
+	if (unlikely(watching) && av_chaos)
+		wanted = av_chaos_poll_limit(cq, wanted, count);
 	for (; taken < wanted && count; taken++, count--, cq->head++) {
 		const struct av_cqe *cqe = entry_at(cq, 0);
 

@@ -67,6 +67,8 @@ struct av_request_event {
 
 /* With the QP's lock held, once for each moment of each request. */
 void av_watch_moment(const struct av_request_event *event);
+/* Likewise, for a step of a request that --chaos has held or taken apart. name is a constant. */
+void av_watch_step(struct av_qp *qp, uint32_t count, const char *name);
 
 /* With the receive queue's lock held. owner is the QP or the SRQ. */
 void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,

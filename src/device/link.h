@@ -43,6 +43,8 @@ struct av_link {
 	bool (*fast_path)(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length);
 	/* An injected fault stands for a refusal by the other end, which should fail as well. */
 	void (*fail_responder)(struct av_qp *qp, const struct av_cause *cause);
+	/* The arena of a connected QP's target, if the link can see it and it is known by now. */
+	char *(*target_arena)(struct av_qp *qp);
 	/* For a link that keeps many requests in flight: av_sq_peek may have more to give. */
 	void (*transmit)(struct av_qp *qp);
 
@@ -66,8 +68,19 @@ void av_link_install(const struct av_link *link, bool network);
 
 /* The rest needs the QP's lock. */
 
+/* The counts of the oldest request that the link has to run, and of the next that will come. */
+static inline uint32_t av_sq_oldest(const struct av_qp *qp)
+{
+	return unlikely(qp->chaos) ? qp->steps.oldest : qp->sq.completed;
+}
+
+static inline uint32_t av_sq_end(const struct av_qp *qp)
+{
+	return unlikely(qp->chaos) ? qp->steps.end : qp->sq.posted;
+}
+
 /*
- * The request with this count, from qp->sq.completed on. NULL if it is not posted, or must wait for
+ * The request with this count, from av_sq_oldest on. NULL if it is not posted, or must wait for
  * those before it because the device runs it itself; transmit is called when that changes.
  */
 struct av_wqe *av_sq_peek(struct av_qp *qp, uint32_t count);

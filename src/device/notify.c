@@ -22,6 +22,7 @@
 
 #include "device/hooks.h"
 #include "device/object.h"
+#include "diag/chaos/choice.h"
 #include "os/clock.h"
 #include "os/yield.h"
 
@@ -133,7 +134,7 @@ static bool has_unannounced_entry(struct av_cq *cq)
 	uint32_t newest = (uint32_t)AV_MIN(cq->since_event, (uint64_t)AV_MAX_CQE + 1);
 	const struct av_cqe *cqe = newest ? unpolled(cq, 0) : NULL;
 
-	if (!cqe || av_strict_arming || av_intolerant ||
+	if (!cqe || av_strict_arming || av_chaos_applies(AV_STRICT_ARMING, "arming") ||
 	    (av_load(&av_watching) && !av_watch_may_poll(cq, cqe)))
 		return false;
 	if (cq->armed == AV_ARMED_ANY)

@@ -1,6 +1,7 @@
 /* Placing what arrives for our own QPs, and completing their receives. */
 #include "device/placement.h"
 
+#include "device/chaos/chaos.h"
 #include "device/transport.h"
 #include "device/window.h"
 #include "os/clock.h"
@@ -37,13 +38,23 @@ static bool aim(struct av_qp *qp, const struct av_request *request, struct targe
 	return true;
 }
 
-bool av_responder_write(struct av_qp *qp, const struct av_request *request, uint32_t offset,
+bool av_responder_place(struct av_qp *qp, const struct av_request *request, uint32_t offset,
 			const void *from, uint32_t length, struct av_cause *cause)
 {
 	struct target target;
 
 	return aim(qp, request, &target, cause) &&
 	       av_buffers_copy_in(&target.buffers, offset, from, length, cause);
+}
+
+bool av_responder_write(struct av_qp *qp, const struct av_request *request, uint32_t offset,
+			const void *from, uint32_t length, struct av_cause *cause)
+{
+	uint32_t kept =
+		unlikely(qp->chaos) ? av_chaos_keep_payload(qp, request, offset, from, length) : 0;
+
+	return av_responder_place(qp, request, offset + kept, (const char *)from + kept,
+				  length - kept, cause);
 }
 
 bool av_responder_read(struct av_qp *qp, const struct av_request *request, uint32_t offset,
@@ -74,6 +85,8 @@ bool av_responder_atomic(struct av_qp *qp, const struct av_request *request,
 	if (!aim(qp, request, &target, cause))
 		return false;
 	target.sge.length = atomic->size;
+	if (unlikely(qp->chaos))
+		return av_chaos_atomic(qp, &target.buffers, atomic, old_value, cause);
 	av_hazard_enter_own(slot);
 	bool done = av_buffers_atomic(&target.buffers, atomic, old_value, cause);
 
@@ -159,6 +172,10 @@ bool av_responder_admit_packet(struct av_qp *qp, const struct av_message *messag
 	struct own_target own = {
 		{.ops = &ops, .arena = av_arena, .qp = qp->record}, qp, claim, NULL};
 	struct av_admission admission;
+
+	if (unlikely(qp->chaos) && message->request.access != IBV_ACCESS_REMOTE_WRITE)
+		av_chaos_place_payload(qp);
+
 	bool admitted = check_port(qp, cause) &&
 			av_responder_admit(&own.target, message, &admission, cause);
 
@@ -212,6 +229,8 @@ bool av_responder_invalidate(struct av_qp *qp, uint32_t key, struct av_cause *ca
 void av_responder_complete(struct av_qp *qp, const struct av_claim *claim,
 			   const struct av_arrival *arrival)
 {
+	if (unlikely(qp->chaos))
+		av_chaos_place_payload(qp);
 	if (!hold(claim))
 		return;
 	struct av_cq *cq = cq_of(qp, claim);

@@ -49,6 +49,9 @@ bool av_responder_admit_packet(struct av_qp *qp, const struct av_message *messag
 /* For an admitted request. Each checks the key again for its part, as it may have been revoked. */
 bool av_responder_write(struct av_qp *qp, const struct av_request *request, uint32_t offset,
 			const void *from, uint32_t length, struct av_cause *cause);
+/* av_responder_write, but never put off by --chaos. */
+bool av_responder_place(struct av_qp *qp, const struct av_request *request, uint32_t offset,
+			const void *from, uint32_t length, struct av_cause *cause);
 bool av_responder_read(struct av_qp *qp, const struct av_request *request, uint32_t offset,
 		       void *to, uint32_t length, struct av_cause *cause);
 bool av_responder_atomic(struct av_qp *qp, const struct av_request *request,

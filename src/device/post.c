@@ -1,6 +1,7 @@
 /* Posting to a send queue: what is refused at once, what is queued, and what needs no queue. */
 #include <string.h>
 
+#include "device/chaos/chaos.h"
 #include "device/hooks.h"
 #include "device/object.h"
 #include "device/sq.h"
@@ -190,6 +191,8 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 	check_later(qp, wqe, length, is_inline(wr), &wqe->deferred_error);
 	if (unlikely(av_load(&av_watching)))
 		av_watch_posting(qp, wqe);
+	if (unlikely(qp->chaos))
+		av_chaos_plan(qp, wqe);
 	qp->sq.posted++;
 }
 

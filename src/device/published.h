@@ -76,10 +76,10 @@ struct av_key_entry {
 	uint8_t access;
 	bool one_key; /* its rkey was issued without the remote bit */
 	uint8_t kind;
-	bool allocated;
-	uint64_t start, length; /* as requests address it */
-	uint64_t address;       /* of start, in the owner */
-	uint64_t died;          /* av_now() */
+	bool allocated : 1, relaxed : 1; /* the second is IBV_ACCESS_RELAXED_ORDERING */
+	uint64_t start, length;          /* as requests address it */
+	uint64_t address;                /* of start, in the owner */
+	uint64_t died;                   /* av_now() */
 };
 
 struct av_key_table {

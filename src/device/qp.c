@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "device/chaos/chaos.h"
 #include "device/late_side.h"
 #include "device/object.h"
 #include "device/receive.h"
@@ -146,6 +147,8 @@ static bool enlist(struct av_qp *qp, struct av_context *context)
 
 static void free_qp(struct av_qp *qp)
 {
+	if (qp->chaos)
+		av_chaos_destroy(qp);
 	av_rq_destroy(&qp->own_rq);
 	free(qp->sq.ring);
 	free(qp->object.watch);
@@ -184,7 +187,7 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 	qp->timer.expired = av_sq_expired;
 	qp->object.provider = attr->provider;
 	av_list_init(&qp->groups);
-	if (!make_queues(qp, attr) || !enlist(qp, context)) {
+	if (!make_queues(qp, attr) || (av_chaos && !av_chaos_create(qp)) || !enlist(qp, context)) {
 		free_qp(qp);
 		av_fail_call(call, "QP", EXHAUSTED, AV_MAX_QPS);
 		return NULL;

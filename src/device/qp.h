@@ -87,6 +87,10 @@ struct av_qp {
 	bool receive_failed;         /* under the receive CQ's lock: what arrives later is void */
 	uint32_t failed_incarnation; /* the one that ended when it last entered ERR */
 	struct av_rq *receives;      /* own_rq, the SRQ's, or NULL */
+	struct av_chaos_qp *chaos;   /* NULL without --chaos */
+	struct {
+		uint32_t oldest, end;
+	} steps; /* with it, the counts of what the link runs in place of requests */
 	struct av_object object;
 	AV_OWN_LINE struct av_rq own_rq;
 };

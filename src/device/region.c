@@ -106,6 +106,7 @@ static void publish(struct av_mr *mr, struct av_pd *pd, const struct av_mr_attr 
 	entry->one_key = mr->ibv.rkey == key;
 	entry->pd = pd->ibv.handle;
 	entry->access = (uint8_t)(attr->access & KNOWN_ACCESS);
+	entry->relaxed = attr->access & IBV_ACCESS_RELAXED_ORDERING;
 	entry->range_id = range_id;
 	entry->start = mr->iova;
 	entry->length = mr->ibv.length;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "device/chaos/chaos.h"
 #include "device/hooks.h"
 #include "device/object.h"
 #include "device/window.h"
@@ -133,6 +134,8 @@ static void stop_waiting(struct av_qp *qp)
 
 unsigned av_sq_flush(struct av_qp *qp)
 {
+	if (unlikely(qp->chaos))
+		av_chaos_stop(qp, false);
 	unsigned count = qp->sq.posted - qp->sq.completed;
 
 	report_held(qp, true);
@@ -145,6 +148,8 @@ unsigned av_sq_flush(struct av_qp *qp)
 
 void av_sq_reset(struct av_qp *qp)
 {
+	if (unlikely(qp->chaos))
+		av_chaos_stop(qp, true);
 	stop_waiting(qp);
 	qp->sq.posted = qp->sq.completed = qp->sq.signalled = qp->sq.held = 0;
 	qp->sq.draining = false;
@@ -201,7 +206,7 @@ static AV_COLD void fail_oldest(struct av_qp *qp, const struct av_cause *cause)
 		enter_send_error(qp);
 }
 
-static void complete(struct av_qp *qp, const struct av_cause *cause)
+void av_sq_conclude(struct av_qp *qp, const struct av_cause *cause)
 {
 	if (unlikely(cause))
 		fail_oldest(qp, cause);
@@ -210,14 +215,13 @@ static void complete(struct av_qp *qp, const struct av_cause *cause)
 	note_drained(qp);
 }
 
-static bool runs_in_device(const struct av_wqe *wqe)
+bool av_sq_runs_in_device(const struct av_wqe *wqe)
 {
 	return wqe->deferred_error.code != AV_NO_CAUSE ||
 	       av_opcode_in(wqe->wr.opcode, AV_WINDOW_OPS | AV_PLACEHOLDERS);
 }
 
-/* The request with this count, if it may run now. */
-static struct av_wqe *due(struct av_qp *qp, uint32_t count)
+struct av_wqe *av_sq_due(struct av_qp *qp, uint32_t count)
 {
 	enum ibv_qp_state state = av_load(&qp->state);
 	uint32_t end = state == IBV_QPS_SQD ? qp->sq.drain_at : qp->sq.posted;
@@ -235,17 +239,23 @@ static struct av_wqe *due(struct av_qp *qp, uint32_t count)
 
 struct av_wqe *av_sq_peek(struct av_qp *qp, uint32_t count)
 {
-	struct av_wqe *wqe = due(qp, count);
+	if (unlikely(qp->chaos))
+		return av_chaos_peek(qp, count);
+	struct av_wqe *wqe = av_sq_due(qp, count);
 
-	return wqe && !runs_in_device(wqe) ? wqe : NULL;
+	return wqe && !av_sq_runs_in_device(wqe) ? wqe : NULL;
 }
 
 void av_sq_complete(struct av_qp *qp, const struct av_cause *cause)
 {
-	complete(qp, cause);
+	if (unlikely(qp->chaos)) {
+		av_chaos_complete(qp, cause);
+		return;
+	}
+	av_sq_conclude(qp, cause);
 	/* Not at once: the link is in the middle of its own work. */
 	if (qp->sq.completed != qp->sq.posted &&
-	    runs_in_device(av_sq_at(&qp->sq, qp->sq.completed)))
+	    av_sq_runs_in_device(av_sq_at(&qp->sq, qp->sq.completed)))
 		av_sq_stall(qp, av_now());
 }
 
@@ -294,29 +304,34 @@ static enum av_step send_datagram(struct av_qp *qp, const struct av_wqe *wqe,
 	return step;
 }
 
+enum av_step av_sq_execute(struct av_qp *qp, const struct av_wqe *wqe, struct av_cause *cause)
+{
+	if (unlikely(av_sq_runs_in_device(wqe)))
+		return run_in_device(qp, wqe, cause);
+	if (av_qp_is_datagram(qp))
+		return send_datagram(qp, wqe, cause);
+	return qp->link->execute(qp, &wqe->wr, wqe->length, cause);
+}
+
 static void run(struct av_qp *qp)
 {
 	struct av_wqe *wqe;
 
-	while ((wqe = due(qp, qp->sq.completed))) {
+	while ((wqe = av_sq_due(qp, qp->sq.completed))) {
 		struct av_cause cause;
-		enum av_step step;
+		bool connected = !av_sq_runs_in_device(wqe) && !av_qp_is_datagram(qp);
 
-		if (unlikely(runs_in_device(wqe))) {
-			step = run_in_device(qp, wqe, &cause);
-		} else if (av_qp_is_datagram(qp)) {
-			step = send_datagram(qp, wqe, &cause);
-		} else if (qp->link->transmit) {
+		if (connected && qp->link->transmit) {
 			qp->link->transmit(qp);
 			return;
-		} else if (fast_path_watched(qp, wqe)) {
-			step = AV_STEP_DONE;
-		} else {
-			step = qp->link->execute(qp, &wqe->wr, wqe->length, &cause);
 		}
+		enum av_step step = connected && fast_path_watched(qp, wqe)
+					    ? AV_STEP_DONE
+					    : av_sq_execute(qp, wqe, &cause);
+
 		if (step == AV_STEP_WAIT)
 			return;
-		complete(qp, step == AV_STEP_FAILED ? &cause : NULL);
+		av_sq_conclude(qp, step == AV_STEP_FAILED ? &cause : NULL);
 	}
 	/* Not between requests: one who lingers would slip through the gap. */
 	av_store(&qp->in_transit, false);
@@ -336,7 +351,10 @@ void av_sq_resume(struct av_qp *qp)
 	}
 	qp->sq.stall_renewed = false;
 	report_held(qp, false);
-	run(qp);
+	if (unlikely(qp->chaos))
+		av_chaos_run(qp);
+	else
+		run(qp);
 	note_drained(qp);
 	if (!qp->sq.stall_renewed)
 		set_stalled(qp, false);
@@ -357,6 +375,8 @@ void av_sq_expired(struct av_timer *timer)
 
 void av_qp_linger(struct av_qp *qp)
 {
+	if (unlikely(qp->chaos))
+		av_chaos_hurry(qp);
 	if (!av_load(&qp->in_transit) || av_on_engine_thread())
 		return;
 	uint64_t deadline = av_now() + av_tolerate(AV_TEARDOWN);

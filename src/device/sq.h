@@ -9,6 +9,15 @@ void av_sq_expired(struct av_timer *timer);
 unsigned av_sq_flush(struct av_qp *qp);
 void av_sq_reset(struct av_qp *qp);
 
+/* For device/chaos/, which runs the queue in its own way. */
+bool av_sq_runs_in_device(const struct av_wqe *wqe);
+/* The request with this count, if it may run now. */
+struct av_wqe *av_sq_due(struct av_qp *qp, uint32_t count);
+/* Runs any request but that of a link with a transmit. */
+enum av_step av_sq_execute(struct av_qp *qp, const struct av_wqe *wqe, struct av_cause *cause);
+/* Completes the oldest request. With a cause it fails. */
+void av_sq_conclude(struct av_qp *qp, const struct av_cause *cause);
+
 AV_INLINE struct av_wqe *av_sq_at(const struct av_sq *sq, uint32_t count)
 {
 	return (struct av_wqe *)(sq->ring + (size_t)(count & sq->mask) * sq->stride);

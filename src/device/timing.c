@@ -8,6 +8,8 @@
  */
 #include "device/timing.h"
 
+#include "diag/chaos/choice.h"
+
 #define MS AV_MILLISECOND
 #define ENDLESS_RNR_RETRY 7
 
@@ -69,11 +71,17 @@ static const struct {
 };
 
 static _Atomic uint64_t uses[AV_TOLERANCE_COUNT];
-bool av_intolerant;
 
+/*
+ * --chaos turns off each tolerance that can save a program. Those that hide our own slowness stay,
+ * and so does the floor that a ConnectX has too.
+ */
 static bool is_on(enum av_tolerance tolerance)
 {
-	return !av_intolerant || tolerances[tolerance].for_engine;
+	enum av_liberty kind = tolerance == AV_UNREAD_MESSAGE ? AV_EARLY_DISCONNECT : AV_DEADLINES;
+
+	return tolerances[tolerance].for_engine || tolerance == AV_SHORT_TIMEOUT ||
+	       !av_chaos_applies(kind, tolerances[tolerance].name);
 }
 
 uint64_t av_tolerate(enum av_tolerance tolerance)

@@ -38,9 +38,6 @@ uint64_t av_tolerate(enum av_tolerance tolerance);
 const char *av_tolerance_name(enum av_tolerance tolerance);
 uint64_t av_tolerance_uses(enum av_tolerance tolerance);
 
-/* Turns off each tolerance that can save a program. Those that hide our own slowness stay. */
-extern bool av_intolerant;
-
 /* The side that a wait is for. observe adds to the activity, and is false if it cannot. */
 struct av_late_side {
 	bool (*observe)(void *subject, struct av_activity *activity);

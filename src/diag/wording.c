@@ -14,13 +14,14 @@
 
 extern const struct av_wording av_device_wording[], av_call_wording[], av_verbs_wording[],
 	av_check_wording[], av_cm_wording[], av_roce_wording[], av_mlx5_wording[],
-	av_scif_wording[], av_kverbs_wording[];
+	av_scif_wording[], av_kverbs_wording[], av_chaos_wording[];
 
 const struct av_area av_areas[] = {
 	{"Requests and receives", av_device_wording},
 	{"Refused calls and endless waits", av_call_wording},
 	{"libibverbs", av_verbs_wording},
 	{"Findings of --check", av_check_wording},
+	{"Findings of explore", av_chaos_wording},
 	{"Connection manager", av_cm_wording},
 	{"RoCEv2", av_roce_wording},
 	{"mlx5 and DEVX", av_mlx5_wording},

@@ -116,6 +116,7 @@ static void read_settings(void)
 	settings.allow = read_text("ANYVERBS_ALLOW");
 	settings.fabric = read_text("ANYVERBS_FABRIC");
 	settings.fault = read_text("ANYVERBS_FAULT");
+	settings.chaos = read_text("ANYVERBS_CHAOS");
 	settings.pcap = read_text("ANYVERBS_PCAP");
 	settings.report = read_text("ANYVERBS_REPORT");
 	settings.suppress = read_text("ANYVERBS_SUPPRESS");

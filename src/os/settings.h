@@ -24,7 +24,7 @@ enum av_memory_mode {
 struct av_settings {
 	enum av_link_layer link; /* AV_LINK_ROCE also when net is set */
 	enum av_memory_mode memory;
-	const char *net, *allow, *fabric, *fault, *pcap, *report;
+	const char *net, *allow, *fabric, *fault, *chaos, *pcap, *report;
 	const char *suppress, *trace;
 	unsigned node;
 	gid_t group;      /* or AV_NO_GROUP */

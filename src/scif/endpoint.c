@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "diag/chaos/choice.h"
 #include "diag/fault.h"
 #include "os/descriptor.h"
 #include "os/fork.h"
@@ -46,6 +47,8 @@ int start_library(const char *call)
 
 	int error = av_fault_start();
 
+	if (!error)
+		error = av_chaos_start();
 	if (!error)
 		error = av_fabric_join();
 	if (error == EPROTO)

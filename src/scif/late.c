@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 
-#include "diag/fault.h"
 #include "diag/site.h"
 #include "memory/maps.h"
 #include "os/clock.h"
@@ -188,7 +187,7 @@ static bool submit(struct link *link, const struct job *model)
 }
 
 /* Without SCIF_RMA_ORDERED the end arrives first, which is what catches a program that polls it. */
-bool transfer_late(struct link *link, const struct transfer *transfer, uint64_t delay)
+bool transfer_late(struct link *link, const struct transfer *transfer, uint64_t delay, uint64_t gap)
 {
 	uint64_t length = transfer->remote.length, middle = length / 2;
 	struct part head = {0, middle, 0}, tail = {middle, length, 0};
@@ -197,7 +196,7 @@ bool transfer_late(struct link *link, const struct transfer *transfer, uint64_t 
 		.parts = {transfer->ordered ? head : tail, transfer->ordered ? tail : head}};
 
 	job.parts[0].due = av_now() + delay;
-	job.parts[1].due = job.parts[0].due + av_fault_transfer_delay() / 2;
+	job.parts[1].due = job.parts[0].due + gap;
 	return submit(link, &job);
 }
 

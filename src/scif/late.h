@@ -1,4 +1,5 @@
-/* Work that completes after its call: transfers under --fault delay, and the signals behind them.
+/* Work that completes after its call: transfers under --fault delay or --chaos, and the signals
+ * behind them.
  */
 #pragma once
 
@@ -26,8 +27,9 @@ struct signal {
 /* Returns as copy_part does. */
 int store_signal(struct link *link, struct signal *signal);
 
-/* On success these take over the holds. A transfer goes in parts, each with a delay of its own. */
-bool transfer_late(struct link *link, const struct transfer *transfer, uint64_t delay);
+/* On success these take over the holds. A transfer goes in two parts, with a gap between them. */
+bool transfer_late(struct link *link, const struct transfer *transfer, uint64_t delay,
+		   uint64_t gap);
 bool signal_late(struct link *link, const struct signal *signal);
 
 /* Completes our own late work at once, and gives the peer's a moment. */

@@ -1,5 +1,7 @@
 /* The transfer and fence calls. Unless a delay is injected, each is complete when it returns. */
+#include "diag/chaos/choice.h"
 #include "diag/fault.h"
+#include "diag/site.h"
 #include "os/summary.h"
 #include "scif/endpoint.h"
 #include "scif/errors.h"
@@ -49,6 +51,21 @@ static int copy_now(struct link *link, const struct request *request,
 				   copy_part(link, transfer, 0, request->length), request->remote);
 }
 
+/* False if the transfer is to be done now. */
+static bool put_off(struct link *link, const struct request *request,
+		    const struct transfer *transfer)
+{
+	uint64_t delay = av_fault_transfer_delay();
+
+	if (delay)
+		return transfer_late(link, transfer, delay, av_fault_transfer_delay() / 2);
+	if (likely(!av_chaos))
+		return false;
+	uint64_t hold = av_chaos_hold(AV_LATE_DMA, av_site_keep(av_call_site), request->call);
+
+	return hold && transfer_late(link, transfer, hold / 2, hold / 2);
+}
+
 static int start_transfer(scif_epd_t epd, const struct request *request)
 {
 	struct transfer transfer = {.direction = request->writes ? TO_PEER : FROM_PEER,
@@ -67,9 +84,8 @@ static int start_transfer(scif_epd_t epd, const struct request *request)
 		error = hold_ends(link, request, &transfer);
 
 	bool may_be_late = !error && !(request->flags & (SCIF_RMA_USECPU | SCIF_RMA_SYNC));
-	uint64_t delay = may_be_late ? av_fault_transfer_delay() : 0;
 
-	if (!delay || !transfer_late(link, &transfer, delay)) {
+	if (!may_be_late || !put_off(link, request, &transfer)) {
 		if (!error)
 			error = copy_now(link, request, &transfer);
 		release_transfer(&transfer);

@@ -179,10 +179,9 @@ TEST(receive__on_uc_is_awaited_once)
 	assert_int_equal(poll_once(), IBV_WC_SUCCESS);
 }
 
-TEST(intolerant__fails_when_hardware_would)
+TEST(chaos__fails_when_hardware_would, .env = "ANYVERBS_CHAOS=1,deadlines")
 {
 	START(RC);
-	av_intolerant = true;
 	late_side = WITHOUT_CPU;
 	post_send();
 	assert_int_equal(poll_once(), IBV_WC_RNR_RETRY_EXC_ERR);
@@ -231,6 +230,8 @@ void __wrap_av_watch_posting(struct av_qp *qp, struct av_wqe *wqe)
 
 void __wrap_av_watch_moment(const struct av_request_event *event)
 {
+	if (!simulated)
+		return;
 	assert_int_equal(passed[event->count - 1][event->moment], 0);
 	passed[event->count - 1][event->moment] = simulated;
 }

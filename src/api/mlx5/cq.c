@@ -7,6 +7,7 @@
 #include "api/mlx5/bells.h"
 #include "api/mlx5/cqe.h"
 #include "api/mlx5/devx/devx.h"
+#include "device/chaos/chaos.h"
 #include "device/hooks.h"
 #include "os/clock.h"
 #include "os/yield.h"
@@ -189,6 +190,9 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 		return 0;
 	}
 	av_lock(&device->lock);
+	if (unlikely(watching) && av_chaos)
+		wanted = av_chaos_poll_limit(device, wanted,
+					     av_load(&cq->produced) - oldest_unpolled(cq));
 	for (index = oldest_unpolled(cq); taken < wanted && index != av_load(&cq->produced);
 	     taken++, index++) {
 		const struct av_cqe *entry = entry_at(cq, index);

@@ -5,6 +5,7 @@
 #include "api/mlx5/bells.h"
 #include "api/mlx5/post.h"
 #include "api/verbs/batch.h"
+#include "device/chaos/chaos.h"
 
 /* The WQEs of mlx5dv_wr_raw_wqe, one for each place in a batch. */
 struct av_raw_wqes {
@@ -49,6 +50,9 @@ static bool add_raw_wqes(struct av_qp *device)
 	return true;
 }
 
+/* MLX5DV_QP_CREATE_OOO_DP, which the ConnectX that we model lacks, but --chaos stands for any. */
+#define OUT_OF_ORDER_PLACEMENT (1U << 7)
+
 /* Payload never travels in a CQE, which both flags about that allow. */
 static bool check_qp_attr(const char *call, const struct mlx5dv_qp_init_attr *attr)
 {
@@ -61,7 +65,8 @@ static bool check_qp_attr(const char *call, const struct mlx5dv_qp_init_attr *at
 			     mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS ? attr->create_flags
 									     : 0,
 			     MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE |
-				     MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE) &&
+				     MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE |
+				     (av_chaos ? OUT_OF_ORDER_PLACEMENT : 0)) &&
 	       av_only_flags(call, "send_ops_flags",
 			     mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS ? attr->send_ops_flags
 									    : 0,
@@ -80,6 +85,9 @@ struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_
 		   attr->send_ops_flags;
 	struct ibv_qp *qp = av_verbs_create_qp(__func__, context, qp_attr);
 
+	if (qp && attr && attr->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS &&
+	    attr->create_flags & OUT_OF_ORDER_PLACEMENT)
+		av_chaos_allow_any_receive(av_qp(qp));
 	if (!qp || !raw || !av_mlx5_qp(av_qp(qp)))
 		return qp;
 	if ((av_batch_of(qp) || av_batch_create(av_qp(qp), false)) && add_raw_wqes(av_qp(qp)))

@@ -7,8 +7,10 @@
 #include "api/rdmacm/device.h"
 #include "api/rdmacm/stuck.h"
 #include "api/rdmacm/translate.h"
+#include "diag/chaos/choice.h"
 #include "diag/fault.h"
 #include "diag/report.h"
+#include "diag/site.h"
 
 #define MAX_BACKLOG 1024
 
@@ -559,6 +561,17 @@ static int find_channel(struct call *call, const struct stat *status)
 	return call->channel ? 0 : EBADF;
 }
 
+/* --chaos lets the peer act on a command before its caller goes on. */
+static void return_slowly(const void *data)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	memcpy(&header, data, sizeof(header));
+	if (header.cmd == RDMA_USER_CM_CMD_CONNECT || header.cmd == RDMA_USER_CM_CMD_ACCEPT)
+		av_chaos_sleep(
+			av_chaos_hold(AV_SLOW_CM_CALL, av_site_of_program(), fallible[header.cmd]));
+}
+
 ssize_t av_rdmacm_write(int fd, const struct stat *status, const void *data, size_t length)
 {
 	struct call call;
@@ -578,6 +591,8 @@ ssize_t av_rdmacm_write(int fd, const struct stat *status, const void *data, siz
 		av_ucm_channel_put(call.channel);
 	}
 	pthread_mutex_unlock(&av_cm_lock);
+	if (!error && av_chaos_has(AV_SLOW_CM_CALL))
+		return_slowly(data);
 	pthread_setcancelstate(call.cancel_state, NULL);
 	if (error)
 		errno = error;

@@ -1,6 +1,7 @@
 /* Passes each of the device's hooks on to the diagnostics that are switched on. */
 #include <stdlib.h>
 
+#include "device/chaos/chaos.h"
 #include "diag/capture.h"
 #include "diag/counters.h"
 #include "diag/fault.h"
@@ -45,6 +46,8 @@ int av_watch_start(void)
 	int error = av_fault_start();
 
 	if (!error)
+		error = av_chaos_start();
+	if (!error)
 		error = av_capture_start();
 	if (!error)
 		error = av_suppress_start();
@@ -62,7 +65,10 @@ int av_watch_start(void)
 	if (checking)
 		av_check_start();
 	av_inject_start();
-	av_store(&av_watching, checking || injecting || summing || av_capturing() || av_tracing);
+	if (av_chaos)
+		av_chaos_start_device();
+	av_store(&av_watching,
+		 av_chaos || checking || injecting || summing || av_capturing() || av_tracing);
 	av_store(&started, true);
 	return 0;
 }
@@ -175,6 +181,12 @@ void av_watch_moment(const struct av_request_event *event)
 		av_sum_request(event);
 	if (event->moment == AV_COMPLETES && checking)
 		av_check_finished(event->qp, event->cause);
+}
+
+void av_watch_step(struct av_qp *qp, uint32_t count, const char *name)
+{
+	if (av_tracing)
+		av_timeline_step(qp, count, name);
 }
 
 void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *wr,

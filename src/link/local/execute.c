@@ -131,14 +131,15 @@ static bool may_exceed_depth(const struct av_qp *qp, const struct av_remote *tar
 }
 
 /* READs complete one by one here, so count those that a wire would have carried together. */
-static unsigned fetches_in_flight(struct av_qp *qp)
+static unsigned fetches_in_flight(struct av_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct av_local_qp *connection = av_local_qp(qp);
 
 	if (likely(!may_exceed_depth(qp, &connection->target)) || connection->moved ||
 	    connection->remote_copy.buffer)
 		return 0;
-	if (connection->fetches.retired != av_load(&qp->sq.retired) ||
+	if (wr->send_flags & IBV_SEND_FENCE ||
+	    connection->fetches.retired != av_load(&qp->sq.retired) ||
 	    av_now() - connection->fetches.last > FETCH_GAP)
 		connection->fetches.count = 0;
 	return connection->fetches.count;
@@ -178,7 +179,7 @@ static struct av_message message_of(struct av_qp *qp, const struct ibv_send_wr *
 		.source_port = qp->port->id,
 		.psn = qp->attr.sq_psn,
 		.mtu = qp->attr.path_mtu,
-		.in_flight = av_opcode_in(wr->opcode, AV_FETCHES) ? fetches_in_flight(qp) : 0,
+		.in_flight = av_opcode_in(wr->opcode, AV_FETCHES) ? fetches_in_flight(qp, wr) : 0,
 		.takes_receive = av_opcode_in(wr->opcode,
 					      AV_SENDS | AV_OPCODE_BIT(IBV_WR_RDMA_WRITE_WITH_IMM)),
 		.invalidates = wr->opcode == IBV_WR_SEND_WITH_INV && !av_local_qp(qp)->invalidated,

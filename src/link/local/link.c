@@ -191,6 +191,13 @@ static void halt(struct av_qp *qp)
 	av_local_abandon(av_local_qp(qp));
 }
 
+static char *target_arena(struct av_qp *qp)
+{
+	struct av_peer *peer = av_local_qp(qp)->target.peer;
+
+	return peer && av_acquire(&peer->state) == AV_PEER_UP ? peer->arena : NULL;
+}
+
 static void release(void *link_state)
 {
 	struct av_local_qp *connection = link_state;
@@ -210,6 +217,7 @@ const struct av_link av_local_link = {
 	.execute = av_local_execute,
 	.fast_path = av_local_fast_path,
 	.fail_responder = av_local_fail_responder,
+	.target_arena = target_arena,
 	.collect_all = av_consumers_collect_all,
 	.group_changed = av_group_changed,
 };

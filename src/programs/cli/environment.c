@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "diag/chaos/spec.h"
 #include "diag/fault_spec.h"
 #include "diag/suppress_file.h"
 #include "diag/trace/file.h"
@@ -38,6 +39,7 @@ static const struct {
 	{"report", "ANYVERBS_REPORT", PATH}, {"quiet", "ANYVERBS_QUIET", FLAG},
 	{"group", "ANYVERBS_GROUP", WORD},   {"devices", "ANYVERBS_DEVICES", WORD},
 	{"trace", "ANYVERBS_TRACE", PATH},   {"suppress", "ANYVERBS_SUPPRESS", PATH},
+	{"chaos", "ANYVERBS_CHAOS", WORD},
 };
 
 void av_read_options(int argc, char **argv)
@@ -47,7 +49,10 @@ void av_read_options(int argc, char **argv)
 
 void av_read_options_and_flags(int argc, char **argv, const struct av_flags *own)
 {
-	struct option options[AV_COUNT(table) + AV_COUNT(own->flags) + 1] = {0};
+	const size_t first_value = AV_COUNT(table) + AV_COUNT(own->flags);
+	struct option options[AV_COUNT(table) + AV_COUNT(own->flags) + AV_COUNT(own->values) + 1] =
+		{0};
+	size_t count = AV_COUNT(table);
 	int found;
 
 	for (size_t i = 0; i < AV_COUNT(table); i++) {
@@ -55,9 +60,17 @@ void av_read_options_and_flags(int argc, char **argv, const struct av_flags *own
 
 		options[i] = (struct option){table[i].option, has_value, NULL, (int)i};
 	}
-	for (size_t i = 0, at = AV_COUNT(table); i < AV_COUNT(own->flags); i++, at++)
-		options[at] = (struct option){own->flags[i].option, no_argument, NULL, (int)at};
+	for (size_t i = 0; i < AV_COUNT(own->flags) && own->flags[i].option; i++)
+		options[count++] = (struct option){own->flags[i].option, no_argument, NULL,
+						   (int)(AV_COUNT(table) + i)};
+	for (size_t i = 0; i < AV_COUNT(own->values) && own->values[i].option; i++)
+		options[count++] = (struct option){own->values[i].option, required_argument, NULL,
+						   (int)(first_value + i)};
 	while ((found = av_next_option(argc, argv, options)) >= 0) {
+		if (found >= (int)first_value) {
+			*own->values[found - first_value].value = optarg;
+			continue;
+		}
 		if (found >= (int)AV_COUNT(table)) {
 			*own->flags[found - AV_COUNT(table)].given = true;
 			continue;
@@ -123,6 +136,7 @@ static bool check_suppressions(const char *path)
 
 static bool check_settings(const struct av_settings *settings)
 {
+	static struct av_chaos_spec chaos;
 	struct av_allow_list allowed;
 	struct av_fault_spec faults;
 
@@ -135,6 +149,8 @@ static bool check_settings(const struct av_settings *settings)
 	if (settings->allow && av_allow_parse(settings->allow, &allowed) != 0)
 		return false;
 	if (settings->fault && !av_fault_read(settings->fault, &faults))
+		return false;
+	if (settings->chaos && !av_chaos_read(settings->chaos, &chaos))
 		return false;
 	if (!check_fabric(settings) || (settings->net && av_topology_init() != 0))
 		return false;
@@ -179,4 +195,17 @@ void av_each_variable(void (*visit)(const char *name, const char *value))
 		visit(AV_KEY_VARIABLE, getenv(AV_KEY_VARIABLE));
 	visit(AV_SECCOMP_VARIABLE, getenv(AV_SECCOMP_VARIABLE));
 	visit("LD_PRELOAD", getenv("LD_PRELOAD"));
+}
+
+void av_each_option(void (*visit)(const char *option, const char *value, void *argument),
+		    void *argument)
+{
+	for (size_t i = 0; i < AV_COUNT(table); i++) {
+		const char *value = getenv(table[i].variable);
+
+		if (value && *value && table[i].kind != FLAG)
+			visit(table[i].option, value, argument);
+		else if (value && *value && strchr("1ty", *value))
+			visit(table[i].option, NULL, argument);
+	}
 }

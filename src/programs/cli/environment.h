@@ -18,6 +18,7 @@
 	"  --node N                the SCIF node of the program; default 0\n"              \
 	"  --check                 report misuse that hardware lets pass\n"                \
 	"  --suppress FILE         hide the findings and messages that FILE lists\n"       \
+	"  --chaos SEED[,KINDS]    reorder and delay as an adapter may, to show races\n"   \
 	"  --fault SPEC            inject faults\n"                                        \
 	"  --pcap FILE             record traffic in FILE\n"                               \
 	"  --trace FILE            record a timeline in FILE, for Perfetto\n"              \
@@ -36,6 +37,10 @@ struct av_flags {
 		const char *option;
 		bool *given;
 	} flags[4];
+	struct {
+		const char *option;
+		const char **value;
+	} values[6];
 };
 
 void av_read_options_and_flags(int argc, char **argv, const struct av_flags *own);
@@ -45,3 +50,6 @@ bool av_prepare_environment(void);
 
 /* Visits each variable that a program needs in order to have the device as prepared. */
 void av_each_variable(void (*visit)(const char *name, const char *value));
+/* Visits each option that is set, with NULL as the value of a flag. */
+void av_each_option(void (*visit)(const char *option, const char *value, void *argument),
+		    void *argument);

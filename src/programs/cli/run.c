@@ -182,8 +182,9 @@ static void start_port_daemon(const char *interface)
 static int run(int argc, char **argv)
 {
 	struct supervision supervision = {0};
-	const struct av_flags flags = {{{"summary", &supervision.print_summary},
-					{"require-traffic", &supervision.require_traffic}}};
+	const struct av_flags flags = {
+		.flags = {{"summary", &supervision.print_summary},
+			  {"require-traffic", &supervision.require_traffic}}};
 
 	av_read_options_and_flags(argc, argv, &flags);
 	if (optind >= argc)

@@ -249,7 +249,8 @@ bool av_take_requests(struct av_flow *flow, const struct av_train *train, uint32
 	struct av_request *request = &message.request;
 	struct av_cause ignored;
 
-	if (first->psn != responder->expected || !describe(flow, first, traits, &message, &ignored))
+	if (unlikely(flow->qp->chaos) || first->psn != responder->expected ||
+	    !describe(flow, first, traits, &message, &ignored))
 		return false;
 	if (traits & AV_IS_SEND || (traits & AV_IS_FIRST && request->length == flow->mtu))
 		request->length = offset + bytes;

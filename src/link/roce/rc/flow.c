@@ -1,4 +1,5 @@
 /* The transport's entry points, which hand each event to the requester or the responder. */
+#include "device/chaos/chaos.h"
 #include "link/roce/rc/parts.h"
 
 /* As a ConnectX does by default. */
@@ -19,13 +20,15 @@ void av_flow_start_sending(struct av_flow *flow, uint32_t window_limit)
 	struct av_qp *qp = flow->qp;
 
 	requester->oldest = requester->next = requester->frontier = qp->attr.sq_psn & AV_PSN_MASK;
-	requester->cursor = requester->admitted = qp->sq.completed;
+	requester->cursor = requester->admitted = av_sq_oldest(qp);
 	/* A window grows until it causes a loss, which a QP without retries would not survive. */
 	av_window_init(&requester->window, qp->attr.retry_cnt ? window_limit : 0);
 }
 
 void av_flow_halt(struct av_flow *flow, struct av_outbox *outbox)
 {
+	if (unlikely(flow->qp->chaos))
+		av_chaos_place_payload(flow->qp);
 	/* What has completed here must not fail at the peer. */
 	if (!flow->halted && !flow->responder.responding && flow->responder.due == AV_SYNDROME_ACK)
 		av_send_replies(flow, outbox);
@@ -133,7 +136,7 @@ bool av_flow_owes_only_ack(const struct av_flow *flow)
 {
 	return !flow->halted && flow->responder.due == AV_SYNDROME_ACK &&
 	       !flow->responder.responding &&
-	       (!flow->requester.window.size || flow->requester.cursor == flow->qp->sq.posted);
+	       (!flow->requester.window.size || flow->requester.cursor == av_sq_end(flow->qp));
 }
 
 void av_flow_notify_congestion(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)

@@ -7,7 +7,7 @@
 
 static struct av_wqe *oldest_request(struct av_flow *flow)
 {
-	return av_sq_peek(flow->qp, flow->qp->sq.completed);
+	return av_sq_peek(flow->qp, av_sq_oldest(flow->qp));
 }
 
 static void start_timeout(struct av_flow *flow, uint64_t now)
@@ -54,7 +54,7 @@ void av_retire_requests(struct av_flow *flow)
 	struct av_requester *requester = &flow->requester;
 	struct av_qp *qp = flow->qp;
 
-	while (!flow->halted && (int32_t)(requester->admitted - qp->sq.completed) > 0 &&
+	while (!flow->halted && (int32_t)(requester->admitted - av_sq_oldest(qp)) > 0 &&
 	       av_wqe_span(oldest_request(flow)).end <= requester->oldest) {
 		av_note_written(requester, oldest_request(flow));
 		av_sq_complete(qp, NULL);
@@ -66,7 +66,7 @@ static void go_back(struct av_flow *flow)
 	struct av_requester *requester = &flow->requester;
 
 	requester->next = requester->oldest;
-	requester->cursor = flow->qp->sq.completed;
+	requester->cursor = av_sq_oldest(flow->qp);
 	requester->timed_since = 0;
 	flow->share.uncharged_until = 0;
 }
@@ -124,7 +124,7 @@ static void advance(struct av_flow *flow, uint64_t to, uint64_t now)
 	av_retire_requests(flow);
 	if (requester->next <= to) {
 		requester->next = to;
-		requester->cursor = flow->qp->sq.completed;
+		requester->cursor = av_sq_oldest(flow->qp);
 	}
 }
 

@@ -1,4 +1,5 @@
 /* The responder's answering half. Replies leave in PSN order, so an ACK waits behind responses. */
+#include "device/chaos/chaos.h"
 #include "link/roce/rc/parts.h"
 
 /*
@@ -155,7 +156,8 @@ void av_send_replies(struct av_flow *flow, struct av_outbox *outbox)
 
 	if (responder->responding)
 		send_responses(flow, outbox);
-	if (!responder->due || responder->responding)
+	if (!responder->due || responder->responding ||
+	    (unlikely(flow->qp->chaos) && av_chaos_withholds_ack(flow->qp)))
 		return;
 	add_acknowledgement(flow, outbox, responder->due,
 			    responder->expected - (responder->due == AV_SYNDROME_ACK));

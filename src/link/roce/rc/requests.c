@@ -238,7 +238,7 @@ static enum outcome send_packet(struct av_flow *flow, struct av_outbox *outbox, 
 static struct av_wqe *request_at_cursor(struct av_flow *flow)
 {
 	struct av_requester *requester = &flow->requester;
-	uint32_t completed = flow->qp->sq.completed;
+	uint32_t completed = av_sq_oldest(flow->qp);
 
 	if ((int32_t)(requester->admitted - completed) < 0)
 		requester->admitted = completed;
@@ -314,7 +314,7 @@ void av_send_requests(struct av_flow *flow, struct av_outbox *outbox, uint64_t n
 			av_retire_requests(flow);
 	}
 	/* A request fails in its turn, so one that is not the oldest is simply tried again. */
-	if (outcome != FAILED || flow->halted || requester->cursor != flow->qp->sq.completed)
+	if (outcome != FAILED || flow->halted || requester->cursor != av_sq_oldest(flow->qp))
 		return;
 	av_outbox_settle(outbox);
 	av_sq_complete(flow->qp, &cause);

@@ -1,0 +1,72 @@
+/* Reads the lines of diag/chaos/log.c. */
+#include "programs/cli/explore/taken.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "programs/cli/explore/trial.h"
+
+static bool are_labels(const char *text)
+{
+	static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+				      "0123456789._+:-@%";
+
+	return !*text || (*text == '@' && strlen(text) < AV_CHAOS_LABELS_BYTES &&
+			  !text[strspn(text, allowed)]);
+}
+
+static bool parse(char *line, struct av_taken *taken)
+{
+	const char *fields[AV_CHAOS_FIELDS];
+
+	for (unsigned i = 0; i < AV_CHAOS_FIELDS; i++)
+		if (!(fields[i] = strsep(&line, "\t")))
+			return false;
+	unsigned long fact = strtoul(fields[AV_FIELD_FACT], NULL, 10);
+
+	*taken = (struct av_taken){
+		.kind = av_liberty_called(fields[AV_FIELD_KIND], strlen(fields[AV_FIELD_KIND])),
+		.fact = fact < AV_CHAOS_FACTS ? (enum av_chaos_fact)fact : AV_FACT_TAKEN,
+		.labels = fields[AV_FIELD_LABELS],
+		.stack = fields[AV_FIELD_STACK],
+		.other_labels = fields[AV_FIELD_OTHER_LABELS],
+		.other_stack = fields[AV_FIELD_OTHER_STACK],
+	};
+	return taken->kind && *taken->labels && are_labels(taken->labels) &&
+	       are_labels(taken->other_labels);
+}
+
+static void add(struct av_taken_list *list, const struct av_taken *taken)
+{
+	size_t at = 0;
+
+	for (; at < list->count && list->items[at].kind <= taken->kind; at++) {
+		struct av_taken *known = &list->items[at];
+
+		if (known->kind != taken->kind || strcmp(known->labels, taken->labels) != 0)
+			continue;
+		if (taken->fact > known->fact)
+			*known = *taken;
+		return;
+	}
+	list->items = av_must_have(reallocarray(list->items, list->count + 1, sizeof(*taken)));
+	memmove(&list->items[at + 1], &list->items[at], (list->count++ - at) * sizeof(*taken));
+	list->items[at] = *taken;
+}
+
+struct av_taken_list av_taken_read(const char *log)
+{
+	struct av_taken_list list = {.text = av_must_have(strdup(log))};
+	struct av_taken taken;
+
+	for (char *rest = list.text, *line; (line = strsep(&rest, "\n"));)
+		if (parse(line, &taken))
+			add(&list, &taken);
+	return list;
+}
+
+void av_taken_free(struct av_taken_list *list)
+{
+	free(list->items);
+	free(list->text);
+}

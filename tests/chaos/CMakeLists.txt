@@ -1,0 +1,16 @@
+av_add_program(litmus_test SOURCES litmus_test.c litmus.c seeds.c ../cm/common.c ../roce/hosts.c
+  LIBRARIES test_support rdmacm av_mlx5 av_ibverbs)
+av_add_test(litmus COMMAND litmus_test LABELS sanitize)
+av_add_test(litmus_mlx5 COMMAND litmus_test RUN --as mlx5)
+av_add_test(litmus_on_wire COMMAND litmus_test ADMIN ENVIRONMENT TEST_ON_WIRE=1 TEST_CHAOS_SEEDS=5)
+av_add_test(litmus_long COMMAND litmus_test "*nothing_else*" RUN --as mlx5 LONG TIMEOUT 1800
+  ENVIRONMENT TEST_CHAOS_SEEDS=1000)
+
+av_add_program(random_orders_test SOURCES random_test.c rules.c seeds.c ../roce/hosts.c
+  LIBRARIES test_support ibverbs)
+av_add_test(random_orders COMMAND random_orders_test LABELS sanitize)
+av_add_test(random_orders_copied COMMAND random_orders_test RUN --memory copy)
+av_add_test(random_orders_on_wire COMMAND random_orders_test "by_default*" ADMIN
+  ENVIRONMENT TEST_ON_WIRE=1 TEST_CHAOS_PROGRAMS=100)
+av_add_test(random_orders_long COMMAND random_orders_test LONG TIMEOUT 1800
+  ENVIRONMENT TEST_CHAOS_PROGRAMS=10000)
