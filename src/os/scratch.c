@@ -17,7 +17,7 @@
 
 enum {
 	SLOTS = 64,
-	SLOT_BYTES = 16 << 10
+	SLOT_BYTES = AV_POOLED_SCRATCH_BYTES
 };
 
 static struct slot {

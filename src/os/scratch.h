@@ -6,6 +6,9 @@
 
 #include <stddef.h>
 
+/* A larger buffer costs two system calls and its page faults. */
+#define AV_POOLED_SCRATCH_BYTES (16 << 10)
+
 /* Declares name, a pointer to count uninitialised objects that last until the end of the block. */
 #define AV_SCRATCH(type, name, count)                                                     \
 	__attribute__((cleanup(av_scratch_cleanup), unused)) void *const name##_scratch = \

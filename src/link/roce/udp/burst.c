@@ -12,6 +12,7 @@
 #include "os/scratch.h"
 
 #define PIECES_PER_FRAME 3
+#define MESSAGES_PER_CALL 64
 
 struct control {
 	_Alignas(struct cmsghdr) char bytes[3 * CMSG_SPACE(sizeof(int))];
@@ -22,10 +23,11 @@ struct burst {
 	union av_address dest;
 	socklen_t dest_length;
 	unsigned count, piece_count;
-	struct mmsghdr messages[AV_OUTBOX_FRAMES];
-	struct control controls[AV_OUTBOX_FRAMES];
+	struct mmsghdr messages[MESSAGES_PER_CALL];
+	struct control controls[MESSAGES_PER_CALL];
 	struct iovec pieces[PIECES_PER_FRAME * AV_OUTBOX_FRAMES];
 };
+_Static_assert(sizeof(struct burst) <= AV_POOLED_SCRATCH_BYTES, "each send would call mmap");
 
 static void begin_burst(struct burst *burst, unsigned ifindex, const struct av_envelope *envelope)
 {
@@ -141,19 +143,23 @@ static int transmit(struct av_send_socket *send_socket, struct burst *burst, uns
 static int send_frames(struct av_send_socket *send_socket, const struct av_envelope *envelope,
 		       const struct av_frame *frames, unsigned count, bool in_runs, unsigned *sent)
 {
-	uint8_t starts[AV_OUTBOX_FRAMES + 1];
+	uint8_t starts[MESSAGES_PER_CALL + 1];
 	AV_SCRATCH(struct burst, burst, 1);
-	int error;
+	int error = 0;
 
-	begin_burst(burst, send_socket->ifindex, envelope);
-	for (unsigned at = 0, run; at < count; at += run) {
-		run = in_runs ? run_length(frames + at, count - at) : 1;
+	for (*sent = 0; !error && *sent < count;) {
+		unsigned at = *sent, run, messages;
+
+		begin_burst(burst, send_socket->ifindex, envelope);
+		for (; at < count && burst->count < MESSAGES_PER_CALL; at += run) {
+			run = in_runs ? run_length(frames + at, count - at) : 1;
+			starts[burst->count] = (uint8_t)at;
+			add_run(burst, frames + at, run);
+		}
 		starts[burst->count] = (uint8_t)at;
-		add_run(burst, frames + at, run);
+		error = transmit(send_socket, burst, &messages);
+		*sent = starts[messages];
 	}
-	starts[burst->count] = (uint8_t)count;
-	error = transmit(send_socket, burst, sent);
-	*sent = starts[*sent];
 	return error;
 }
 
