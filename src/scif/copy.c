@@ -170,7 +170,8 @@ static enum progress copy_step(struct step *step, const struct transfer *transfe
 	if (span.method == AV_METHOD_MAPPED || span.method == AV_METHOD_VOID)
 		return copy_directly(step, &span);
 	av_count_unmapped(step->target, step->remote.range_id,
-			  span.method == AV_METHOD_CMA ? step->length : AV_MIN(step->length, AV_BOUNCE_BYTES));
+			  span.method == AV_METHOD_CMA ? step->length
+						       : AV_MIN(step->length, AV_BOUNCE_BYTES));
 	if (span.method != AV_METHOD_CMA)
 		return copy_by_engine(step, AV_NEVER);
 	return step->writes && step->ordered && step->length <= sizeof(uint64_t)

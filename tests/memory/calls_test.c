@@ -334,7 +334,7 @@ static void ignore(int number)
 TEST(signals_and_cancellation__still_end_a_call_that_was_held)
 {
 	struct caller caller;
-	void *outcome;
+	void *outcome = NULL;
 
 	pages = map_pages(LENGTH);
 	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL);

@@ -118,7 +118,8 @@ TEST_PAIR(register__any_memory_will_do, .each = EACH_MEMORY)
 		barrier(peer);
 		assert_ok(scif_vwriteto(epd, "hello", 6, 100, SCIF_RMA_SYNC));
 		if (i == 2)
-			assert_ok(scif_munmap(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0), PAGE));
+			assert_ok(scif_munmap(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0),
+					      PAGE));
 		if (i == 3 && geteuid())
 			assert_explained(scif_mmap(NULL, PAGE, SCIF_PROT_READ, 0, epd, 0),
 					 EOPNOTSUPP, "scif-unshared");

@@ -117,7 +117,8 @@ void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t leng
 	    !may_map(av_load(&entry->flags)))
 		return;
 	av_add(&entry->traffic, COST_OF_A_COPY + length); /* a lost addition does no harm */
-	if (av_load(&entry->traffic) >= COST_OF_A_HOLD + COST_OF_A_BYTE * av_range_length(av_entry_range(entry)) &&
+	if (av_load(&entry->traffic) >=
+		    COST_OF_A_HOLD + COST_OF_A_BYTE * av_range_length(av_entry_range(entry)) &&
 	    !atomic_exchange(&entry->wanted, true))
 		av_ask_for_mapping(target, range_id);
 }

@@ -79,7 +79,8 @@ static bool size_is_in_credit(uint64_t bytes)
 bool av_budget_allows_time(uint64_t bytes)
 {
 	return size_is_in_credit(bytes) && av_budget_allows_hold() &&
-	       (av_extent_count() < FIRST_EXTENTS || debts.eager <= av_now() + EAGER_BURST * EAGER_SHARE);
+	       (av_extent_count() < FIRST_EXTENTS ||
+		debts.eager <= av_now() + EAGER_BURST * EAGER_SHARE);
 }
 
 void av_budget_charge_registration(uint64_t cost)

@@ -303,8 +303,8 @@ static void discard(struct av_range pages, int advice)
 
 	if (advice == MADV_DONTNEED && av_is_locked(pages))
 		return;
-	if (av_find_mapping(pages.start, &mapping) && mapping.shared && !av_in_pages_file(&mapping) &&
-	    mapping.range.end >= pages.end)
+	if (av_find_mapping(pages.start, &mapping) && mapping.shared &&
+	    !av_in_pages_file(&mapping) && mapping.range.end >= pages.end)
 		return;
 	keep(pages, true);
 	av_each_extent(extent, pages) if (extent.backing.kind == AV_BACKING_ADOPTED &&

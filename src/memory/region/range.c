@@ -149,8 +149,9 @@ void av_deregister_range(av_range_id range_id)
 	if (!(flags & HOLDS_NO_PAGES) && av_release_unused(av_pages_touched(range)))
 		av_release_later();
 	if (registration->cost)
-		av_budget_charge_lifetime(av_range_length(range), registration->cost + av_now() - began,
-				 began - registration->made_at);
+		av_budget_charge_lifetime(av_range_length(range),
+					  registration->cost + av_now() - began,
+					  began - registration->made_at);
 	av_registry_unlock();
 }
 

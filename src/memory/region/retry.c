@@ -1,6 +1,7 @@
 /*
- * A range that is not mapped is tried again once peers have used it enough. After a failure it rests, ever
- * longer, and is then offered to the peers again, so that only traffic keeps the tries coming.
+ * A range that is not mapped is tried again once peers have used it enough. After a failure it
+ * rests, ever longer, and is then offered to the peers again, so that only traffic keeps the tries
+ * coming.
  */
 #include "memory/region/retry.h"
 

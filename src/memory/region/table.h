@@ -63,8 +63,8 @@ struct av_range_entry {
 	_Atomic uint32_t flags;
 	_Atomic uint32_t first_hole;
 	_Atomic uint64_t traffic; /* by slower methods; peers add to it */
-	_Atomic uint8_t reason; /* enum av_reason */
-	_Atomic bool wanted;    /* set by a peer when that would repay adoption */
+	_Atomic uint8_t reason;   /* enum av_reason */
+	_Atomic bool wanted;      /* set by a peer when that would repay adoption */
 };
 
 struct av_memory_table {
