@@ -4,10 +4,13 @@
  */
 #pragma once
 
+#include <stdlib.h>
+
 #include "soak/board.h"
 #include "support/harness.h"
 
-#define IPV4_GID 1
+/* A ConnectX lists each address for RoCE v1 too. */
+#define IPV4_GID (getenv("ANYVERBS_AS") ? 3 : 1)
 
 enum session_kind {
 	SESSION_CHAINS,

@@ -48,7 +48,7 @@ const struct av_wording av_roce_wording[] = {
 	 "whether the network is up. If only long messages fail, a hop has too small an MTU."},
 	{AV_CAUSE_WIRE_GID, "the source GID cannot reach the destination",
 	 "GID {sgid_index} of this port is not an address that can send to the dgid of QP {qp}.",
-	 "set sgid_index to a GID of the same kind as the peer's; the IPv4 address has index 1. "
+	 "set sgid_index to a GID of the same kind as the peer's; the IPv4 address has index 1, or 3 under --as mlx5. "
 	 "`ibv_devinfo -v` lists them."},
 	{AV_CAUSE_GID_GONE, "the address at that GID index has gone",
 	 "index {index} of port {port} is empty, because the interface has lost that address.",
