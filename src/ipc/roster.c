@@ -5,6 +5,7 @@
  * they last exactly as long as the process image: closing descriptors does not drop them, no forked
  * child inherits them, and they mean the same in every PID namespace. Where locks belong to
  * the process instead (os/file_lock.h), the file stays open, and no descriptor of it is closed.
+ * It also stays open on overlayfs and FUSE.
  *
  *   PRESENCE_BYTE     shared by all members; whoever gets it alone clears what a dead fabric left
  *   PLACE_BYTES + n   held by the occupant of place n
@@ -15,10 +16,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -40,6 +43,7 @@ enum {
 	LARGEST_RESERVED_TABLE = 1 << 20,
 };
 
+#define FUSE_MAGIC 0x65735546
 #define RELEASED (UINT32_C(1) << 31)
 #define LIVES_PER_PLACE (RELEASED / AV_MAX_MEMBERS - 1)
 
@@ -61,7 +65,7 @@ struct roster {
 
 static struct roster *roster;
 static av_member_id self;
-static int holder_fd = -1;         /* holds our locks; open only while joining */
+static int holder_fd = -1;         /* holds our locks; as a rule open only while joining */
 static _Atomic int asking_fd = -1; /* holds none, and so sees ours too */
 
 static bool is_contention(int error)
@@ -254,11 +258,20 @@ int av_roster_enter(void)
 	return EUSERS;
 }
 
+/* These file systems map the file that lies beneath, and let go of the one that was opened. */
+static bool mapping_keeps_open(int fd)
+{
+	struct statfs system;
+
+	return !fstatfs(fd, &system) && system.f_type != OVERLAYFS_SUPER_MAGIC &&
+	       system.f_type != FUSE_MAGIC;
+}
+
 int av_roster_announce(void)
 {
 	if (!av_lock_byte(holder_fd, F_WRLCK, (off_t)LIFE_BYTES + self))
 		return errno;
-	if (!av_locks_belong_to_process())
+	if (!av_locks_belong_to_process() && mapping_keeps_open(holder_fd))
 		av_descriptor_drop(&holder_fd, AV_FD_ROSTER);
 	return 0;
 }

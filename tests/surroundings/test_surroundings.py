@@ -100,6 +100,14 @@ class Surroundings(unittest.TestCase):
         self.expect("mapped", [*container("mount -t tmpfs -o size=64m none /dev/shm"), *NO_FABRIC],
                     "large")
 
+    def test_fabric_on_overlayfs(self):
+        """As in a container's /tmp. A mapping does not keep such a file open."""
+        self.expect("mapped", container("""mkdir -p layers; mount -t tmpfs none layers; cd layers
+                                           mkdir lower upper work merged
+                                           mount -t overlay none merged \\
+                                               -o lowerdir=lower,upperdir=upper,workdir=work
+                                           export ANYVERBS_FABRIC=$PWD/merged/fabric"""))
+
     def test_read_only_root(self):
         def around(shm):
             return [*container(f"""mkdir -p root; mount --rbind / root
