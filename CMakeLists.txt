@@ -16,7 +16,8 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   src/os/*.c src/wire/*.c src/cause/*.c src/ipc/*.c src/topology/*.c src/memory/*.c src/diag/*.c
-  src/device/*.c src/link/*.c src/mad/*.c src/cm/*.c src/sysfs/*.c src/api/rdmacm/*.c)
+  src/device/*.c src/link/*.c src/mad/*.c src/cm/*.c src/sysfs/*.c src/subnet/*.c
+  src/api/rdmacm/*.c src/api/umad/*.c src/api/netlink/*.c)
 file(GLOB preload_sources CONFIGURE_DEPENDS src/preload/*.c)
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/programs/cli/*.c)
 set(core_libraries Threads::Threads ${ISAL_LIBRARY} ${CMAKE_DL_LIBS})

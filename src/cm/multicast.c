@@ -4,8 +4,6 @@
 #include "cm/internal.h"
 
 #define MULTICAST_QP 0xffffff
-#define FIRST_MULTICAST_LID 0xc000
-#define MULTICAST_LIDS 0x3fff
 
 /* A subnet manager's own groups, which programs pass around as IPv6 addresses. */
 static bool is_assigned(const union ibv_gid *gid)
@@ -41,16 +39,6 @@ static union ibv_gid infiniband_group(const struct av_cm_address *group, uint16_
 	return gid;
 }
 
-/* Every member must arrive at the same LID, and there is nobody to hand them out. */
-static uint16_t lid_of_group(const union ibv_gid *gid)
-{
-	uint32_t hash = 0;
-
-	for (size_t i = 0; i < sizeof(*gid); i++)
-		hash = hash * 31 + gid->raw[i];
-	return (uint16_t)(FIRST_MULTICAST_LID + hash % MULTICAST_LIDS);
-}
-
 int av_cm_join(struct av_cm_id *id, const struct av_cm_address *group, struct av_cm_event *joined)
 {
 	if (!id->path.port || (id->state != AV_CM_BOUND && id->state != AV_CM_ADDRESS_RESOLVED))
@@ -70,7 +58,7 @@ int av_cm_join(struct av_cm_id *id, const struct av_cm_address *group, struct av
 			       .sgid_index = id->path.gid_index,
 			       .hop_limit = ethernet ? 64 : 1,
 			       .traffic_class = id->type_of_service},
-		       .dlid = ethernet ? 0 : lid_of_group(&gid),
+		       .dlid = ethernet ? 0 : av_multicast_lid(&gid),
 		       .is_global = true,
 		       .port_num = id->path.port->number},
 	};

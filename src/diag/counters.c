@@ -88,3 +88,13 @@ uint64_t av_counter_value(unsigned port, enum av_counter counter)
 				 .downs[downed->number - 1];
 	return counter == AV_XMIT_BYTES || counter == AV_RCV_BYTES ? value / BYTES_PER_WORD : value;
 }
+
+/* It subtracts, so that what is counted meanwhile stays. */
+uint64_t av_counter_clear(unsigned port, enum av_counter counter)
+{
+	uint64_t value = av_counter_value(port, counter);
+	bool in_words = counter == AV_XMIT_BYTES || counter == AV_RCV_BYTES;
+
+	av_count(port, counter, -value * (in_words ? BYTES_PER_WORD : 1));
+	return value;
+}

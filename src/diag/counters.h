@@ -33,3 +33,5 @@ void av_count(unsigned port, enum av_counter counter, uint64_t amount);
 /* The counter's file under the port's sysfs directory, and what that file says. */
 const char *av_counter_path(enum av_counter counter);
 uint64_t av_counter_value(unsigned port, enum av_counter counter);
+/* Gives the value that it had. */
+uint64_t av_counter_clear(unsigned port, enum av_counter counter);

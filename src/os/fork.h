@@ -13,6 +13,7 @@
 
 /* Top to bottom. prepare runs in this order; parent and child run in the reverse order. */
 enum av_fork_layer {
+	AV_FORK_FILES,
 	AV_FORK_SCIF,
 	AV_FORK_KVERBS,
 	AV_FORK_MLX5,

@@ -1,15 +1,12 @@
-/* The calls of libc that make the descriptor of an event channel pass for the rdma_cm device. */
+/* The calls of libc that make a pipe pass for the rdma_cm device, or for an emulated file. */
 #include <errno.h>
-#include <fcntl.h>
+#include <stdarg.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "api/rdmacm/device.h"
+#include "os/emulated_file.h"
 #include "preload/interpose.h"
-
-#define MISC_MAJOR 10
-#define RDMA_CM_MINOR 58
 
 /* Only a hint, which saves the commands of a channel the write that would fail. */
 static _Atomic int last_channel = -1;
@@ -31,26 +28,59 @@ AV_INTERPOSE(ssize_t, write, int fd, const void *data, size_t length)
 		return av_rdmacm_write(fd, &status, data, length);
 	ssize_t written = AV_NEXT(write)(fd, data, length);
 
-	if (unlikely(written < 0 && errno == EBADF) && is_channel(fd, &status))
+	if (likely(written >= 0 || errno != EBADF))
+		return written;
+	if (is_channel(fd, &status))
 		return av_rdmacm_write(fd, &status, data, length);
-	return written;
+
+	struct av_file *file = av_file_get(fd);
+
+	return file ? av_file_finish(file, file->ops->write(file, data, length)) : written;
 }
 
-/* Where the kernel has a real rdma_cm, librdmacm learns its number by netlink and insists on it. */
-static AV_COLD dev_t device_number(void)
+/* Only a read that gives exactly the token can have been of an emulated file. */
+static ssize_t finish_read(int fd, void *buffer, size_t size, ssize_t length)
 {
-	struct stat real;
+	struct av_file *file = unlikely(length == 1 && *(uint8_t *)buffer == AV_FILE_TOKEN)
+				       ? av_file_get(fd)
+				       : NULL;
 
-	if (!syscall(SYS_newfstatat, AT_FDCWD, AV_RDMACM_PATH, &real, 0))
-		return real.st_rdev;
-	return makedev(MISC_MAJOR, RDMA_CM_MINOR);
+	return unlikely(file) ? av_file_finish(file, file->ops->read(file, buffer, size)) : length;
+}
+
+AV_INTERPOSE(ssize_t, read, int fd, void *buffer, size_t size)
+{
+	return finish_read(fd, buffer, size, AV_NEXT(read)(fd, buffer, size));
+}
+
+AV_INTERPOSE(ssize_t, __read_chk, int fd, void *buffer, size_t size, size_t room)
+{
+	return finish_read(fd, buffer, size, AV_NEXT(__read_chk)(fd, buffer, size, room));
+}
+
+AV_INTERPOSE(int, ioctl, int fd, unsigned long request, ...)
+{
+	va_list rest;
+
+	va_start(rest, request);
+	void *argument = va_arg(rest, void *);
+
+	va_end(rest);
+
+	int result = AV_NEXT(ioctl)(fd, request, argument);
+	struct av_file *file = unlikely(result < 0 && errno == ENOTTY) ? av_file_get(fd) : NULL;
+
+	if (likely(!file))
+		return result;
+	return (int)av_file_finish(
+		file, file->ops->ioctl ? file->ops->ioctl(file, request, argument) : -ENOTTY);
 }
 
 static int disguise(long result, struct stat *status)
 {
 	if (unlikely(!result && status->st_mode == AV_RDMACM_MODE)) {
 		status->st_mode = S_IFCHR | 0666;
-		status->st_rdev = device_number();
+		status->st_rdev = AV_RDMACM_NUMBER;
 	}
 	return (int)result;
 }

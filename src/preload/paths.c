@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "api/rdmacm/device.h"
+#include "api/umad/device.h"
 #include "preload/interpose.h"
 #include "preload/listings.h"
 #include "preload/place.h"
@@ -42,6 +43,8 @@ static AV_COLD int open_device_path(struct av_placement *placement, int flags)
 {
 	if (!strcmp(placement->device_path, AV_RDMACM_PATH))
 		return av_rdmacm_open(flags);
+	if (!strncmp(placement->device_path, AV_UMAD_PATH, strlen(AV_UMAD_PATH)))
+		return av_umad_open(placement->device_path + strlen(AV_UMAD_PATH), flags);
 
 	const char *place = place_for_opening(placement, (flags & O_ACCMODE) != O_RDONLY);
 

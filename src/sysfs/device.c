@@ -67,8 +67,7 @@ static void show_port(struct av_walk *walk, const struct av_port *port)
 	av_walk_text(walk, "lid_mask_count", "0");
 	av_walk_text(walk, "sm_lid", "0x%x", port->ethernet ? 0 : AV_SM_LID);
 	av_walk_text(walk, "sm_sl", "0");
-	av_walk_text(walk, "cap_mask", "0x%08x",
-		     IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0));
+	av_walk_text(walk, "cap_mask", "0x%08x", av_port_capabilities(port));
 	av_walk_text(walk, "pkeys/0", "0x%04x", AV_DEFAULT_PKEY);
 	for (unsigned i = 0; i < port->device->identity->gid_table_length; i++)
 		show_gid(walk, port, i);
@@ -109,7 +108,7 @@ void av_show_device(struct av_walk *walk, const struct av_device *device)
 {
 	const struct av_identity *identity = device->identity;
 	struct av_pci_place place = av_pci_place(device);
-	char parent[32];
+	char parent[32], description[AV_DESCRIPTION_BYTES];
 
 	av_walk_enter(walk, "%s/infiniband/%s", place.directory, device->name);
 	/* Scripts take the PCI address from the text of this link. */
@@ -121,7 +120,8 @@ void av_show_device(struct av_walk *walk, const struct av_device *device)
 	show_verbs_node(walk, device, &place);
 	av_walk_enter(walk, AV_CLASS_DIRECTORY, device->name);
 	av_walk_text(walk, "node_type", "1: CA");
-	av_walk_text(walk, "node_desc", "anyverbs software RDMA adapter");
+	av_device_description(device, description);
+	av_walk_text(walk, "node_desc", "%s", description);
 	show_groups(walk, "node_guid", &device->guid, sizeof(device->guid));
 	show_groups(walk, "sys_image_guid", &device->guid, sizeof(device->guid));
 	av_walk_text(walk, "fw_ver", "%s", identity->firmware);
@@ -131,5 +131,6 @@ void av_show_device(struct av_walk *walk, const struct av_device *device)
 	for (unsigned number = 1; number <= device->port_count; number++) {
 		show_port(walk, av_port(device, number));
 		show_interface(walk, av_port(device, number));
+		av_show_management(walk, av_port(device, number));
 	}
 }

@@ -1,6 +1,7 @@
 /* The walk over all of a host's files. */
 #include "sysfs/walk.h"
 
+#include <rdma/ib_user_mad.h>
 #include <rdma/rdma_user_cm.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -74,6 +75,7 @@ static void show_modules(struct av_walk *walk)
 	av_walk_offer(walk, "infiniband", AV_SYSFS_DIRECTORY, "", 0);
 	av_walk_text(walk, "misc/rdma_cm/abi_version", "%d", RDMA_USER_CM_ABI_VERSION);
 	av_walk_text(walk, "infiniband_verbs/abi_version", "%d", IB_USER_VERBS_ABI_VERSION);
+	av_walk_text(walk, "infiniband_mad/abi_version", "%d", IB_USER_MAD_ABI_VERSION);
 }
 
 int av_sysfs_each(const struct av_sysfs_query *query)

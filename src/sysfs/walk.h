@@ -36,3 +36,4 @@ struct av_pci_place av_pci_place(const struct av_device *device);
 /* A device that was removed stays on its bus, without a driver. */
 void av_show_pci(struct av_walk *walk, const struct av_device *device, bool removed);
 void av_show_device(struct av_walk *walk, const struct av_device *device);
+void av_show_management(struct av_walk *walk, const struct av_port *port);

@@ -2,6 +2,7 @@
 #include "topology/ports.h"
 
 #include <stdio.h>
+#include <sys/utsname.h>
 
 #include "topology/hosts.h"
 #include "topology/interfaces.h"
@@ -125,6 +126,17 @@ struct av_name_text av_device_name(unsigned index)
 
 	snprintf(name.text, sizeof(name.text), "%s%u", av_identity()->name_prefix, index);
 	return name;
+}
+
+void av_device_description(const struct av_device *device, char text[AV_DESCRIPTION_BYTES])
+{
+	struct av_name_text in_cluster = av_host_name(device->host);
+	struct utsname system = {0};
+
+	uname(&system);
+	system.nodename[strcspn(system.nodename, ".")] = '\0';
+	snprintf(text, AV_DESCRIPTION_BYTES, "%.47s %.15s",
+		 av_in_cluster() ? in_cluster.text : system.nodename, device->name);
 }
 
 /* With one device, the number says it all. */

@@ -9,7 +9,8 @@
 #define AV_MAX_PORTS 2 /* of one device */
 #define AV_MAX_GIDS 32
 #define AV_DEFAULT_PKEY 0xffff
-#define AV_SM_LID 1
+#define AV_SM_LID 0x1001 /* of the first switch, above every adapter's */
+#define AV_DESCRIPTION_BYTES 64
 
 /* Names a port in every process of the fabric. It counts from 1, and on InfiniBand is the LID. */
 typedef uint16_t av_port_id;
@@ -69,6 +70,8 @@ struct av_name_text {
 /* For messages. They also name what only another process has. */
 struct av_name_text av_device_name(unsigned index);
 struct av_name_text av_port_name(av_port_id id);
+/* The node description: the names of the host and the device, as rdma-ndd sets it. */
+void av_device_description(const struct av_device *device, char text[AV_DESCRIPTION_BYTES]);
 
 /* NULL if there is no such port. */
 static inline const struct av_port *av_port(const struct av_device *device, unsigned number)
@@ -85,6 +88,18 @@ static inline const struct av_port *av_port(const struct av_device *device, unsi
 static inline bool av_port_is_up(const struct av_port *port)
 {
 	return !av_load(&port->down);
+}
+
+/* Counts the ports of a host from 0. A device with two ports is the only one. */
+static inline unsigned av_port_on_host(const struct av_port *port)
+{
+	return port->device->index + port->number - 1;
+}
+
+static inline uint32_t av_port_capabilities(const struct av_port *port)
+{
+	return IBV_PORT_CM_SUP |
+	       (port->ethernet ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_EXTENDED_SPEEDS_SUP);
 }
 
 bool av_port_has_gid(const struct av_port *port, unsigned index);

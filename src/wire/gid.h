@@ -87,3 +87,16 @@ static inline struct av_gid_text av_gid_text(const union ibv_gid *gid)
 		  result.text, sizeof(result.text));
 	return result;
 }
+
+#define AV_FIRST_MULTICAST_LID 0xc000
+#define AV_MULTICAST_LIDS 0x3fff
+
+/* Every member must arrive at the same LID, and there is nobody to hand them out. */
+static inline uint16_t av_multicast_lid(const union ibv_gid *gid)
+{
+	uint32_t hash = 0;
+
+	for (size_t i = 0; i < sizeof(*gid); i++)
+		hash = hash * 31 + gid->raw[i];
+	return (uint16_t)(AV_FIRST_MULTICAST_LID + hash % AV_MULTICAST_LIDS);
+}

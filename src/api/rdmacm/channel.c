@@ -15,8 +15,10 @@
 #include <unistd.h>
 
 #include "api/rdmacm/device.h"
+#include "api/rdmacm/resources.h"
 #include "api/rdmacm/stuck.h"
 #include "device/outages.h"
+#include "diag/watch/resources.h"
 #include "ipc/fabric.h"
 #include "link/links.h"
 #include "os/clock.h"
@@ -297,6 +299,7 @@ int av_rdmacm_open(int flags)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	av_on_fork(AV_FORK_RDMACM, &handlers);
 	av_cm_start(&av_ucm_client);
+	av_describe_cm_ids = av_ucm_describe_ids;
 	av_on_device_removal(av_ucm_device_removed);
 	int error = av_start_device();
 

@@ -52,6 +52,8 @@ void av_ucm_channel_settle(struct av_ucm_channel *channel, int fd);
 struct av_ucm_object *av_ucm_object_create(struct av_ucm_channel *channel,
 					   struct av_ucm_object *joiner, uint64_t uid);
 struct av_ucm_object *av_ucm_object_find(uint32_t handle);
+/* Every handle lies below it. */
+uint32_t av_ucm_handle_limit(void);
 /* Takes its unread events with it, and the requests among them. */
 void av_ucm_object_destroy(struct av_ucm_object *object);
 void av_ucm_object_move(struct av_ucm_object *object, struct av_ucm_channel *channel);

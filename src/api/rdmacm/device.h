@@ -6,6 +6,8 @@
 #include <sys/types.h>
 
 #define AV_RDMACM_PATH "/dev/infiniband/rdma_cm"
+/* Major 10, minor 58. librdmacm learns it by netlink, and insists that fstat agrees. */
+#define AV_RDMACM_NUMBER 0x0a3a
 
 /*
  * An event channel is the reading end of a pipe with this mode. So poll, dup and close need no

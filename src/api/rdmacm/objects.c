@@ -61,6 +61,11 @@ struct av_ucm_object *av_ucm_object_find(uint32_t handle)
 	return handle < capacity ? entries[handle].object : NULL;
 }
 
+uint32_t av_ucm_handle_limit(void)
+{
+	return capacity;
+}
+
 static void free_event(struct event *event)
 {
 	av_list_remove(&event->in_channel);

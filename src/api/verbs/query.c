@@ -136,7 +136,7 @@ static int describe_port(struct ibv_context *context, uint8_t number, void *attr
 		.max_mtu = IBV_MTU_4096,
 		.active_mtu = port->mtu,
 		.gid_tbl_len = (int)port->device->identity->gid_table_length,
-		.port_cap_flags = IBV_PORT_CM_SUP | (port->ethernet ? IBV_PORT_IP_BASED_GIDS : 0),
+		.port_cap_flags = av_port_capabilities(port),
 		.max_msg_sz = AV_MAX_MESSAGE,
 		.pkey_tbl_len = 1,
 		.lid = port->lid,

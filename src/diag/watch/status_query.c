@@ -16,7 +16,7 @@
 /* A reply repeats its query, and carries a descriptor. */
 struct status_message {
 	uint32_t serial, index;
-	uint8_t with_objects, is_reply;
+	uint8_t detail, is_reply;
 };
 
 static int largest_first(const void *left, const void *right)
@@ -33,8 +33,9 @@ static struct av_lock query_lock, answers_lock;
 static struct av_status_query *open_query;
 static uint32_t serial;
 
-static bool read_answer(struct av_status_process *process, int fd, bool with_objects)
+static bool read_answer(struct av_status_process *process, int fd, enum av_status_detail detail)
 {
+	bool with_objects = detail == AV_STATUS_OBJECTS;
 	struct av_status_head head;
 	struct stat status;
 
@@ -43,6 +44,10 @@ static bool read_answer(struct av_status_process *process, int fd, bool with_obj
 	size_t qps = head.qp_count * sizeof(*process->qps),
 	       regions = head.region_count * sizeof(*process->regions);
 	size_t size = with_objects ? qps + regions + head.cq_count * sizeof(*process->cqs) : 0;
+
+	if (detail == AV_STATUS_RESOURCES)
+		size = (size_t)status.st_size - sizeof(head);
+
 	char *body = (size_t)status.st_size == sizeof(head) + size ? malloc(size + 1) : NULL;
 
 	if (!body || pread(fd, body, size, sizeof(head)) != (ssize_t)size) {
@@ -56,6 +61,9 @@ static bool read_answer(struct av_status_process *process, int fd, bool with_obj
 		qsort(body + qps, head.region_count, sizeof(*process->regions), largest_first);
 		process->regions = (const void *)(body + qps);
 		process->cqs = (const void *)(body + qps + regions);
+	} else if (detail == AV_STATUS_RESOURCES) {
+		process->resources = (const void *)body;
+		process->resource_count = size / sizeof(*process->resources);
 	}
 	return true;
 }
@@ -67,7 +75,7 @@ static void file_answer(const struct av_peer *from, const struct status_message 
 		struct av_status_process *process = &open_query->processes[message->index];
 
 		if (process->member == from->id && !process->answered)
-			process->answered = read_answer(process, fd, message->with_objects);
+			process->answered = read_answer(process, fd, message->detail);
 	}
 	av_unlock(&answers_lock);
 }
@@ -80,7 +88,7 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 		if (message.is_reply) {
 			file_answer(from, &message, fd);
 		} else {
-			int answer = av_status_describe_self(message.with_objects);
+			int answer = av_status_describe_self(message.detail);
 
 			message.is_reply = true;
 			av_peer_send(from, AV_SERVICE_INSPECT, &message, sizeof(message), answer);
@@ -132,7 +140,7 @@ static void set_open_query(struct av_status_query *query)
 	av_unlock(&answers_lock);
 }
 
-static void ask(struct av_status_query *query, struct av_peer **peers, bool with_objects,
+static void ask(struct av_status_query *query, struct av_peer **peers, enum av_status_detail detail,
 		uint64_t deadline)
 {
 	av_lock(&query_lock);
@@ -142,7 +150,7 @@ static void ask(struct av_status_query *query, struct av_peer **peers, bool with
 
 		message.serial = serial;
 		message.index = i;
-		message.with_objects = with_objects;
+		message.detail = detail;
 		peers[i] = av_peer_get(query->processes[i].member);
 		if (peers[i])
 			av_peer_send(peers[i], AV_SERVICE_INSPECT, &message, sizeof(message), -1);
@@ -181,7 +189,7 @@ static void keep_users(struct av_status_query *query, struct av_peer **peers)
 	qsort(query->processes, kept, sizeof(*query->processes), by_pid);
 }
 
-int av_status_query_take(struct av_status_query *query, bool with_objects, uint64_t timeout)
+static int take(struct av_status_query *query, enum av_status_detail detail, uint64_t timeout)
 {
 	*query = (struct av_status_query){0};
 	av_status_query_serve();
@@ -204,12 +212,22 @@ int av_status_query_take(struct av_status_query *query, bool with_objects, uint6
 	}
 	if (!error) {
 		query->time = av_now();
-		ask(query, peers, with_objects, query->time + timeout);
+		ask(query, peers, detail, query->time + timeout);
 		keep_users(query, peers);
 	}
 	free(members);
 	free((void *)peers);
 	return error;
+}
+
+int av_status_query_take(struct av_status_query *query, bool with_objects, uint64_t timeout)
+{
+	return take(query, with_objects ? AV_STATUS_OBJECTS : AV_STATUS_TOTALS, timeout);
+}
+
+int av_status_query_resources(struct av_status_query *query, uint64_t timeout)
+{
+	return take(query, AV_STATUS_RESOURCES, timeout);
 }
 
 void av_status_query_free(struct av_status_query *query)

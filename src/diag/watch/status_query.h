@@ -6,6 +6,7 @@
 #pragma once
 
 #include "diag/watch/qp_counters.h"
+#include "diag/watch/resources.h"
 
 /* These cross between processes, so a change needs a new AV_FABRIC_VERSION. */
 struct av_status_qp {
@@ -26,6 +27,12 @@ struct av_status_region {
 	uint64_t reason; /* enum av_reason */
 };
 
+enum av_status_detail {
+	AV_STATUS_TOTALS,
+	AV_STATUS_OBJECTS,
+	AV_STATUS_RESOURCES
+};
+
 struct av_status_head {
 	struct av_totals totals;
 	uint64_t tolerances[AV_TOLERANCE_COUNT]; /* uses */
@@ -44,6 +51,8 @@ struct av_status_process {
 	const struct av_status_qp *qps;
 	const struct av_status_cq *cqs;
 	const struct av_status_region *regions;
+	const struct av_resource *resources; /* or these */
+	size_t resource_count;
 	void *storage;
 };
 
@@ -55,6 +64,7 @@ struct av_status_query {
 
 /* Joins the fabric, and waits at most that long for answers. Returns 0, or an errno. */
 int av_status_query_take(struct av_status_query *query, bool with_objects, uint64_t timeout);
+int av_status_query_resources(struct av_status_query *query, uint64_t timeout);
 void av_status_query_free(struct av_status_query *query);
 /* Has every process, this one too, bring the port counters up to date. */
 void av_status_settle_counters(void);
@@ -62,5 +72,5 @@ void av_status_settle_counters(void);
 /* For watch.c. */
 void av_status_query_serve(void);
 void av_status_query_forget(void);
-/* A file that holds a head, and if asked its QPs, regions and CQs in that order; or -1. */
-int av_status_describe_self(bool with_objects);
+/* A file that holds a head, and then its QPs, regions and CQs, or its resources; or -1. */
+int av_status_describe_self(enum av_status_detail detail);

@@ -90,23 +90,26 @@ static uint32_t describe_each(enum av_object_kind kind,
 	return count;
 }
 
-int av_status_describe_self(bool with_objects)
+int av_status_describe_self(enum av_status_detail detail)
 {
 	struct av_status_head head = {.memory_mode = av_settings()->memory};
 	char *body = NULL;
 	size_t size = 0;
-	FILE *out = with_objects ? open_memstream(&body, &size) : NULL;
+	FILE *out = detail != AV_STATUS_TOTALS ? open_memstream(&body, &size) : NULL;
+	FILE *objects = detail == AV_STATUS_OBJECTS ? out : NULL;
 
-	if (with_objects && !out)
+	if (detail != AV_STATUS_TOTALS && !out)
 		return -1;
 	pthread_mutex_lock(&av_device_lock);
 	head.totals = av_qp_counters_settle_all();
 	for (enum av_tolerance each = 0; each < AV_TOLERANCE_COUNT; each++)
 		head.tolerances[each] = av_tolerance_uses(each);
-	head.qp_count = describe_each(AV_QP, describe_qp, out);
-	head.region_count = describe_each(AV_MR, describe_region, out);
-	head.cq_count = describe_each(AV_CQ, describe_cq, out);
+	head.qp_count = describe_each(AV_QP, describe_qp, objects);
+	head.region_count = describe_each(AV_MR, describe_region, objects);
+	head.cq_count = describe_each(AV_CQ, describe_cq, objects);
 	pthread_mutex_unlock(&av_device_lock);
+	if (detail == AV_STATUS_RESOURCES)
+		av_describe_resources(out);
 
 	int fd = out && fclose(out) ? -1 : memfd_create("anyverbs-status", MFD_CLOEXEC);
 

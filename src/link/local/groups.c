@@ -140,3 +140,18 @@ uint32_t av_group_next(const union ibv_gid *group, uint32_t *position)
 	}
 	return 0;
 }
+
+bool av_group_list(union ibv_gid *group, uint32_t *position)
+{
+	struct table *groups = map_table();
+
+	while (groups && *position < used_places(groups)) {
+		struct place *place = &groups->places[(*position)++];
+
+		group->global.subnet_prefix = av_acquire(&place->group[0]);
+		group->global.interface_id = av_acquire(&place->group[1]);
+		if (av_fabric_alive((av_member_id)(holder_in(place, group) >> 32)))
+			return true;
+	}
+	return false;
+}
