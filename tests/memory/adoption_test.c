@@ -2,9 +2,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <unistd.h>
 
+#include "os/raw_call.h"
 #include "probe.h"
 #include "rig.h"
 #include "writer.h"
@@ -325,6 +328,56 @@ TEST(region__that_follows_short_lived_ones_is_adopted_once_it_carries_traffic,
 
 	wait_until(is_adopted_after_a_write(rig, mr));
 	assert_int_equal(remote_write(rig, mr).attach_calls, 0);
+}
+
+TEST(region__inside_a_huge_page_is_adopted_only_once_it_carries_traffic,
+     .env = "ANYVERBS_MEMORY=auto")
+{
+	struct rig rig = start_rig(NULL);
+	uint8_t *pages = map_pages(4 * MIB);
+
+	if (madvise(pages, 4 * MIB, MADV_HUGEPAGE))
+		skip_because("there are no transparent huge pages");
+
+	struct ibv_mr *mr = share(rig, pages + MIB, MIB);
+
+	assert_false(is_adopted_after_a_write(rig, mr));
+	wait_until(is_adopted_after_a_write(rig, mr));
+}
+
+static long own_faults(void)
+{
+	struct rusage usage;
+
+	assert_ok(getrusage(RUSAGE_THREAD, &usage));
+	return usage.ru_minflt;
+}
+
+TEST(pool__that_is_large_is_released_after_its_deregistration, .env = "ANYVERBS_MEMORY=auto")
+{
+	const size_t length = 32 * MIB;
+	struct ibv_pd *pd = open_domain();
+	uint8_t *kept = memset(map_pages(length), 1, length);
+	uint8_t *freed = memset(map_pages(length), 2, length);
+	struct ibv_mr *regions[] = {register_memory(pd, kept, length, FULL_ACCESS),
+				    register_memory(pd, freed, length, FULL_ACCESS)};
+
+	assert_int_equal(adopted_bytes(kept, length) + adopted_bytes(freed, length), 2 * length);
+
+	long faults = own_faults();
+
+	assert_ok(ibv_dereg_mr(regions[0]));
+	assert_ok(ibv_dereg_mr(regions[1]));
+	assert_in_range(own_faults() - faults, 0, 1000);
+	/* As free does it, unseen. */
+	assert_ok(av_raw_call(SYS_munmap, freed, length));
+	assert_ptr_equal(av_raw_call(SYS_mmap, freed, length, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+			 freed);
+	memset(freed, 3, length);
+	wait_until(!adopted_bytes(kept, length));
+	expect_filled(kept, length, 1);
+	expect_filled(freed, length, 3);
 }
 
 TEST(huge_pages__outlast_adoption_and_release)

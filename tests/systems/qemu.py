@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import mmap
 import random
 import socket
 from pathlib import Path
@@ -29,7 +30,8 @@ class Machine:
     def __init__(self, host, name, *options):
         self.process = host.start(
             "qemu-system-x86_64", "-accel", "tcg", "-m", MEMORY >> 20, "-nodefaults",
-            "-display", "none", "-drive", "file=boot,format=raw,snapshot=on",
+            "-name", f"{name},debug-threads=on", "-display", "none",
+            "-drive", "file=boot,format=raw,snapshot=on",
             "-device", f"loader,file=filling,addr={FILLED_FROM},force-raw=on",
             "-qmp", f"unix:{name},server=on,wait=off", *options, traffic=True)
         connection = socket.socket(socket.AF_UNIX)
@@ -63,6 +65,14 @@ class Machine:
         return name
 
 
+def warm_free_memory():
+    """A hypervisor takes free pages back, and their next use then costs more than the migration."""
+    with mmap.mmap(-1, 2 * MEMORY, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for at in range(0, len(memory), mmap.PAGESIZE):
+            memory[at] = 1
+
+
 def migrate(host, source, target):
     def outcome():
         state = source.ask("query-migrate")
@@ -89,6 +99,8 @@ def run(host):
     target = Machine(host, "target", "-S", "-incoming", "defer")
     source = Machine(host, "source")
     source.await_guest()
+    if host.measuring:
+        warm_free_memory()
     migrate(host, source, target)
     expect(filecmp.cmp(source.save_memory("sent"), target.save_memory("received"), shallow=False),
            "the guest's memory differs after the migration")

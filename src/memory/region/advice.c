@@ -53,14 +53,25 @@ void av_note_advice(struct av_range pages, unsigned advice)
 				     AV_MAX(nearest->end, pages.end)};
 }
 
-unsigned av_advice_on(struct av_range pages)
+static bool was_advised(struct av_range pages, bool about_huge_pages)
 {
 	for (size_t i = 0; i < AV_COUNT(*advised); i++)
-		if (av_ranges_overlap(advised[0][i], pages) ||
-		    (av_range_length(pages) >= AV_HUGE_PAGE &&
-		     av_ranges_overlap(advised[1][i], pages)))
-			return av_mapping_flags(pages.start, names, AV_COUNT(names));
-	return 0;
+		if (av_ranges_overlap(advised[about_huge_pages][i], pages))
+			return true;
+	return false;
+}
+
+bool av_may_have_huge_advice(struct av_range pages)
+{
+	return was_advised(pages, true);
+}
+
+unsigned av_advice_on(struct av_range pages)
+{
+	bool worth_asking = was_advised(pages, false) ||
+			    (av_range_length(pages) >= AV_HUGE_PAGE && was_advised(pages, true));
+
+	return worth_asking ? av_mapping_flags(pages.start, names, AV_COUNT(names)) : 0;
 }
 
 void av_repeat_advice(struct av_range pages, unsigned advice)

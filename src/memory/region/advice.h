@@ -14,10 +14,12 @@ enum av_advice {
 /* What an argument of madvise sets and clears. False if it does neither. */
 bool av_decode_advice(int argument, unsigned *set, unsigned *cleared);
 
-/* These two run under the registry's lock. */
+/* These run under the registry's lock. */
 
 void av_note_advice(struct av_range pages, unsigned advice);
 /* Of the mapping that holds pages.start, which is not adopted. */
 unsigned av_advice_on(struct av_range pages);
+/* Whether the program has given advice about huge pages here or nearby. It asks no file. */
+bool av_may_have_huge_advice(struct av_range pages);
 
 void av_repeat_advice(struct av_range pages, unsigned advice);

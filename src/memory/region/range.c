@@ -9,6 +9,7 @@
 #include "memory/access/sections.h"
 #include "memory/adopt/adopt.h"
 #include "memory/adopt/budget.h"
+#include "memory/region/advice.h"
 #include "memory/region/backing.h"
 #include "memory/region/fork.h"
 #include "memory/region/kept.h"
@@ -18,6 +19,7 @@
 #include "os/valgrind.h"
 
 #define HOLDS_NO_PAGES (AV_RANGE_ON_DEMAND | AV_RANGE_VOID)
+#define LARGE_POOL (UINT64_C(16) << 20)
 
 /* No later image of this process, and no later owner of its pid, has this page. */
 static uint64_t place_canary(void)
@@ -70,7 +72,16 @@ int av_memory_start(void)
 	return error;
 }
 
-static enum av_reason back(av_range_id range_id, unsigned flags, uint64_t length)
+/* To adopt a part of a huge page breaks it up for good, which only traffic can justify. */
+static bool is_worth_adopting_at_once(struct av_range range)
+{
+	uint64_t length = av_range_length(range);
+
+	return av_budget_allows_time(length) &&
+	       (length >= AV_HUGE_PAGE || !av_may_have_huge_advice(range));
+}
+
+static enum av_reason back(av_range_id range_id, unsigned flags, struct av_range range)
 {
 	enum av_memory_mode mode = av_settings()->memory;
 
@@ -81,7 +92,7 @@ static enum av_reason back(av_range_id range_id, unsigned flags, uint64_t length
 	if (!(flags & AV_RANGE_MUST_SHARE) && mode != AV_MEMORY_MAPPED) {
 		if (mode != AV_MEMORY_AUTO)
 			return AV_REASON_OPTION;
-		if (!av_budget_allows_time(length))
+		if (!is_worth_adopting_at_once(range))
 			return av_back_range(range_id, AV_SHARE_ONLY);
 	}
 	return av_back_range(range_id, AV_ADOPT_ALL);
@@ -101,7 +112,7 @@ static av_range_id add_range(struct av_range range, unsigned flags)
 
 	uint64_t began = av_now(), moves = av_moves_so_far();
 
-	av_store(&entry->reason, back(range_id, flags, av_range_length(range)));
+	av_store(&entry->reason, back(range_id, flags, range));
 	registration->made_at = av_now();
 	registration->cost = av_moves_so_far() == moves ? 0 : registration->made_at - began;
 	registration->retry.delay = 0;
@@ -129,6 +140,16 @@ int av_register_range(uint64_t address, uint64_t length, unsigned flags, av_rang
 	return *range_id ? 0 : ENOMEM;
 }
 
+/* A large pool is mostly freed next, and then its pages need not be copied back at all. */
+static bool release_can_wait(struct av_range range)
+{
+	struct av_extent extent;
+
+	return av_settings()->memory == AV_MEMORY_AUTO && av_range_length(range) >= LARGE_POOL &&
+	       av_first_extent(av_pages_touched(range), &extent) &&
+	       extent.backing.kind == AV_BACKING_ADOPTED;
+}
+
 void av_deregister_range(av_range_id range_id)
 {
 	if (!range_id)
@@ -146,7 +167,8 @@ void av_deregister_range(av_range_id range_id)
 
 	av_drop_holes(range_id);
 	av_registry_remove(range_id);
-	if (!(flags & HOLDS_NO_PAGES) && av_release_unused(av_pages_touched(range)))
+	if (!(flags & HOLDS_NO_PAGES) &&
+	    (release_can_wait(range) || av_release_unused(av_pages_touched(range))))
 		av_release_later();
 	if (registration->cost)
 		av_budget_charge_lifetime(av_range_length(range),
