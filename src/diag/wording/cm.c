@@ -43,7 +43,7 @@ const struct av_wording av_cm_wording[] = {
 	 "send the rest over the connection, once it is established."},
 	{AV_CAUSE_CM_NO_LISTENER, "nobody listens there", "nothing listens on {subject}.",
 	 "start the server first; `anyverbs wait PORT` returns once it listens. On one host both "
-	 "ends need the same user and the same --fabric."},
+	 "ends need the same --fabric, and the same user or --group."},
 	{AV_CAUSE_CM_REJECTED, "the peer's connection manager refused",
 	 "the connection manager at {subject} gave reason {reason}, which is also the event's "
 	 "status.",
