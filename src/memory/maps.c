@@ -263,9 +263,11 @@ static bool can_populate(void)
 	if (av_load(&support) == UNKNOWN) {
 		bool known = av_kernel_advise((struct av_range){0, 0}, MADV_POPULATE_READ);
 
-		/* qemu-user accepts any advice, even for a page that is not there. */
+		/* Any advice passes in gVisor for no page, and in qemu-user for an absent one. */
 		known = known &&
-			!av_kernel_advise((struct av_range){0, av_page_size()}, MADV_POPULATE_READ);
+			!av_kernel_advise((struct av_range){0, av_page_size()},
+					  MADV_POPULATE_READ) &&
+			errno != EINVAL;
 		av_store(&support, known ? PRESENT : ABSENT);
 	}
 	return av_load(&support) == PRESENT;
