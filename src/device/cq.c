@@ -5,6 +5,7 @@
 #include "device/chaos/chaos.h"
 #include "device/hooks.h"
 #include "device/object.h"
+#include "device/wc.h"
 #include "os/clock.h"
 #include "os/yield.h"
 
@@ -154,6 +155,7 @@ int av_cq_destroy(struct av_cq *cq)
 	pthread_mutex_unlock(&av_device_lock);
 	if (error)
 		return error;
+	av_moderation_end(&cq->moderation);
 	av_channel_forget(cq);
 	for (struct av_cq_source *source = av_acquire(&cq->sources), *next; source; source = next) {
 		next = source->next;
@@ -199,7 +201,7 @@ void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
 	}
 	cq->since_event++;
 	if (cq->armed == AV_ARMED_ANY || cqe.solicited || cqe.wc.status)
-		av_cq_fire_locked(cq);
+		av_cq_trigger(cq);
 }
 
 void av_cq_purge(struct av_cq *cq, uint32_t qp_number)
@@ -287,7 +289,7 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 		if (cqe->retired)
 			av_release(cqe->retired, cqe->retired_value);
 		if (wc)
-			wc[taken] = cqe->wc;
+			av_cqe_export(&wc[taken], cqe);
 		else
 			entries[taken] = *cqe;
 	}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/keys.h"
+#include "device/moderation.h"
 #include "os/engine.h"
 #include "os/wakeup.h"
 
@@ -78,6 +79,7 @@ struct av_cq {
 	_Atomic bool event_waiting;  /* from the channel's queue until av_cq_event_taken */
 	struct av_list event_node;   /* this and the next under the channel's lock */
 	uint64_t fired_at;
+	struct av_moderation moderation;
 	struct av_object object;
 };
 

@@ -86,7 +86,7 @@ void av_cq_fire_locked(struct av_cq *cq)
 	if (!cq->armed)
 		return;
 	cq->armed = AV_DISARMED;
-	cq->since_event = 0;
+	cq->since_event = cq->moderation.waiting = 0;
 	if (has_fired(cq))
 		return;
 	if (cq->sink && cq->sink->notify) {
@@ -154,8 +154,8 @@ int av_cq_arm(struct av_cq *cq, bool solicited_only)
 	av_lock(&cq->lock);
 	av_cq_collect(cq); /* what has come belongs to the last arming, or to none */
 	cq->armed = AV_MAX(arm, cq->armed);
-	if (has_unannounced_entry(cq))
-		av_cq_fire_locked(cq);
+	if (!cq->moderation.waiting && has_unannounced_entry(cq))
+		av_cq_trigger(cq);
 	publish_arming(cq);
 	av_cq_collect(cq);
 	av_unlock(&cq->lock);

@@ -183,6 +183,76 @@ TEST(handle__that_was_overwritten_finds_no_object)
 	close_endpoint(e);
 }
 
+#define UNTOUCHED 0x5a5a5a5a
+
+static struct ibv_wc poll_over_old_values(struct ibv_cq *cq)
+{
+	struct ibv_wc wc;
+
+	memset(&wc, UNTOUCHED & 0xff, sizeof(wc));
+	wait_until(ibv_poll_cq(cq, 1, &wc) == 1);
+	return wc;
+}
+
+TEST(poll_cq__leaves_invalid_fields_as_they_were)
+{
+	struct endpoint *e = open_looped();
+
+	post_receive(e);
+	post_receive(e, .id = 2);
+	post(e, IBV_WR_SEND_WITH_IMM);
+	struct ibv_wc wc = poll_over_old_values(e->send_cq);
+
+	assert_true(wc.opcode == IBV_WC_SEND && wc.wc_flags == IBV_WC_WITH_IMM);
+	assert_int_equal(wc.byte_len, UNTOUCHED);
+	assert_int_equal(poll_over_old_values(e->recv_cq).byte_len, 8);
+	post(e, IBV_WR_RDMA_READ, .lkey = BAD_KEY, .id = 2);
+	for (int i = 0; i < 2; i++) {
+		wc = poll_over_old_values(i ? e->recv_cq : e->send_cq);
+		assert_true(wc.status && wc.wr_id == 2 && wc.qp_num == e->qp->qp_num);
+		assert_true(wc.opcode == UNTOUCHED && wc.byte_len == UNTOUCHED && !wc.wc_flags);
+	}
+}
+
+static int moderate(struct ibv_cq *cq, uint16_t count, uint16_t microseconds)
+{
+	return ibv_modify_cq(
+		cq, &(struct ibv_modify_cq_attr){IBV_CQ_ATTR_MODERATE, {count, microseconds}});
+}
+
+TEST(modify_cq__holds_the_event_for_the_count_or_the_period)
+{
+	struct endpoint *e = open_looped(.with_channel = true);
+
+	assert_int_equal(moderate(e->send_cq, 3, 4096), EINVAL);
+	assert_ok(moderate(e->send_cq, 3, 4095));
+	assert_ok(ibv_req_notify_cq(e->send_cq, 0));
+	uint64_t start = now_ms();
+
+	post(e, IBV_WR_RDMA_WRITE);
+	next_notification(e->channel);
+	assert_true(now_ms() - start >= 4);
+	assert_ok(ibv_req_notify_cq(e->send_cq, 0));
+	for (int i = 0; i < 3; i++)
+		post(e, IBV_WR_RDMA_WRITE);
+	assert_true(is_readable(e->channel->fd, 0));
+	close_endpoint(e);
+}
+
+TEST_PAIR(modify_cq__holds_the_event_of_another_process_too)
+{
+	struct endpoint *e = connect_to(peer, .with_channel = true);
+
+	assert_ok(moderate(e->recv_cq, 100, 4095));
+	assert_ok(ibv_req_notify_cq(e->recv_cq, 0));
+	post_receive(e);
+	uint64_t now = now_ms(), start = exchange_number(peer, now);
+
+	post(e, IBV_WR_SEND);
+	next_notification(e->channel);
+	assert_true(now_ms() - start >= 4);
+}
+
 TEST(multicast__can_skip_the_qp_that_sent_it)
 {
 	struct endpoint *other = open_looped(.type = IBV_QPT_UD),

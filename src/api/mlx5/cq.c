@@ -9,6 +9,7 @@
 #include "api/mlx5/devx/devx.h"
 #include "device/chaos/chaos.h"
 #include "device/hooks.h"
+#include "device/wc.h"
 #include "os/clock.h"
 #include "os/yield.h"
 
@@ -206,7 +207,7 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 		if (entry->retired && (int32_t)(entry->retired_value - av_load(entry->retired)) > 0)
 			av_release(entry->retired, entry->retired_value);
 		if (wc)
-			wc[taken] = entry->wc;
+			av_cqe_export(&wc[taken], entry);
 		else
 			entries[taken] = *entry;
 	}

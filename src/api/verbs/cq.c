@@ -89,6 +89,17 @@ int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 	return av_provider(cq->context)->resize_cq(av_cq(cq), cqe);
 }
 
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	const char *call = "ibv_modify_cq";
+
+	if (!av_enter_as(call, attr) || !av_knows_cq(call, cq))
+		return errno;
+	if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+		return av_fail_call(call, "attr_mask", BAD_ARGUMENT, attr->attr_mask);
+	return av_cq_moderate(av_cq(cq), attr->moderate.cq_count, attr->moderate.cq_period);
+}
+
 int ibv_destroy_cq(struct ibv_cq *cq)
 {
 	struct cursor *cursor;
@@ -254,5 +265,6 @@ void av_add_cq_ops(struct verbs_context *verbs)
 {
 	verbs->context.ops.poll_cq = av_cq_poll;
 	verbs->context.ops.req_notify_cq = req_notify_cq;
+	verbs->modify_cq = modify_cq;
 	verbs->create_cq_ex = create_cq_ex;
 }
