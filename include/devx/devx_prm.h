@@ -31,6 +31,9 @@ enum {
 	MLX5_CMD_OP_2RST_QP = 0x50a,
 	MLX5_CMD_OP_QUERY_QP = 0x50b,
 	MLX5_CMD_OP_INIT2INIT_QP = 0x50e,
+	MLX5_CMD_OP_CREATE_DCT = 0x710,
+	MLX5_CMD_OP_DRAIN_DCT = 0x712,
+	MLX5_CMD_OP_QUERY_DCT = 0x713,
 	MLX5_CMD_OP_QUERY_NIC_VPORT_CONTEXT = 0x754,
 	MLX5_CMD_OP_QUERY_ROCE_ADDRESS = 0x760,
 	MLX5_CMD_OP_QUERY_HCA_VPORT_CONTEXT = 0x762,
@@ -65,6 +68,8 @@ enum {
 	MLX5_QPC_ST_RC = 0,
 	MLX5_QPC_ST_UC = 1,
 	MLX5_QPC_ST_UD = 2,
+	MLX5_QPC_ST_XRC = 3,
+	MLX5_QPC_ST_DCI = 5,
 	MLX5_QPC_PM_STATE_MIGRATED = 3,
 
 	MLX5_QPC_STATE_RST = 0,
@@ -86,6 +91,9 @@ enum {
 	MLX5_QPC_OPT_MASK_Q_KEY = 0x20,
 	MLX5_QPC_OPT_MASK_RNR_TIMEOUT = 0x40,
 	MLX5_QPC_OPT_MASK_PRI_PORT = 0x10000,
+
+	MLX5_DCTC_STATE_ACTIVE = 0,
+	MLX5_DCTC_STATE_DRAINED = 2,
 
 	MLX5_RMPC_STATE_RDY = 1,
 	MLX5_WQ_WQ_TYPE_WQ_LINKED_LIST = 0,
@@ -174,6 +182,30 @@ DEVX_LAYOUT(qpc, 0x740,
 	DEVX_FIELD(dbr_umem_id, 0x720, 32)
 );
 
+DEVX_LAYOUT(dctc, 0x380,
+	DEVX_FIELD(state, 0x4, 4)
+	DEVX_FIELD(user_index, 0x28, 24)
+	DEVX_FIELD(cqn, 0x48, 24)
+	DEVX_FIELD(counter_set_id, 0x60, 8)
+	DEVX_FIELD(atomic_mode, 0x68, 4)
+	DEVX_FIELD(rre, 0x6c, 1)
+	DEVX_FIELD(rwe, 0x6d, 1)
+	DEVX_FIELD(rae, 0x6e, 1)
+	DEVX_FIELD(cs_res, 0x88, 8)
+	DEVX_FIELD(min_rnr_nak, 0x93, 5)
+	DEVX_FIELD(srqn_xrqn, 0xa8, 24)
+	DEVX_FIELD(pd, 0xc8, 24)
+	DEVX_FIELD(tclass, 0xe0, 8)
+	DEVX_FIELD(flow_label, 0xec, 20)
+	DEVX_FIELD(dc_access_key, 0x100, 64)
+	DEVX_FIELD(mtu, 0x145, 3)
+	DEVX_FIELD(port, 0x148, 8)
+	DEVX_FIELD(pkey_index, 0x150, 16)
+	DEVX_FIELD(my_addr_index, 0x168, 8)
+	DEVX_FIELD(hop_limit, 0x178, 8)
+	DEVX_FIELD(dscp, 0x1ba, 6)
+);
+
 DEVX_LAYOUT(mkc, 0x200,
 	DEVX_FIELD(free, 0x1, 1)
 	DEVX_FIELD(access_mode_4_2, 0x3, 3)
@@ -249,6 +281,7 @@ DEVX_LAYOUT(cmd_hca_cap, 0x800,
 	DEVX_FIELD(log_max_mkey, 0xea, 6)
 	DEVX_FIELD(fixed_buffer_size, 0x108, 1)
 	DEVX_FIELD(log_max_ra_req_dc, 0x12a, 6)
+	DEVX_FIELD(log_max_ra_res_dc, 0x13a, 6)
 	DEVX_FIELD(log_max_ra_req_qp, 0x14a, 6)
 	DEVX_FIELD(log_max_ra_res_qp, 0x15a, 6)
 	DEVX_FIELD(port_type, 0x1b6, 2)
@@ -359,6 +392,7 @@ DEVX_PLAIN_OUT(nop_out);
 DEVX_PLAIN_OUT(qp_2err_out);
 DEVX_PLAIN_OUT(qp_2rst_out);
 DEVX_PLAIN_OUT(modify_rmp_out);
+DEVX_PLAIN_OUT(drain_dct_out);
 
 DEVX_NUMBER_IN(query_mkey_in, mkey_index);
 DEVX_NUMBER_IN(query_cq_in, cqn);
@@ -366,12 +400,15 @@ DEVX_NUMBER_IN(query_qp_in, qpn);
 DEVX_NUMBER_IN(qp_2err_in, qpn);
 DEVX_NUMBER_IN(qp_2rst_in, qpn);
 DEVX_NUMBER_IN(query_rmp_in, rmpn);
+DEVX_NUMBER_IN(query_dct_in, dctn);
+DEVX_NUMBER_IN(drain_dct_in, dctn);
 
 DEVX_NUMBER_OUT(alloc_pd_out, pd);
 DEVX_NUMBER_OUT(create_mkey_out, mkey_index);
 DEVX_NUMBER_OUT(create_cq_out, cqn);
 DEVX_NUMBER_OUT(create_qp_out, qpn);
 DEVX_NUMBER_OUT(create_rmp_out, rmpn);
+DEVX_NUMBER_OUT(create_dct_out, dctn);
 
 DEVX_TRANSITION(rst2init_qp);
 DEVX_TRANSITION(init2init_qp);
@@ -452,6 +489,16 @@ DEVX_LAYOUT(create_qp_in, 0x880,
 DEVX_LAYOUT(query_qp_out, 0x880,
 	DEVX_OUTPUT_HEADER
 	DEVX_PART(qpc, 0xc0, struct mlx5_ifc_qpc_bits)
+);
+
+DEVX_LAYOUT(create_dct_in, 0x400,
+	DEVX_INPUT_HEADER
+	DEVX_PART(dct_context_entry, 0x80, struct mlx5_ifc_dctc_bits)
+);
+
+DEVX_LAYOUT(query_dct_out, 0x400,
+	DEVX_OUTPUT_HEADER
+	DEVX_PART(dct_context_entry, 0x80, struct mlx5_ifc_dctc_bits)
 );
 
 DEVX_LAYOUT(create_rmp_in, 0x880,

@@ -36,6 +36,8 @@ void av_watch_overrun(struct av_cq *cq);
 void av_watch_overrun_settled(struct av_cq *cq, const struct av_cause *cause);
 void av_watch_rnr(struct av_qp *qp);
 /* With the QP's lock held, just before RESET clears its counts and attributes. */
+/* With the QP's lock held: a DCI is about to turn to another port. */
+void av_watch_rerouting(struct av_qp *qp);
 void av_watch_resetting(struct av_qp *qp);
 
 /* An asynchronous event is about to be queued. object is NULL for a port's or the device's. */

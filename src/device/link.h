@@ -24,6 +24,8 @@ struct av_link {
 	int (*connect)(struct av_qp *qp);
 	/* Its attributes changed; from is the state before. */
 	void (*modified)(struct av_qp *qp, enum ibv_qp_state from, int mask);
+	/* Between two requests, a DCI has been given another route or dest_qp_num. */
+	void (*retarget)(struct av_qp *qp);
 	/* It enters ERR or RESET: send nothing more, and give back a claimed receive. */
 	void (*halt)(struct av_qp *qp);
 	/* After halt, on RESET or destruction, without the lock: free what was qp->link_state. */

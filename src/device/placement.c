@@ -17,7 +17,7 @@ static bool aim(struct av_qp *qp, const struct av_request *request, struct targe
 {
 	uint32_t pd = qp->pd_number;
 
-	if (av_transport_type(qp->ibv.qp_type)->in_xrc_domain) {
+	if (av_transport_type(qp->type)->in_xrc_domain) {
 		/* No QP keeps an XRC SRQ alive, so it may have gone since the admission. */
 		const struct av_record *srq = av_record_find(av_arena, request->srq_number);
 
@@ -297,6 +297,8 @@ void av_responder_fail_receive(struct av_qp *qp, uint32_t slot, const struct av_
 	if (report)
 		report_failure(qp, cause, &av_receive_at(&qp->receives->view, slot)->wr_id);
 	av_receive_fail(av_cq(qp->ibv.recv_cq), qp->receives, slot, qp->ibv.qp_num, cause);
+	if (qp->type == AV_QPT_DCT)
+		return;
 	qp->receive_failed = true;
 	av_record_fail(qp->record);
 	av_timer_arm(&qp->timer, av_now());

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "device/chaos/chaos.h"
+#include "device/dc.h"
 #include "device/hooks.h"
 #include "device/object.h"
 #include "device/sq.h"
@@ -42,7 +43,13 @@ static uint64_t total_length(const struct ibv_send_wr *wr)
 
 static bool needs_address(const struct av_qp *qp, const struct ibv_send_wr *wr)
 {
-	return av_qp_is_datagram(qp) && av_opcode_in(wr->opcode, qp->opcodes & AV_SENDS);
+	return av_qp_takes_addresses(qp) &&
+	       av_opcode_in(wr->opcode, qp->opcodes & ~(AV_WINDOW_OPS | AV_PLACEHOLDERS));
+}
+
+static struct ibv_ah *address_of(const struct av_qp *qp, const struct ibv_send_wr *wr)
+{
+	return qp->type == AV_QPT_DCI ? av_wr_dc_address(wr).ah : wr->wr.ud.ah;
 }
 
 static int check_queue(struct av_qp *qp)
@@ -50,7 +57,7 @@ static int check_queue(struct av_qp *qp)
 	enum ibv_qp_state state = av_load(&qp->state);
 
 	if (!qp->opcodes)
-		return av_fail_call(call, NULL, NO_OWN_QUEUE, qp->ibv.qp_type, 0);
+		return av_fail_call(call, NULL, NO_OWN_QUEUE, qp->type, 0);
 	return state < IBV_QPS_RTS ? av_fail_call(call, NULL, SEND_STATE, state) : 0;
 }
 
@@ -77,8 +84,9 @@ static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_
 	if (is_inline(wr) && total_length(wr) > cap->max_inline_data)
 		return av_fail_call(call, NULL, INLINE_TOO_LONG, total_length(wr),
 				    cap->max_inline_data);
-	if (needs_address(qp, wr) && !wr->wr.ud.ah)
-		return av_fail_call(call, "wr.ud.ah", BAD_ARGUMENT, 0);
+	if (needs_address(qp, wr) && !address_of(qp, wr))
+		return qp->type == AV_QPT_DCI ? av_fail_call(call, NULL, DC_NO_ADDRESS, wr->wr_id)
+					      : av_fail_call(call, "wr.ud.ah", BAD_ARGUMENT, 0);
 	if (wr->opcode == IBV_WR_BIND_MW &&
 	    (!wr->bind_mw.mw || (wr->bind_mw.bind_info.length && !wr->bind_mw.bind_info.mr)))
 		return av_fail_call(call, "bind_mw", BAD_ARGUMENT, 0);
@@ -116,9 +124,16 @@ static void keep_data(struct av_wqe *wqe, const struct ibv_send_wr *wr, struct i
 
 static void keep_address(struct av_qp *qp, struct av_wqe *wqe, struct av_ah *copy)
 {
-	const struct av_ah *ah = av_ah(wqe->wr.wr.ud.ah);
+	const struct av_ah *ah = av_ah(address_of(qp, &wqe->wr));
 
 	memcpy(copy, ah, offsetof(struct av_ah, object));
+	if (qp->type == AV_QPT_DCI) {
+		struct av_dc_address address = av_wr_dc_address(&wqe->wr);
+
+		address.ah = &copy->ibv;
+		av_wr_set_dc_address(&wqe->wr, address);
+		return;
+	}
 	wqe->wr.wr.ud.ah = &copy->ibv;
 	if (unlikely(ah->pd_number != qp->pd_number))
 		av_watch_incident(&(struct av_incident){
@@ -179,7 +194,7 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 	wqe->link_data[0] = wqe->link_data[1] = 0;
 	wqe->site = av_site_keep(site);
 	wqe->deferred_error.code = AV_NO_CAUSE;
-	keep_data(wqe, wr, (struct ibv_sge *)(address + av_qp_is_datagram(qp)));
+	keep_data(wqe, wr, (struct ibv_sge *)(address + av_qp_takes_addresses(qp)));
 	if (needs_address(qp, wr))
 		keep_address(qp, wqe, address);
 	if (wr->opcode == IBV_WR_BIND_MW) {

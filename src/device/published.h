@@ -26,7 +26,10 @@ struct av_record {
 	uint32_t number, pd, access, qkey, dest_qp;
 	uint32_t rq, cq; /* offsets of an av_rq_record and an av_cq_record */
 	uint32_t srq_number;
-	uint64_t xrcd;
+	union {
+		uint64_t xrcd;
+		uint64_t dc_key; /* of a DCT */
+	};
 	_Atomic uint32_t openers;     /* handles to an XRC target QP, its maker's included */
 	_Atomic uint32_t revocations; /* rises before each; it guards remote copies */
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "device/chaos/chaos.h"
+#include "device/dc.h"
 #include "device/late_side.h"
 #include "device/object.h"
 #include "device/receive.h"
@@ -34,14 +35,19 @@ static int check_limits(const char *call, const struct ibv_qp_cap *cap, bool own
 }
 
 static int check_attr(const char *call, const struct av_context *context,
-		      const struct ibv_qp_init_attr_ex *init)
+		      const struct av_qp_attr *attr)
 {
-	const struct av_transport_type *type = av_transport_type(init->qp_type);
+	const struct ibv_qp_init_attr_ex *init = &attr->init;
+	const struct av_transport_type *type = av_transport_type(av_qp_attr_type(attr));
 
-	if (init->qp_type == IBV_QPT_RAW_PACKET || init->qp_type == IBV_QPT_DRIVER)
+	if (init->qp_type == IBV_QPT_RAW_PACKET || av_qp_attr_type(attr) == IBV_QPT_DRIVER)
 		return av_fail_call(call, "qp_type", UNSUPPORTED, init->qp_type);
-	if (!type->peer)
+	if (!type->peer || (type->dynamic && !attr->dc.type))
 		return av_fail_call(call, "qp_type", BAD_ARGUMENT, init->qp_type);
+	if (type->dynamic && !av_device_has_dc(context->device))
+		return av_fail_call(call, NULL, DC_WITH_NET, 0);
+	if (attr->dc.type == AV_QPT_DCT && !init->srq)
+		return av_fail_call(call, "srq", NULL_ARGUMENT, 0);
 	if (type->in_xrc_domain)
 		return init->comp_mask & IBV_QP_INIT_ATTR_XRCD && init->xrcd
 			       ? av_check_usable(call, context, &av_xrcd(init->xrcd)->object)
@@ -74,6 +80,8 @@ static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 	const struct ibv_qp_cap *wanted = &attr->init.cap;
 	struct ibv_qp_cap *cap = &qp->attr.cap;
 
+	if (qp->ibv.srq)
+		qp->receives = &av_srq(qp->ibv.srq)->rq;
 	if (!qp->opcodes)
 		return true;
 	cap->max_send_wr = wanted->max_send_wr;
@@ -85,9 +93,7 @@ static bool make_queues(struct av_qp *qp, const struct av_qp_attr *attr)
 			(uint32_t)av_align_up(wanted->max_inline_data + INLINE_HEADER, WQE_UNIT) -
 			INLINE_HEADER;
 	}
-	if (qp->ibv.srq) {
-		qp->receives = &av_srq(qp->ibv.srq)->rq;
-	} else if (av_transport_type(qp->ibv.qp_type)->receives) {
+	if (!qp->ibv.srq && av_transport_type(qp->type)->receives) {
 		qp->receives = &qp->own_rq;
 		qp->own_rq.refill = attr->refill;
 		qp->own_rq.owner = &qp->object;
@@ -127,12 +133,15 @@ static bool enlist(struct av_qp *qp, struct av_context *context)
 
 	if (record) {
 		qp->ibv.handle = qp->ibv.qp_num = record->number;
-		record->type = (uint8_t)qp->ibv.qp_type;
+		record->type = (uint8_t)qp->type;
 		record->pd = qp->pd_number;
 		record->rq = qp->receives ? av_arena_offset(qp->receives->view.record) : 0;
 		record->cq = qp->ibv.recv_cq ? av_arena_offset(av_cq(qp->ibv.recv_cq)->record) : 0;
 		record->srq_number = qp->ibv.srq ? qp->ibv.srq->handle : 0;
-		record->xrcd = qp->xrcd ? qp->xrcd->id : 0;
+		if (qp->xrcd)
+			record->xrcd = qp->xrcd->id;
+		else
+			record->dc_key = qp->dc_key;
 		av_store(&record->openers, 1);
 		av_release(&record->kind, AV_RECORD_QP);
 	}
@@ -159,9 +168,9 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 {
 	static const char call[] = "ibv_create_qp";
 	struct ibv_qp_init_attr_ex *init = &attr->init;
-	const struct av_transport_type *type = av_transport_type(init->qp_type);
+	const struct av_transport_type *type = av_transport_type(av_qp_attr_type(attr));
 
-	if (av_begin_call(call, context) || check_attr(call, context, init))
+	if (av_begin_call(call, context) || check_attr(call, context, attr))
 		return NULL;
 	if (type->in_xrc_domain)
 		av_qp_reap_orphans(NULL);
@@ -180,6 +189,8 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 	};
 	qp->xrcd = type->in_xrc_domain ? av_xrcd(init->xrcd) : NULL;
 	qp->pd_number = qp->ibv.pd ? qp->ibv.pd->handle : 0;
+	qp->type = av_qp_attr_type(attr);
+	qp->dc_key = attr->dc.key;
 	qp->opcodes = type->opcodes;
 	qp->signal_all = init->sq_sig_all;
 	qp->blocks_own_multicast = init->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB;

@@ -57,6 +57,7 @@ struct av_qp {
 	};
 	AV_OWN_LINE struct av_lock lock; /* the send side, the state and the link's state */
 	_Atomic enum ibv_qp_state state;
+	enum ibv_qp_type type; /* as ibv.qp_type, but it tells the two kinds of DC QP apart */
 	bool signal_all;
 	bool blocks_own_multicast;
 	bool self_retiring; /* slots return on completion, not on polling */
@@ -73,6 +74,7 @@ struct av_qp {
 	struct ibv_qp_attr attr;    /* cap is as granted; a link may advance sq_psn */
 	const struct av_port *port; /* from INIT on */
 	struct av_route route;
+	uint64_t dc_key; /* that a DCT demands, or that a DCI presents */
 
 	/* Of what has completed. The first includes the second. */
 	_Atomic uint64_t request_bytes, read_bytes, received_bytes;
@@ -97,14 +99,26 @@ struct av_qp {
 
 #define av_qp(pointer) ((struct av_qp *)(pointer))
 
+/* What a QP of type IBV_QPT_DRIVER is. */
+struct av_dc_attr {
+	enum ibv_qp_type type;
+	uint64_t key;
+};
+
 struct av_qp_attr {
 	/* Fields that comp_mask does not name are zero. The granted sizes are written back. */
 	struct ibv_qp_init_attr_ex init;
+	struct av_dc_attr dc;
 	bool exact_sizes; /* the caller has rounded them already */
 	bool self_retiring;
 	void (*refill)(struct av_object *owner);
 	void *provider;
 };
+
+static inline enum ibv_qp_type av_qp_attr_type(const struct av_qp_attr *attr)
+{
+	return attr->dc.type ? attr->dc.type : attr->init.qp_type;
+}
 
 struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr);
 struct av_qp *av_qp_open(struct av_context *context, const struct ibv_qp_open_attr *attr);
@@ -146,12 +160,18 @@ static inline av_port_id av_qp_port_id(const struct av_qp *qp)
 
 static inline bool av_qp_is_reliable(const struct av_qp *qp)
 {
-	return av_transport_type(qp->ibv.qp_type)->reliable;
+	return av_transport_type(qp->type)->reliable;
 }
 
 static inline bool av_qp_is_datagram(const struct av_qp *qp)
 {
-	return !av_transport_type(qp->ibv.qp_type)->connected;
+	return !av_transport_type(qp->type)->connected;
+}
+
+/* Whether each of its messages has an address handle. */
+static inline bool av_qp_takes_addresses(const struct av_qp *qp)
+{
+	return av_qp_is_datagram(qp) || qp->type == AV_QPT_DCI;
 }
 
 /* Moves to ERR and flushes, with the QP's lock held. The second only if its record says ERR. */

@@ -1,6 +1,7 @@
 /* A QP's attributes, and what happens as it changes state. */
 #include <errno.h>
 
+#include "device/dc.h"
 #include "device/hooks.h"
 #include "device/late_side.h"
 #include "device/object.h"
@@ -23,6 +24,8 @@ void av_qp_set_state(struct av_qp *qp, enum ibv_qp_state state)
 	bool fast = state == IBV_QPS_RTS && !av_load(&av_watching) && qp->attr.cap.max_send_sge;
 
 	qp->fast_path = fast ? qp->link->fast_path : NULL;
+	if (fast && qp->type == AV_QPT_DCI)
+		qp->fast_path = av_dci_fast_path;
 	av_store(&qp->state, state);
 }
 
@@ -232,7 +235,9 @@ static int connect_link(struct av_qp *qp)
 
 	if (datagrams)
 		qp->attr.path_mtu = qp->port->mtu;
-	qp->link = datagrams ? qp->port->device->local_link : qp->route.link;
+	if (qp->type == AV_QPT_DCT)
+		qp->attr.max_dest_rd_atomic = AV_MAX_RD_ATOMIC;
+	qp->link = qp->route.link ? qp->route.link : qp->port->device->local_link;
 	av_store(&qp->record->expected_psn, qp->attr.rq_psn);
 	return qp->link->connect ? qp->link->connect(qp) : 0;
 }
@@ -247,7 +252,8 @@ static int advance(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask,
 
 	take_attributes(&qp->attr, attr, mask);
 	qp->port = av_port(qp->object.context->device, qp->attr.port_num);
-	if (mask & IBV_QP_AV)
+	/* The address vector of a DC QP gives only fields of headers, and leads nowhere. */
+	if (mask & IBV_QP_AV && !av_transport_type(qp->type)->dynamic)
 		qp->route = *route;
 	int error = from == IBV_QPS_INIT && to == IBV_QPS_RTR ? connect_link(qp) : 0;
 
@@ -306,7 +312,7 @@ int av_qp_modify(struct av_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	enum ibv_qp_state from = av_load(&qp->state),
 			  to = mask & IBV_QP_STATE ? attr->qp_state : from;
 
-	if (!av_transition_check(qp->ibv.qp_type, from, to, mask, &cause) ||
+	if (!av_transition_check(qp->type, from, to, mask, &cause) ||
 	    !check_values(qp, attr, mask, &route, &cause))
 		error = av_report_call(call, "QP", &cause);
 	else if (to == IBV_QPS_ERR)

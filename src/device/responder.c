@@ -22,6 +22,9 @@ static bool check_pairing(const struct av_record *qp, const struct av_message *m
 		return av_refuse(cause, PEER_TYPE, qp->number, message->type, qp->type);
 	if (!sender->connected && message->qkey != qp->qkey)
 		return av_refuse(cause, QKEY_MISMATCH, qp->number, message->qkey, qp->qkey);
+	if (sender->dynamic)
+		return message->dc_key == qp->dc_key ||
+		       av_refuse(cause, DC_KEY, qp->number, message->dc_key);
 	if (!sender->reliable)
 		return true;
 	/* The acknowledgements go where the target was told to send them. */
@@ -40,8 +43,9 @@ static bool check_psn(const struct av_record *qp, const struct av_message *messa
 {
 	uint32_t expected = av_load(&qp->expected_psn);
 	int32_t distance = av_psn_distance(message->psn, expected);
+	const struct av_transport_type *type = av_transport_type(qp->type);
 
-	if (likely(!distance) || message->replayed || !av_transport_type(qp->type)->reliable)
+	if (likely(!distance) || message->replayed || !type->reliable || type->dynamic)
 		return true;
 	return distance > 0 ? av_refuse(cause, PSN_AHEAD, qp->number, message->psn, expected)
 			    : av_refuse(cause, PSN_BEHIND, qp->number, message->psn, expected);
@@ -192,7 +196,8 @@ bool av_responder_admit(struct av_target *target, const struct av_message *messa
 	/* A datagram's receive is claimed where it is placed. */
 	if (!target->ops)
 		return true;
-	if (unlikely(av_load(&qp->state) == IBV_QPS_RTR) && !target->ops->establish(target))
+	if (unlikely(av_load(&qp->state) == IBV_QPS_RTR) && qp->type != AV_QPT_DCT &&
+	    !target->ops->establish(target))
 		return false;
 	if (!check_psn(qp, message, cause) || !check_format(qp, message, cause) ||
 	    !check_rights(qp, request, cause) || !check_srq(target, request->srq_number, cause) ||

@@ -22,6 +22,7 @@ struct av_message {
 	enum ibv_qp_type type; /* of the sender's QP; 0 if the link has matched the headers */
 	uint32_t source_qp, source_port;
 	uint32_t psn, qkey;
+	uint64_t dc_key;
 	enum ibv_mtu mtu;   /* by which the sender would cut a whole message; 0 for a packet */
 	unsigned in_flight; /* earlier READs and atomics that still hold a responder resource */
 	bool takes_receive, invalidates;

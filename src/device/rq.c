@@ -167,7 +167,7 @@ static int check_qp(const char *call, struct av_qp *qp)
 	if (error)
 		return error;
 	if (qp->receives != &qp->own_rq)
-		return av_fail_call(call, NULL, NO_OWN_QUEUE, qp->ibv.qp_type, qp->ibv.srq != NULL);
+		return av_fail_call(call, NULL, NO_OWN_QUEUE, qp->type, qp->ibv.srq != NULL);
 	if (av_load(&qp->state) == IBV_QPS_RESET)
 		return av_fail_call(call, NULL, RECV_STATE, IBV_QPS_RESET);
 	return av_load(&av_watching) ? av_watch_call(call) : 0;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "device/chaos/chaos.h"
+#include "device/dc.h"
 #include "device/hooks.h"
 #include "device/object.h"
 #include "device/window.h"
@@ -27,7 +28,7 @@ const uint8_t av_completion_opcodes[32] = {
 bool av_sq_create(struct av_qp *qp)
 {
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
-	size_t address = av_qp_is_datagram(qp) ? sizeof(struct av_ah) : 0;
+	size_t address = av_qp_takes_addresses(qp) ? sizeof(struct av_ah) : 0;
 	size_t data = AV_MAX(cap->max_send_sge * sizeof(struct ibv_sge),
 			     sizeof(struct ibv_sge) + cap->max_inline_data);
 
@@ -284,7 +285,8 @@ static bool fast_path_watched(struct av_qp *qp, const struct av_wqe *wqe)
 	return av_load(&av_watching) && qp->link->fast_path && !qp->sq.stalled &&
 	       qp->sq.posted - qp->sq.completed == 1 && wqe->wr.num_sge <= 1 &&
 	       av_load(&qp->state) == IBV_QPS_RTS && av_port_is_up(qp->port) &&
-	       qp->link->fast_path(qp, &wqe->wr, wqe->length);
+	       (qp->type == AV_QPT_DCI ? av_dci_fast_path : qp->link->fast_path)(qp, &wqe->wr,
+										 wqe->length);
 }
 
 /* A datagram takes the link of its address. A group has members on both links. */
@@ -310,6 +312,8 @@ enum av_step av_sq_execute(struct av_qp *qp, const struct av_wqe *wqe, struct av
 		return run_in_device(qp, wqe, cause);
 	if (av_qp_is_datagram(qp))
 		return send_datagram(qp, wqe, cause);
+	if (qp->type == AV_QPT_DCI)
+		av_dci_connect(qp, &wqe->wr);
 	return qp->link->execute(qp, &wqe->wr, wqe->length, cause);
 }
 

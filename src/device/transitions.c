@@ -11,10 +11,13 @@ enum {
 	WHILE_DRAINED = AT_INIT | IBV_QP_AV | AV_ATTRS_RELIABILITY | AV_ATTRS_MIGRATION,
 };
 
-static const struct {
+/* A table ends with a row that leads to RESET, as every state does. */
+struct transition {
 	enum ibv_qp_state from, to;
 	int required, optional;
-} transitions[] = {
+};
+
+static const struct transition usual[] = {
 	{IBV_QPS_RESET, IBV_QPS_INIT, AT_INIT, 0},
 	{IBV_QPS_INIT, IBV_QPS_INIT, 0, AT_INIT},
 	{IBV_QPS_INIT, IBV_QPS_RTR, AV_ATTRS_PATH | AV_ATTRS_RESPONDING,
@@ -26,7 +29,31 @@ static const struct {
 	{IBV_QPS_SQD, IBV_QPS_RTS, 0, WHILE_READY},
 	{IBV_QPS_SQD, IBV_QPS_SQD, 0, WHILE_DRAINED},
 	{IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_QKEY},
+	{0},
 };
+
+static const struct transition of_dci[] = {
+	{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT, 0},
+	{IBV_QPS_INIT, IBV_QPS_INIT, IBV_QP_STATE, IBV_QP_PKEY_INDEX | IBV_QP_PORT},
+	{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV},
+	{IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | AV_ATTRS_REQUESTING,
+	 IBV_QP_MIN_RNR_TIMER},
+	{IBV_QPS_RTS, IBV_QPS_RTS, IBV_QP_STATE, IBV_QP_MIN_RNR_TIMER},
+	{0},
+};
+
+static const struct transition of_dct[] = {
+	{IBV_QPS_RESET, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, 0},
+	{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER, 0},
+	{0},
+};
+
+static const struct transition *transitions_of(enum ibv_qp_type type)
+{
+	if (type == AV_QPT_DCI)
+		return of_dci;
+	return type == AV_QPT_DCT ? of_dct : usual;
+}
 
 static int lacking(enum ibv_qp_type type, enum ibv_qp_state from)
 {
@@ -41,11 +68,11 @@ bool av_transition_check(enum ibv_qp_type type, enum ibv_qp_state from, enum ibv
 	bool exists = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
 	int required = 0, allowed = IBV_QP_STATE;
 
-	for (size_t i = 0; i < AV_COUNT(transitions); i++) {
-		if (transitions[i].from == from && transitions[i].to == to) {
+	for (const struct transition *row = transitions_of(type); row->to; row++) {
+		if (row->from == from && row->to == to) {
 			exists = true;
-			required = transitions[i].required & ~lacking(type, from);
-			allowed |= required | (transitions[i].optional & ~lacking(type, from));
+			required = row->required & ~lacking(type, from);
+			allowed |= required | (row->optional & ~lacking(type, from));
 		}
 	}
 	/* The kernel strips from an XRC QP's mask what its half of a connection lacks. */

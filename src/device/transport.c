@@ -18,4 +18,8 @@ const struct av_transport_type av_transport_types[] = {
 			      .reliable = true, .connected = true, .names_srq = true},
 	[IBV_QPT_XRC_RECV] = {0, IBV_QPT_XRC_SEND, AV_ATTRS_REQUESTING | IBV_QP_QKEY,
 			      .reliable = true, .connected = true, .in_xrc_domain = true},
+	[AV_QPT_DCI] = {AV_KNOWN_OPS, AV_QPT_DCT, .reliable = true, .connected = true,
+			.dynamic = true},
+	[AV_QPT_DCT] = {0, AV_QPT_DCI, .reliable = true, .connected = true, .receives = true,
+			.dynamic = true},
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "wire/packet.h"
+#include "wire/qp_type.h"
 
 struct av_transport_type {
 	uint32_t opcodes;      /* that it may post, one bit each; 0 if it has no send queue */
@@ -11,14 +12,16 @@ struct av_transport_type {
 	bool receives;      /* it has a receive CQ, and a receive queue or an SRQ of its own */
 	bool in_xrc_domain; /* it has no PD: each message names an SRQ of the domain */
 	bool names_srq;     /* each of its requests does so */
+	bool dynamic; /* DC: a connection lasts only for a request, and a failure spares the target
+		       */
 };
 
-extern const struct av_transport_type av_transport_types[IBV_QPT_XRC_RECV + 1];
+extern const struct av_transport_type av_transport_types[AV_QPT_DCT + 1];
 
 /* The type may come from a program or a peer. An unknown one gives a row of zeros. */
 static inline const struct av_transport_type *av_transport_type(enum ibv_qp_type type)
 {
-	return &av_transport_types[(unsigned)type <= IBV_QPT_XRC_RECV ? type : 0];
+	return &av_transport_types[(unsigned)type <= AV_QPT_DCT ? type : 0];
 }
 
 /* The groups of attributes that a type may lack. */

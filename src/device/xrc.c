@@ -110,6 +110,7 @@ struct av_qp *av_qp_open(struct av_context *context, const struct ibv_qp_open_at
 		.qp_num = attr->qp_num,
 		.qp_type = IBV_QPT_XRC_RECV,
 	};
+	handle->type = IBV_QPT_XRC_RECV;
 	handle->opened = true;
 	handle->opened_in = peer;
 	handle->xrcd = av_xrcd(attr->xrcd);

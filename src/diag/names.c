@@ -1,6 +1,8 @@
 /* The names of verbs constants. */
 #include "diag/names.h"
 
+#include "wire/qp_type.h"
+
 #include <ctype.h>
 #include <infiniband/verbs.h>
 #include <inttypes.h>
@@ -64,6 +66,7 @@ static const char *const opcode_names[] = {
 static const char *const type_names[] = {
 	SHORT(IBV_QPT_, RC),         SHORT(IBV_QPT_, UC),       SHORT(IBV_QPT_, UD),
 	SHORT(IBV_QPT_, RAW_PACKET), SHORT(IBV_QPT_, XRC_SEND), SHORT(IBV_QPT_, XRC_RECV),
+	SHORT(AV_QPT_, DCI),         SHORT(AV_QPT_, DCT),
 };
 
 static const char *const mtu_names[] = {NULL, "256", "512", "1024", "2048", "4096"};

@@ -4,6 +4,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "os/util.h"
+#include "wire/qp_type.h"
 
 enum {
 	AV_WQE_UNIT = 16, /* what ds counts */
@@ -71,6 +72,11 @@ static inline uint32_t av_wqe_operand_bytes(const struct av_wqe_control *control
 		    control->opmod == AV_OPMOD_8_BYTES;
 
 	return wide ? 2 * AV_WQE_UNIT : AV_WQE_UNIT;
+}
+
+static inline bool av_wqe_has_address(enum ibv_qp_type type)
+{
+	return type == IBV_QPT_UD || type == AV_QPT_DCI;
 }
 
 /* From the first 16 bytes of an address vector. */

@@ -77,6 +77,7 @@ enum av_transport av_qp_transport(enum ibv_qp_type type)
 {
 	switch (type) {
 	case IBV_QPT_RC:
+	case IBV_QPT_DRIVER: /* a capture shows DC as RC */
 		return AV_RC;
 	case IBV_QPT_UC:
 		return AV_UC;

@@ -3,6 +3,7 @@ target_include_directories(mlx5_by_hand PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 set(libraries mlx5_by_hand av_mlx5 av_ibverbs)
 
 av_add_program_test(mlx5_test SOURCES report_test.c rings_test.c mistakes_test.c devx_test.c
+  dc_test.c
   LIBRARIES test_support av_devx ${libraries} RUN --as mlx5 LABELS sanitize)
 av_add_unit_test(mlx5_dump_test SOURCES dump_test.c LIBRARIES test_support LABELS sanitize)
 

@@ -8,3 +8,5 @@ foreach(way auto mapped)
   av_add_test(mpi_alltoall_${way} COMMAND run ${CMAKE_CURRENT_BINARY_DIR}/alltoall
     RUN --memory ${way} NETNS TIMEOUT 300)
 endforeach()
+av_add_test(mpi_alltoall_dc COMMAND run ${CMAKE_CURRENT_BINARY_DIR}/alltoall dc_mlx5
+  RUN --as mlx5 NETNS TIMEOUT 300)

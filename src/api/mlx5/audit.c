@@ -201,7 +201,7 @@ void av_describe_oldest_wqe(struct av_qp *device, char *text, size_t size)
 
 	av_send_ring_read(&qp->send.ring, posted->index + 1U, blocks - 1, wqe + MLX5_SEND_WQE_BB);
 	fprintf(out, "The WQE at index %u reads:\n", posted->index);
-	av_describe_wqe(out, wqe, (size_t)blocks * MLX5_SEND_WQE_BB, device->ibv.qp_type);
+	av_describe_wqe(out, wqe, (size_t)blocks * MLX5_SEND_WQE_BB, device->type);
 	fclose(out);
 	text[size - 1] = '\0';
 	if (*text && text[strlen(text) - 1] == '\n')

@@ -6,6 +6,7 @@
 
 #include "api/mlx5/audit.h"
 #include "api/mlx5/bells.h"
+#include "api/mlx5/dc.h"
 #include "api/mlx5/devx/devx.h"
 #include "api/mlx5/post.h"
 #include "device/hooks.h"
@@ -102,6 +103,7 @@ static int open_context(struct av_context *device)
 	av_list_init(&context->objects);
 	av_list_init(&context->channels);
 	av_list_init(&context->subscriptions);
+	av_list_init(&context->reserved_numbers);
 	context->uar = av_uar_create(context);
 	if (!context->uar) {
 		free(context);
@@ -131,6 +133,7 @@ static void close_context(struct av_context *device)
 	av_list_each(node, &context->queues)
 		av_queue_free(av_container(node, struct av_queue, node));
 	av_devx_close(context);
+	av_free_reserved_numbers(context);
 	av_list_each(node, &context->uars)
 		av_uar_put(av_container(node, struct av_uar, node));
 	pthread_mutex_unlock(&av_mlx5_lock);

@@ -28,7 +28,7 @@ struct av_mlx5_context {
 	struct av_context *device;
 	struct av_uar *uar; /* of the queues that verbs calls make */
 	struct mlx5dv_ctx_allocators allocators;
-	struct av_list queues, uars, umems, objects, channels, subscriptions;
+	struct av_list queues, uars, umems, objects, channels, subscriptions, reserved_numbers;
 };
 
 /* Guards the lists of every context, and runs DEVX commands one at a time. Recursive. */

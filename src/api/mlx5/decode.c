@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "api/mlx5/address.h"
+#include "device/dc.h"
 
 struct walk {
 	struct av_mlx5_qp *qp;
@@ -43,7 +44,7 @@ static uint32_t header_bytes(const struct walk *walk, const struct av_wqe_shape 
 {
 	uint32_t bytes = AV_WQE_UNIT;
 
-	if (shape->data && type == IBV_QPT_UD)
+	if (shape->data && av_wqe_has_address(type))
 		bytes += av_wqe_address_bytes(walk->decoded->wqe + bytes);
 	if (shape->data && type == IBV_QPT_XRC_SEND)
 		bytes += AV_WQE_UNIT;
@@ -88,8 +89,9 @@ static bool decode_address(struct walk *walk, struct ibv_send_wr *wr)
 	struct mlx5_wqe_av vector = {0};
 
 	memcpy(&vector, take(walk, bytes), bytes);
-	wr->wr.ud.remote_qpn = be32toh(vector.dqp_dct) & AV_NUMBER_MASK;
-	wr->wr.ud.remote_qkey = be32toh(vector.key.qkey.qkey);
+	struct av_dc_address address = {.key = be64toh(vector.key.dc_key),
+					.number = be32toh(vector.dqp_dct) & AV_NUMBER_MASK};
+
 	vector.key.dc_key = 0;
 	vector.dqp_dct &= htobe32(MLX5_EXTENDED_UD_AV);
 
@@ -100,7 +102,14 @@ static bool decode_address(struct walk *walk, struct ibv_send_wr *wr)
 
 	if (!known && !resolve(walk, &vector, vector.dqp_dct))
 		return false;
-	wr->wr.ud.ah = &ring->last_address->ibv;
+	address.ah = &ring->last_address->ibv;
+	if (walk->qp->device->type == AV_QPT_DCI) {
+		av_wr_set_dc_address(wr, address);
+		return true;
+	}
+	wr->wr.ud.ah = address.ah;
+	wr->wr.ud.remote_qpn = address.number;
+	wr->wr.ud.remote_qkey = (uint32_t)(address.key >> 32);
 	return true;
 }
 
@@ -244,7 +253,7 @@ bool av_wqe_decode(struct av_mlx5_qp *qp, const struct av_wqe_control *control,
 {
 	struct walk walk = {qp, control, decoded, AV_WQE_UNIT, control->ds * AV_WQE_UNIT, cause};
 	const struct av_wqe_shape *shape = av_wqe_shape(control->opcode);
-	enum ibv_qp_type type = qp->device->ibv.qp_type;
+	enum ibv_qp_type type = qp->device->type;
 	struct ibv_send_wr *wr = &decoded->request.wr;
 	uint32_t immediate = av_be32_at(decoded->wqe + offsetof(struct mlx5_wqe_ctrl_seg, imm));
 
@@ -267,7 +276,7 @@ bool av_wqe_decode(struct av_mlx5_qp *qp, const struct av_wqe_control *control,
 		wr->imm_data = htobe32(immediate);
 	if (!shape->data)
 		return true;
-	if (type == IBV_QPT_UD && !decode_address(&walk, wr))
+	if (av_wqe_has_address(type) && !decode_address(&walk, wr))
 		return false;
 	if (type == IBV_QPT_XRC_SEND)
 		wr->qp_type.xrc.remote_srqn = av_be32_at(take(&walk, AV_WQE_UNIT)) & AV_NUMBER_MASK;

@@ -3,16 +3,17 @@
 
 #include "api/mlx5/address.h"
 #include "api/mlx5/bells.h"
+#include "api/mlx5/dc.h"
 #include "api/mlx5/post.h"
 #include "api/verbs/batch.h"
 #include "device/chaos/chaos.h"
 
-/* The WQEs of mlx5dv_wr_raw_wqe, one for each place in a batch. */
-struct av_raw_wqes {
+/* libmlx5's own builders and setters. */
+struct av_vendor_batch {
 	struct mlx5dv_qp_ex ex;
 	void *newer_ops[8];
 	struct av_qp *device;
-	uint8_t wqes[][AV_WQE_MAX_BYTES];
+	uint8_t wqes[][AV_WQE_MAX_BYTES]; /* of mlx5dv_wr_raw_wqe, one for each place in a batch */
 };
 
 struct ibv_cq_ex *mlx5dv_create_cq(struct ibv_context *context, struct ibv_cq_init_attr_ex *cq_attr,
@@ -25,7 +26,7 @@ struct ibv_cq_ex *mlx5dv_create_cq(struct ibv_context *context, struct ibv_cq_in
 
 static void wr_raw_wqe(struct mlx5dv_qp_ex *ex, const void *wqe)
 {
-	struct av_raw_wqes *raw = (struct av_raw_wqes *)ex;
+	struct av_vendor_batch *raw = (struct av_vendor_batch *)ex;
 	uint32_t place;
 	struct ibv_send_wr *wr = av_batch_append(raw->device, AV_WR_RAW_WQE, &place);
 	uint8_t *copy = raw->wqes[place];
@@ -36,17 +37,37 @@ static void wr_raw_wqe(struct mlx5dv_qp_ex *ex, const void *wqe)
 	wr->wr.rdma.remote_addr = (uintptr_t)copy;
 }
 
-static bool add_raw_wqes(struct av_qp *device)
+static void wr_set_dc_addr(struct mlx5dv_qp_ex *ex, struct ibv_ah *ah, uint32_t remote_dctn,
+			   uint64_t remote_dc_key)
+{
+	av_dci_set_address(((struct av_vendor_batch *)ex)->device, ah, remote_dctn, remote_dc_key);
+}
+
+/* A DCI has one stream, which all numbers name. */
+static void wr_set_dc_addr_stream(struct mlx5dv_qp_ex *ex, struct ibv_ah *ah, uint32_t remote_dctn,
+				  uint64_t remote_dc_key, AV_UNUSED uint16_t stream_id)
+{
+	wr_set_dc_addr(ex, ah, remote_dctn, remote_dc_key);
+}
+
+static bool add_vendor_batch(struct av_qp *device, bool raw)
 {
 	struct av_mlx5_qp *qp = av_mlx5_qp(device);
+	size_t wqes = raw ? device->attr.cap.max_send_wr + 1UL : 0;
+	struct av_vendor_batch *batch = calloc(1, sizeof(*batch) + wqes * AV_WQE_MAX_BYTES);
 
-	qp->raw = calloc(1, sizeof(*qp->raw) +
-				    (device->attr.cap.max_send_wr + 1UL) * AV_WQE_MAX_BYTES);
-	if (!qp->raw)
+	if (!batch)
 		return false;
-	qp->raw->device = device;
-	qp->raw->ex.wr_raw_wqe = wr_raw_wqe;
-	device->attr.cap.max_send_sge = qp->widest_sge;
+	batch->device = device;
+	if (raw) {
+		batch->ex.wr_raw_wqe = wr_raw_wqe;
+		device->attr.cap.max_send_sge = qp->widest_sge;
+	}
+	if (device->type == AV_QPT_DCI) {
+		batch->ex.wr_set_dc_addr = wr_set_dc_addr;
+		batch->ex.wr_set_dc_addr_stream = wr_set_dc_addr_stream;
+	}
+	qp->vendor_batch = batch;
 	return true;
 }
 
@@ -60,7 +81,9 @@ static bool check_qp_attr(const char *call, const struct mlx5dv_qp_init_attr *at
 
 	return av_only_flags(call, "comp_mask", mask,
 			     MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS |
-				     MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS) &&
+				     MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS |
+				     MLX5DV_QP_INIT_ATTR_MASK_DC |
+				     MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS) &&
 	       av_only_flags(call, "create_flags",
 			     mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS ? attr->create_flags
 									     : 0,
@@ -77,20 +100,27 @@ struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context, struct ibv_qp_init_
 				struct mlx5dv_qp_init_attr *mlx5_qp_attr)
 {
 	const struct mlx5dv_qp_init_attr *attr = mlx5_qp_attr;
+	struct av_dc_attr dc = {0};
 
 	if (!av_enter(context, qp_attr) || !av_mlx5_require(__func__, context) ||
 	    (attr && !check_qp_attr(__func__, attr)))
 		return NULL;
+	if (attr && attr->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_DC &&
+	    !av_dc_read_attr(__func__, qp_attr, attr, &dc))
+		return NULL;
 	bool raw = attr && attr->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_SEND_OPS_FLAGS &&
 		   attr->send_ops_flags;
-	struct ibv_qp *qp = av_verbs_create_qp(__func__, context, qp_attr);
+	struct ibv_qp *qp = av_verbs_create_qp(__func__, context, qp_attr, dc);
 
+	if (qp && dc.type == AV_QPT_DCT)
+		av_dct_update_number(av_qp(qp), false);
 	if (qp && attr && attr->comp_mask & MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS &&
 	    attr->create_flags & OUT_OF_ORDER_PLACEMENT)
 		av_chaos_allow_any_receive(av_qp(qp));
-	if (!qp || !raw || !av_mlx5_qp(av_qp(qp)))
+	if (!qp || !(raw || (dc.type == AV_QPT_DCI && av_batch_of(qp))) || !av_mlx5_qp(av_qp(qp)))
 		return qp;
-	if ((av_batch_of(qp) || av_batch_create(av_qp(qp), false)) && add_raw_wqes(av_qp(qp)))
+	if ((av_batch_of(qp) || av_batch_create(av_qp(qp), false)) &&
+	    add_vendor_batch(av_qp(qp), raw))
 		return qp;
 	ibv_destroy_qp(qp);
 	errno = ENOMEM;
@@ -101,11 +131,15 @@ struct mlx5dv_qp_ex *mlx5dv_qp_ex_from_ibv_qp_ex(struct ibv_qp_ex *qp)
 {
 	static struct mlx5dv_qp_ex no_operations;
 
-	if (!av_enter(qp) || !av_mlx5_require(__func__, qp->qp_base.context))
+	/* libmlx5 only adds an offset, so programs pass it the NULL that a DCT gives too. */
+	if (!qp)
+		return &no_operations;
+	av_note_call_site();
+	if (!av_mlx5_require(__func__, qp->qp_base.context))
 		return NULL;
 	struct av_mlx5_qp *ours = av_mlx5_qp(av_qp(qp));
 
-	return ours && ours->raw ? &ours->raw->ex : &no_operations;
+	return ours && ours->vendor_batch ? &ours->vendor_batch->ex : &no_operations;
 }
 
 static const char init_obj[] = "mlx5dv_init_obj";

@@ -7,6 +7,7 @@
 
 #include "api/mlx5/address.h"
 #include "api/mlx5/send.h"
+#include "device/dc.h"
 
 static uint8_t opcode_of(const struct ibv_send_wr *wr)
 {
@@ -49,7 +50,7 @@ static uint32_t units_of(const struct av_qp *device, const struct ibv_send_wr *w
 
 	if (!shape->data || wr->num_sge > AV_MAX_SGE)
 		return units;
-	if (device->ibv.qp_type == IBV_QPT_UD)
+	if (av_wqe_has_address(device->type))
 		units += sizeof(struct mlx5_wqe_av) / AV_WQE_UNIT;
 	units += device->ibv.qp_type == IBV_QPT_XRC_SEND;
 	for (int i = 0; i < wr->num_sge && wr->sg_list; i++) {
@@ -72,6 +73,14 @@ static uint8_t *put_transport(uint8_t *at, enum ibv_qp_type type, const struct i
 {
 	if (type == IBV_QPT_XRC_SEND)
 		return put(at, (__be32[4]){htobe32(wr->qp_type.xrc.remote_srqn)}, AV_WQE_UNIT);
+	if (type == AV_QPT_DCI) {
+		struct av_dc_address address = av_wr_dc_address(wr);
+		struct mlx5_wqe_av vector = av_vector_of_route(&av_ah(address.ah)->route);
+
+		vector.key.dc_key = htobe64(address.key);
+		vector.dqp_dct = htobe32(address.number | MLX5_EXTENDED_UD_AV);
+		return put(at, &vector, sizeof(vector));
+	}
 	if (type != IBV_QPT_UD)
 		return at;
 	struct mlx5_wqe_av vector = wr->wr.ud.ah ? av_vector_of_route(&av_ah(wr->wr.ud.ah)->route)
@@ -146,7 +155,7 @@ static void write_wqe(struct av_mlx5_qp *qp, const struct ibv_send_wr *wr)
 	if (invalidates)
 		((struct mlx5_wqe_ctrl_seg *)wqe)->imm = htobe32(wr->invalidate_rkey);
 	if (shape->data) {
-		at = put_transport(at, qp->device->ibv.qp_type, wr);
+		at = put_transport(at, qp->device->type, wr);
 		put_data(shape->remote ? put_remote(at, shape->atomic, wr) : at,
 			 is_inline(wr, shape), wr);
 	}
@@ -196,6 +205,10 @@ static int post_each(struct av_mlx5_qp *qp, struct ibv_send_wr **wr, const void 
 		if (unlikely(!in_batch && single->opcode > IBV_WR_DRIVER1)) {
 			av_call_site = site;
 			return av_fail_call("ibv_post_send", NULL, OPCODE_UNKNOWN, single->opcode);
+		}
+		if (unlikely(!in_batch && qp->device->type == AV_QPT_DCI)) {
+			av_call_site = site;
+			return av_fail_call("ibv_post_send", NULL, DC_NO_ADDRESS, single->wr_id);
 		}
 		if (single->next) {
 			alone = *single;
@@ -250,7 +263,7 @@ int av_mlx5_post(struct av_qp *device, struct ibv_send_wr *wr, struct ibv_send_w
 	} else {
 		uint32_t first = av_load(&qp->send.fetched);
 
-		error = all_or_none && !(qp->raw && has_raw(wr))
+		error = all_or_none && !(qp->vendor_batch && has_raw(wr))
 				? post_whole(qp, wr, site, true)
 				: post_each(qp, &wr, site, all_or_none);
 		if (av_load(&qp->send.fetched) != first)

@@ -5,6 +5,7 @@
 
 #include "api/mlx5/audit.h"
 #include "api/mlx5/bells.h"
+#include "api/mlx5/dc.h"
 #include "api/mlx5/send.h"
 #include "api/mlx5/sizes.h"
 #include "device/responder.h"
@@ -48,7 +49,7 @@ static void free_qp(struct av_queue *queue)
 	free(qp->send.posted);
 	free(qp->send.staging);
 	free(qp->send.last_address);
-	free(qp->raw);
+	free(qp->vendor_batch);
 }
 
 static const struct av_queue_kind kind = {serve, audit, move, free_qp};
@@ -78,13 +79,15 @@ static struct av_qp *finish(struct av_mlx5_qp *qp, struct av_qp_attr *attr,
 	uint32_t asked_sge = cap->max_send_sge,
 		 receive_bytes = layout->receives * layout->receive_stride;
 
+	__be32 *record = layout->record ? layout->record : qp->own_record;
+
 	qp->user_index = layout->user_index;
 	qp->send.ring =
 		(struct av_ring){layout->memory + receive_bytes, layout->blocks, MLX5_SEND_WQE_BB};
-	qp->send.record = &layout->record[MLX5_SND_DBR];
+	qp->send.record = &record[MLX5_SND_DBR];
 	qp->receive.ring =
 		(struct av_ring){layout->memory, layout->receives, layout->receive_stride};
-	qp->receive.record = &layout->record[MLX5_RCV_DBR];
+	qp->receive.record = &record[MLX5_RCV_DBR];
 	qp->receive.queue = &qp->queue;
 	note_stale_records(qp);
 
@@ -111,11 +114,11 @@ static struct av_qp *finish(struct av_mlx5_qp *qp, struct av_qp_attr *attr,
 }
 
 struct av_qp *av_mlx5_create_devx_qp(struct av_mlx5_context *context,
-				     const struct ibv_qp_init_attr_ex *init,
+				     const struct ibv_qp_init_attr_ex *init, struct av_dc_attr dc,
 				     const struct av_qp_layout *layout)
 {
 	struct av_mlx5_qp *qp = av_queue_allocate(context, &kind, sizeof(*qp), layout->uar);
-	struct av_qp_attr attr = {.init = *init};
+	struct av_qp_attr attr = {.init = *init, .dc = dc};
 
 	if (!qp)
 		return NULL;
@@ -136,6 +139,8 @@ struct av_qp *av_mlx5_create_qp(struct av_context *context, struct av_qp_attr *a
 	if (attr->init.send_ops_flags & IBV_QP_EX_WITH_ATOMIC_WRITE)
 		return av_fail_null("ibv_create_qp", NULL, SEND_OPS, IBV_QP_EX_WITH_ATOMIC_WRITE,
 				    attr->init.qp_type);
+	if (attr->dc.type == AV_QPT_DCT)
+		attr->init.cap = (struct ibv_qp_cap){0};
 	if (!av_size_rings(&attr->init, &layout))
 		return NULL;
 
@@ -151,7 +156,6 @@ struct av_qp *av_mlx5_create_qp(struct av_context *context, struct av_qp_attr *a
 		return NULL;
 	}
 	layout.memory = qp->queue.memory.address;
-	layout.record = qp->own_record;
 	return finish(qp, attr, &layout);
 }
 
@@ -195,6 +199,8 @@ int av_mlx5_modify_qp(struct av_qp *device, const struct ibv_qp_attr *attr, int 
 
 	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_SQD)
 		return av_fail_call("ibv_modify_qp", NULL, NO_SQD, 0);
+	if (device->type == AV_QPT_DCT && !av_inherited(&device->object))
+		return av_dct_modify(device, attr, mask);
 	if (!qp || !(mask & IBV_QP_STATE) || av_inherited(&device->object))
 		return av_qp_modify(device, attr, mask);
 
@@ -220,8 +226,10 @@ int av_mlx5_modify_qp(struct av_qp *device, const struct ibv_qp_attr *attr, int 
 }
 
 /* Linux answers from the adapter's context, which holds logarithms and the rights in force. */
-int av_mlx5_queried_qp(AV_UNUSED struct av_qp *device, struct ibv_qp_attr *attr, AV_UNUSED int mask)
+int av_mlx5_queried_qp(struct av_qp *device, struct ibv_qp_attr *attr, int mask)
 {
+	if (device->type == AV_QPT_DCT && av_dct_queried(attr, mask))
+		return errno;
 	attr->qp_access_flags &=
 		attr->max_dest_rd_atomic ? AV_REMOTE_ACCESS : IBV_ACCESS_REMOTE_WRITE;
 	attr->max_rd_atomic = (uint8_t)av_read_depth(attr->max_rd_atomic);
@@ -235,6 +243,8 @@ int av_mlx5_destroy_qp(struct av_qp *device)
 
 	if (!qp || av_inherited(&device->object))
 		return av_qp_destroy(device);
+	if (!device->ibv.qp_num)
+		av_dct_update_number(device, true);
 	av_bell_forget(&qp->queue);
 	if (qp->queue.exposed)
 		av_send_fetch(qp); /* an adapter would have begun on it by now */

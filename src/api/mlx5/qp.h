@@ -37,7 +37,7 @@ struct av_mlx5_qp {
 	struct av_qp *device;
 	uint32_t user_index;
 	uint32_t widest_sge; /* what the device's queue has room for */
-	struct av_raw_wqes *raw;
+	struct av_vendor_batch *vendor_batch;
 	AV_OWN_LINE struct av_send_ring send;
 	AV_OWN_LINE struct av_receive_ring receive;
 	AV_OWN_LINE __be32 own_record[2];
@@ -57,7 +57,7 @@ static inline struct av_posted *av_posted_at(const struct av_send_ring *ring, ui
 /* The receive ring comes first, and the send ring straight after it. */
 struct av_qp_layout {
 	char *memory;
-	__be32 *record;
+	__be32 *record; /* NULL takes the QP's own */
 	uint32_t receives, receive_stride, blocks;
 	uint32_t user_index;
 	struct av_uar *uar;
@@ -65,7 +65,7 @@ struct av_qp_layout {
 
 /* A QP over the program's own memory. init's sizes are ignored. NULL with errno. */
 struct av_qp *av_mlx5_create_devx_qp(struct av_mlx5_context *context,
-				     const struct ibv_qp_init_attr_ex *init,
+				     const struct ibv_qp_init_attr_ex *init, struct av_dc_attr dc,
 				     const struct av_qp_layout *layout);
 /* From now on the program may build WQEs by hand. Returns 0 or an errno. */
 int av_mlx5_expose_qp(struct av_mlx5_qp *qp);

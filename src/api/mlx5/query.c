@@ -1,5 +1,6 @@
 /* What the mlx5dv calls say about the device and its clock. */
 #include "api/mlx5/context.h"
+#include "device/dc.h"
 #include "os/clock.h"
 
 /* The caller's structure may end after the last field that its comp_mask names. */
@@ -10,7 +11,12 @@ int mlx5dv_query_device(struct ibv_context *ctx_in, struct mlx5dv_context *attrs
 	attrs_out->version = 0;
 	attrs_out->flags = MLX5DV_CONTEXT_FLAGS_CQE_V1 | MLX5DV_CONTEXT_FLAGS_CQE_128B_PAD;
 	attrs_out->comp_mask &=
-		MLX5DV_CONTEXT_MASK_CQE_COMPRESION | MLX5DV_CONTEXT_MASK_CLOCK_INFO_UPDATE;
+		MLX5DV_CONTEXT_MASK_CQE_COMPRESION | MLX5DV_CONTEXT_MASK_CLOCK_INFO_UPDATE |
+		(av_device_has_dc(av_device_of(ctx_in)) ? MLX5DV_CONTEXT_MASK_DC_ODP_CAPS : 0);
+	if (attrs_out->comp_mask & MLX5DV_CONTEXT_MASK_DC_ODP_CAPS)
+		attrs_out->dc_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_SRQ_RECV |
+					 IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+					 IBV_ODP_SUPPORT_ATOMIC;
 	if (attrs_out->comp_mask & MLX5DV_CONTEXT_MASK_CQE_COMPRESION)
 		attrs_out->cqe_comp_caps = (struct mlx5dv_cqe_comp_caps){0};
 	if (attrs_out->comp_mask & MLX5DV_CONTEXT_MASK_CLOCK_INFO_UPDATE)

@@ -26,7 +26,7 @@ static uint32_t header_bytes(const struct ibv_qp_init_attr_ex *init)
 		bytes = 3 * AV_WQE_UNIT;
 	else if (operations & RDMA_OPS)
 		bytes = 2 * AV_WQE_UNIT;
-	if (datagram)
+	if (datagram || init->qp_type == IBV_QPT_DRIVER)
 		bytes += sizeof(struct mlx5_wqe_av);
 	return init->qp_type == IBV_QPT_XRC_SEND ? bytes + AV_WQE_UNIT : bytes;
 }

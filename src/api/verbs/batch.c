@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "api/verbs/internal.h"
+#include "device/dc.h"
 
 /* Inline data follows the first entry, which points to it once the slots can move no more. */
 struct slot {
@@ -74,6 +75,8 @@ AV_INLINE struct ibv_send_wr *begin(struct ibv_qp_ex *qp, enum ibv_wr_opcode opc
 	wr->opcode = opcode;
 	wr->send_flags = qp->wr_flags & ~(unsigned)IBV_SEND_INLINE;
 	wr->wr.ud.ah = NULL;
+	if (unlikely(av_qp(qp)->type == AV_QPT_DCI))
+		av_wr_set_dc_address(wr, (struct av_dc_address){0});
 	wr->qp_type.xrc.remote_srqn = 0;
 	return wr;
 }
@@ -181,6 +184,13 @@ AV_INLINE struct slot *current(struct av_batch *batch, const char *setter)
 	if (unlikely(!batch->current))
 		note_mistake(batch, setter, WR_NO_BUILDER, 0);
 	return batch->current;
+}
+
+struct ibv_send_wr *av_batch_current(struct av_qp *qp, const char *setter)
+{
+	struct slot *slot = current(av_batch_of(qp), setter);
+
+	return slot ? &slot->wr : NULL;
 }
 
 static void wr_set_ud_addr(struct ibv_qp_ex *qp, struct ibv_ah *ah, uint32_t remote_qpn,

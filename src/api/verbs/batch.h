@@ -21,3 +21,5 @@ void av_batch_destroy(struct av_batch *batch);
 
 /* For a vendor's builders. *place is the request's in the batch, at most the QP's max_send_wr. */
 struct ibv_send_wr *av_batch_append(struct av_qp *qp, enum ibv_wr_opcode opcode, uint32_t *place);
+/* For its setters: the last request, or NULL, and then ibv_wr_complete fails. */
+struct ibv_send_wr *av_batch_current(struct av_qp *qp, const char *setter);

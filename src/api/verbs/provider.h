@@ -59,7 +59,7 @@ struct ibv_cq_ex *av_verbs_create_cq(const char *call, struct ibv_context *conte
 				     const struct ibv_cq_init_attr_ex *attr,
 				     const void *vendor_attr);
 struct ibv_qp *av_verbs_create_qp(const char *call, struct ibv_context *context,
-				  struct ibv_qp_init_attr_ex *attr);
+				  struct ibv_qp_init_attr_ex *attr, struct av_dc_attr dc);
 
 /* What av_pd.object.provider points to in a parent domain. */
 struct av_parent_domain {

@@ -65,10 +65,10 @@ static bool check_handles(const char *call, const struct ibv_qp_init_attr_ex *in
 
 /* The caller's structure may end after the last field that its comp_mask names. */
 struct ibv_qp *av_verbs_create_qp(const char *call, struct ibv_context *context,
-				  struct ibv_qp_init_attr_ex *attr)
+				  struct ibv_qp_init_attr_ex *attr, struct av_dc_attr dc)
 {
 	const struct av_provider *provider = av_provider(context);
-	struct av_qp_attr device_attr = {0};
+	struct av_qp_attr device_attr = {.dc = dc};
 	struct ibv_qp_init_attr_ex *init = &device_attr.init;
 	struct av_qp *qp;
 
@@ -104,7 +104,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 	if (!av_enter(pd, qp_init_attr))
 		return NULL;
 	memcpy(&attr, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
-	qp = av_verbs_create_qp(__func__, pd->context, &attr);
+	qp = av_verbs_create_qp(__func__, pd->context, &attr, (struct av_dc_attr){0});
 	qp_init_attr->cap = attr.cap;
 	return qp;
 }
@@ -112,7 +112,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
 	av_note_call_site();
-	return av_verbs_create_qp("ibv_create_qp_ex", context, attr);
+	return av_verbs_create_qp("ibv_create_qp_ex", context, attr, (struct av_dc_attr){0});
 }
 
 static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)

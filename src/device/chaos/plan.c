@@ -22,7 +22,7 @@ const struct av_key_entry *av_chaos_target_key(struct av_qp *qp, const struct ib
 	if (!target || !av_state_receives(av_load(&target->state)) ||
 	    !(target->access & IBV_ACCESS_REMOTE_WRITE) || target->dest_qp != qp->ibv.qp_num)
 		return NULL;
-	const struct av_record *queue = av_transport_type(qp->ibv.qp_type)->names_srq
+	const struct av_record *queue = av_transport_type(qp->type)->names_srq
 						? av_record_find(arena, wr->qp_type.xrc.remote_srqn)
 						: target;
 	struct av_key_use use = {.role = AV_KEY_REMOTE,
@@ -62,7 +62,7 @@ static uint32_t shapes_of_write(struct av_qp *qp, const struct av_wqe *wqe)
 
 static uint32_t shapes_of(struct av_qp *qp, const struct av_wqe *wqe)
 {
-	const struct av_transport_type *type = av_transport_type(qp->ibv.qp_type);
+	const struct av_transport_type *type = av_transport_type(qp->type);
 
 	if (av_sq_runs_in_device(wqe) || wqe->length > AV_LARGEST_STAGED)
 		return 0;
@@ -80,7 +80,8 @@ static uint32_t shapes_of(struct av_qp *qp, const struct av_wqe *wqe)
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
 		/* On a wire the responder does this, since only it knows of the other atomics. */
-		return qp->link->target_arena ? AV_LIBERTY_BIT(AV_SPLIT_ATOMIC) : 0;
+		return qp->link->target_arena && !type->dynamic ? AV_LIBERTY_BIT(AV_SPLIT_ATOMIC)
+								: 0;
 	default:
 		return 0;
 	}

@@ -26,7 +26,7 @@ static struct av_link_step *step_at(const struct av_chaos_qp *chaos, uint32_t co
 
 static bool keeps_steps_in_flight(const struct av_qp *qp)
 {
-	return qp->link->transmit && av_transport_type(qp->ibv.qp_type)->connected;
+	return qp->link->transmit && av_transport_type(qp->type)->connected;
 }
 
 static bool has_room(const struct av_chaos_qp *chaos)

@@ -51,7 +51,7 @@ static void describe_control(struct walk *walk, const struct av_wqe_control *con
 	fputc('\n', walk->out);
 }
 
-static bool describe_address(struct walk *walk)
+static bool describe_address(struct walk *walk, bool dc)
 {
 	size_t bytes = walk->at + AV_WQE_UNIT <= walk->end
 			       ? av_wqe_address_bytes(walk->wqe + walk->at)
@@ -63,9 +63,13 @@ static bool describe_address(struct walk *walk)
 	if (!segment)
 		return false;
 	memcpy(&vector, segment, bytes);
-	fprintf(walk->out, "QP 0x%06x, qkey 0x%08x, LID %u, SL %u",
-		be32toh(vector.dqp_dct) & 0xffffff, be32toh(vector.key.qkey.qkey),
-		be16toh(vector.rlid), vector.stat_rate_sl & 0xfU);
+	uint32_t number = be32toh(vector.dqp_dct) & 0xffffff;
+
+	if (dc)
+		fprintf(walk->out, "DCT 0x%06x, DC key 0x%" PRIx64, number, av_be64_at(segment));
+	else
+		fprintf(walk->out, "QP 0x%06x, qkey 0x%08x", number, av_be32_at(segment));
+	fprintf(walk->out, ", LID %u, SL %u", be16toh(vector.rlid), vector.stat_rate_sl & 0xfU);
 	if (bytes == sizeof(vector))
 		fprintf(walk->out, ", GRH %d, source GID index %u, GID %s",
 			!!(be32toh(vector.grh_gid_fl) & AV_ADDRESS_HAS_GRH),
@@ -139,7 +143,8 @@ void av_describe_wqe(FILE *out, const uint8_t *wqe, size_t length, enum ibv_qp_t
 	struct walk walk = {out, wqe, 0, units * AV_WQE_UNIT};
 
 	describe_control(&walk, &control);
-	if (!shape->data || (type == IBV_QPT_UD && !describe_address(&walk)) ||
+	if (!shape->data ||
+	    (av_wqe_has_address(type) && !describe_address(&walk, type == AV_QPT_DCI)) ||
 	    (type == IBV_QPT_XRC_SEND && !describe_xrc(&walk)) ||
 	    (shape->remote && !describe_remote(&walk)) ||
 	    (shape->atomic && !describe_operands(&walk, &control)))

@@ -55,7 +55,7 @@ static bool name_true_partner(const struct av_qp *qp, const struct av_far_end *e
 	if (!end->qp_number)
 		av_text_add_line(&evidence->text,
 				 "The number is 0, so the field was probably never set.");
-	if (qp->ibv.qp_type == IBV_QPT_UD)
+	if (av_qp_takes_addresses(qp))
 		return false;
 	if (end->qp_number == qp->ibv.qp_num)
 		av_text_add_line(&evidence->text, "That is this QP's own number.");

@@ -98,7 +98,7 @@ static void count_traffic(const struct av_qp *qp, const struct av_totals *news)
 
 	count_flow(qp, ours, theirs, news->sent_bytes, news->requests);
 	count_flow(qp, theirs, ours, news->read_bytes, 0);
-	if (!theirs)
+	if (!theirs && qp->type != AV_QPT_DCT)
 		count_flow(qp, 0, ours, news->received_bytes, news->receives);
 }
 
@@ -150,6 +150,11 @@ void av_qp_counters_settle(struct av_qp *qp)
 	av_lock(&qp->lock);
 	settle_locked(qp);
 	av_unlock(&qp->lock);
+}
+
+void av_watch_rerouting(struct av_qp *qp)
+{
+	settle_locked(qp);
 }
 
 uint32_t av_waiting_receives(struct av_qp *qp)

@@ -135,8 +135,8 @@ static av_track new_track_for(const struct av_qp *qp)
 {
 	AV_TEXT(name, TRACK_NAME_SIZE);
 
-	av_text_add(&name, "QP 0x%06x (%s, %s)", qp->ibv.qp_num,
-		    av_name(AV_NAMES_QPTYPE, qp->ibv.qp_type), qp->object.context->device->name);
+	av_text_add(&name, "QP 0x%06x (%s, %s)", qp->ibv.qp_num, av_name(AV_NAMES_QPTYPE, qp->type),
+		    qp->object.context->device->name);
 	return av_trace_new_track(name.data);
 }
 

@@ -39,6 +39,8 @@ struct av_local_qp {
 	bool fast_fetches;  /* nor for READs and atomics */
 	bool unplaced;      /* payloads up to last_carried may still be in the completion ring */
 	bool engine_silent; /* the target's engine was given up on, and has not answered since */
+	bool left_payloads; /* a DCI has once left a target while unplaced was set */
+	bool returning;     /* so the ring of its new target may hold some of them */
 	uint16_t source_lid;
 	uint32_t last_carried;
 	uint32_t doubted_key;
@@ -47,8 +49,8 @@ struct av_local_qp {
 	struct av_remote target;
 	struct av_remote
 		*queue; /* whose receives and memory the request uses: target, or an XRC SRQ */
-	struct av_remote *others; /* that SRQ, or the latest destinations of datagrams */
-	unsigned other_count;
+	struct av_remote *others; /* that SRQ, or the latest targets of UD or DC */
+	unsigned other_count, next_evicted;
 	uint32_t *starved; /* UD: by a hash, the targets that a datagram has waited for in vain */
 
 	/* The oldest request. */
@@ -126,6 +128,11 @@ bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *hea
 /* Keeps bytes that go straight to memory from overtaking payloads that are still in the completion
  * ring. */
 bool av_local_await_placement(struct av_local_qp *connection, struct av_cause *cause);
+
+/* dc.c */
+void av_local_retarget(struct av_qp *qp);
+/* Makes av_local_await_placement wait for what the DCI sent to this target before it left. */
+bool av_local_recall_payloads(struct av_local_qp *connection, struct av_cause *cause);
 
 /* datagram.c */
 enum av_step av_local_send_datagram(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,

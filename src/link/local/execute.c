@@ -174,10 +174,11 @@ static struct av_message message_of(struct av_qp *qp, const struct ibv_send_wr *
 {
 	return (struct av_message){
 		.request = request_of(wr, length),
-		.type = qp->ibv.qp_type,
+		.type = qp->type,
 		.source_qp = qp->ibv.qp_num,
 		.source_port = qp->port->id,
 		.psn = qp->attr.sq_psn,
+		.dc_key = qp->dc_key,
 		.mtu = qp->attr.path_mtu,
 		.in_flight = av_opcode_in(wr->opcode, AV_FETCHES) ? fetches_in_flight(qp, wr) : 0,
 		.takes_receive = av_opcode_in(wr->opcode,
@@ -247,7 +248,7 @@ static bool admit_and_run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32
 	/* What is sent is read first; what is fetched is stored last. */
 	if ((!fetching && !av_wr_check(qp, wr, false, cause)) || !find_target(qp, cause))
 		return false;
-	if (!connection->others)
+	if (connection->queue == &connection->target)
 		follow_queue(connection);
 
 	const struct av_remote *remote = &connection->target;
@@ -268,6 +269,8 @@ static bool admit_and_run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32
 		message.replayed = true;
 		cause->code = AV_NO_CAUSE;
 	}
+	if (unlikely(connection->returning) && !av_local_recall_payloads(connection, cause))
+		return false;
 	if (!(message.request.access ? access_memory(qp, wr, length, &admission, cause)
 				     : av_local_send(qp, wr, length, &local.target, cause)))
 		return false;
@@ -335,6 +338,9 @@ static bool fail_responder(struct av_qp *qp, const struct ibv_send_wr *wr, struc
 	if (!av_qp_is_reliable(qp) &&
 	    !(connection->claim.held && av_opcode_in(wr->opcode, AV_SENDS)))
 		return true;
+	/* A DCT stays in service, and only the receive fails. */
+	bool spared = qp->type == AV_QPT_DCI;
+
 	cause->code = AV_NO_CAUSE;
 	if (connection->claim.held && queue->known && queue->rq.record) {
 		struct av_entry_head head = av_entry_for(qp, queue, wr, 0, connection->claim.slot);
@@ -345,14 +351,14 @@ static bool fail_responder(struct av_qp *qp, const struct ibv_send_wr *wr, struc
 		note.wr_id = av_receive_at(&queue->rq, head.slot)->wr_id;
 		if (!av_local_complete_receive(qp, &head, NULL, cause))
 			return false;
-		if (av_remote_enter_record(target, slot))
+		if (!spared && av_remote_enter_record(target, slot))
 			announce_refusal(target, slot, &note);
-		else
+		else if (!spared)
 			av_note_send(target->peer, &note);
-	} else if (av_remote_enter(target, slot, 0)) {
+	} else if (!spared) {
+		if (!av_remote_enter(target, slot, 0))
+			return false;
 		announce_refusal(target, slot, &note);
-	} else {
-		return false;
 	}
 	*cause = note.cause;
 	return true;
@@ -364,7 +370,8 @@ void av_local_fail_responder(struct av_qp *qp, const struct av_cause *cause)
 	struct av_hazard *slot = av_hazard_slot();
 	struct av_cause silence;
 
-	if (find_target(qp, &silence) && av_remote_enter_record(target, slot)) {
+	if (qp->type != AV_QPT_DCI && find_target(qp, &silence) &&
+	    av_remote_enter_record(target, slot)) {
 		struct av_note note = refusal_note(target, cause);
 
 		announce_refusal(target, slot, &note);
@@ -378,7 +385,7 @@ static enum av_step recover(struct av_qp *qp, const struct ibv_send_wr *wr, unsi
 	struct av_local_qp *connection = av_local_qp(qp);
 
 	if (av_outcome(cause).effect == AV_EFFECT_NAK && fail_responder(qp, wr, cause)) {
-		if (av_outcome(cause).status != IBV_WC_RETRY_EXC_ERR)
+		if (av_outcome(cause).status != IBV_WC_RETRY_EXC_ERR || qp->type == AV_QPT_DCI)
 			return AV_STEP_FAILED;
 		/* The responder sends no NAK for this, so only the timeout ends the request. */
 		connection->refusal = *cause;
@@ -398,7 +405,7 @@ enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	enum av_step step = AV_STEP_DONE;
 	unsigned changes = 0;
 
-	if (!av_transport_type(qp->ibv.qp_type)->connected)
+	if (!av_transport_type(qp->type)->connected)
 		return av_local_send_datagram(qp, wr, length, cause);
 	connection->fast = false;
 	do {

@@ -155,8 +155,8 @@ static int start(void)
 
 static int connect_qp(struct av_qp *qp)
 {
-	const struct av_transport_type *type = av_transport_type(qp->ibv.qp_type);
-	unsigned others = type->connected ? type->names_srq : AV_DATAGRAM_REMOTES;
+	const struct av_transport_type *type = av_transport_type(qp->type);
+	unsigned others = av_qp_takes_addresses(qp) ? AV_DATAGRAM_REMOTES : type->names_srq;
 	struct av_local_qp *connection =
 		calloc(1, sizeof(*connection) + others * sizeof(struct av_remote) +
 				  (type->connected ? 0 : AV_STARVED_TARGETS * sizeof(uint32_t)));
@@ -166,7 +166,7 @@ static int connect_qp(struct av_qp *qp)
 	connection->source_lid = qp->port->lid;
 	connection->other_count = others;
 	connection->others = others ? (struct av_remote *)(connection + 1) : NULL;
-	connection->queue = others ? connection->others : &connection->target;
+	connection->queue = others && !type->dynamic ? connection->others : &connection->target;
 	if (!type->connected)
 		connection->starved = (uint32_t *)(connection->others + others);
 	else if (qp->opcodes && qp->route.dest_port)
@@ -212,6 +212,7 @@ const struct av_link av_local_link = {
 	.start = start,
 	.connect = connect_qp,
 	.modified = modified,
+	.retarget = av_local_retarget,
 	.halt = halt,
 	.release = release,
 	.execute = av_local_execute,

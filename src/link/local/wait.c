@@ -43,13 +43,13 @@ static void begin(struct av_qp *qp, enum av_cause_code kind, uint64_t now)
 				       .next_nudge = now,
 				       .hardware_time = hardware_time(qp, kind),
 				       .spin = SPIN};
-	if (wait->need == AV_NEED_INTRODUCTION && av_transport_type(qp->ibv.qp_type)->connected)
+	if (wait->need == AV_NEED_INTRODUCTION && av_transport_type(qp->type)->connected)
 		wait->spin = av_tolerate(AV_FIRST_REQUEST);
 }
 
 static bool awaits_engine(struct av_qp *qp, const struct av_remote *remote, uint64_t now)
 {
-	const struct av_transport_type *type = av_transport_type(qp->ibv.qp_type);
+	const struct av_transport_type *type = av_transport_type(qp->type);
 	struct av_local_wait *wait = &av_local_qp(qp)->wait;
 
 	if (!type->connected)

@@ -1,5 +1,6 @@
 /* The commands that describe the device and its ports. */
 #include "api/mlx5/devx/command.h"
+#include "device/dc.h"
 
 enum capability_page {
 	GENERAL = 0,
@@ -31,6 +32,9 @@ static void describe_general(const struct av_device *device, void *page)
 	DEVX_SET(cmd_hca_cap, page, log_max_rmp, av_log2(AV_MAX_SRQS));
 	DEVX_SET(cmd_hca_cap, page, log_max_ra_req_qp, av_log2(AV_MAX_RD_ATOMIC));
 	DEVX_SET(cmd_hca_cap, page, log_max_ra_res_qp, av_log2(AV_MAX_RD_ATOMIC));
+	DEVX_SET(cmd_hca_cap, page, dct, av_device_has_dc(device));
+	DEVX_SET(cmd_hca_cap, page, log_max_ra_req_dc, av_log2(AV_MAX_RD_ATOMIC));
+	DEVX_SET(cmd_hca_cap, page, log_max_ra_res_dc, av_log2(AV_MAX_RD_ATOMIC));
 	DEVX_SET(cmd_hca_cap, page, log_max_msg, av_log2(AV_MAX_MESSAGE));
 	DEVX_SET(cmd_hca_cap, page, port_type,
 		 ethernet ? MLX5_CAP_PORT_TYPE_ETH : MLX5_CAP_PORT_TYPE_IB);

@@ -62,6 +62,9 @@ static const struct definition definitions[] = {
 	COMMAND(2ERR_QP, MODIFY, AV_QP, qp_2err_in, av_devx_modify_qp),
 	COMMAND(2RST_QP, MODIFY, AV_QP, qp_2rst_in, av_devx_modify_qp),
 	COMMAND(QUERY_QP, QUERY, AV_QP, query_qp_in, av_devx_query_qp),
+	COMMAND(CREATE_DCT, CREATE, AV_QP, create_dct_in, av_devx_create_dct),
+	COMMAND(DRAIN_DCT, MODIFY, AV_QP, drain_dct_in, av_devx_drain_dct),
+	COMMAND(QUERY_DCT, QUERY, AV_QP, query_dct_in, av_devx_query_dct),
 };
 
 struct mailboxes {
@@ -186,6 +189,16 @@ static const struct definition *find_definition(uint32_t opcode)
 	return NULL;
 }
 
+static bool applies_to(const struct definition *definition, struct av_object *object)
+{
+	bool for_dct = definition->opcode == MLX5_CMD_OP_DRAIN_DCT ||
+		       definition->opcode == MLX5_CMD_OP_QUERY_DCT;
+
+	return definition->kind == object->kind &&
+	       (object->kind != AV_QP ||
+		for_dct == (av_object_as(av_qp, object)->type == AV_QPT_DCT));
+}
+
 static bool admit(struct av_command *command, const struct definition *definition, enum verb verb,
 		  const struct mailboxes *mailboxes)
 {
@@ -209,7 +222,7 @@ static bool admit(struct av_command *command, const struct definition *definitio
 		return av_refuse(&command->cause, DEVX_OUTPUT_LENGTH, mailboxes->out_bytes,
 				 HEADER_BYTES);
 	if (definition->verb != verb ||
-	    (has_object && definition->kind != command->handle->object->kind))
+	    (has_object && !applies_to(definition, command->handle->object)))
 		return av_refuse_field(command, calls[definition->verb], DEVX_WRONG_CALL, opcode);
 	if (has_object && named != command->handle->number)
 		return av_refuse_field(command, "the object's number", DEVX_OTHER_OBJECT, named,

@@ -86,6 +86,11 @@ bool av_devx_query_rmp(struct av_command *command);
 bool av_devx_create_qp(struct av_command *command);
 bool av_devx_modify_qp(struct av_command *command);
 bool av_devx_query_qp(struct av_command *command);
+bool av_devx_create_dct(struct av_command *command);
+bool av_devx_drain_dct(struct av_command *command);
+bool av_devx_query_dct(struct av_command *command);
+
+unsigned av_devx_access_flags(bool read, bool write, bool atomic);
 
 void av_devx_drop_bases(struct mlx5dv_devx_obj *handle);
 void av_devx_free_umems(struct av_mlx5_context *context);

@@ -11,6 +11,7 @@ enum event_type {
 	COMPLETION = 0x00,
 	CQ_ERROR = 0x04,
 	PORT_CHANGE = 0x09,
+	DCT_DRAINED = 0x1c,
 	HIGHEST_TYPE = 0xff,
 	NO_SUCH_EVENT = -1,
 };
@@ -122,7 +123,9 @@ bool av_devx_divert_event(struct av_context *device, struct av_object *object,
 			  const struct ibv_async_event *event)
 {
 	const struct av_queue *queue = object ? object->provider : NULL;
-	int type = type_of(event->event_type);
+	bool drained = event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED &&
+		       av_qp(event->element.qp)->type == AV_QPT_DCT;
+	int type = drained ? DCT_DRAINED : type_of(event->event_type);
 	struct event ours = {.eqe[EQE_TYPE] = (uint8_t)type, .object = object};
 
 	if (type == NO_SUCH_EVENT || (object && !(queue && queue->by_devx)))

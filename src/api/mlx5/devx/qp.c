@@ -7,6 +7,7 @@ static const enum ibv_qp_type types[] = {
 	[MLX5_QPC_ST_RC] = IBV_QPT_RC,
 	[MLX5_QPC_ST_UC] = IBV_QPT_UC,
 	[MLX5_QPC_ST_UD] = IBV_QPT_UD,
+	[MLX5_QPC_ST_DCI] = IBV_QPT_DRIVER,
 };
 
 static bool read_geometry(struct av_command *command, const void *qpc, struct av_qp_layout *layout)
@@ -15,8 +16,12 @@ static bool read_geometry(struct av_command *command, const void *qpc, struct av
 	uint32_t log_receives = DEVX_GET(qpc, qpc, log_rq_size),
 		 log_stride = DEVX_GET(qpc, qpc, log_rq_stride);
 
-	if (DEVX_GET(qpc, qpc, st) >= AV_COUNT(types))
-		return av_refuse_field(command, "st", DEVX_NOT_EMULATED, DEVX_GET(qpc, qpc, st));
+	uint32_t service = DEVX_GET(qpc, qpc, st);
+
+	if (service >= AV_COUNT(types) || !types[service])
+		return av_refuse_field(command, "st", DEVX_NOT_EMULATED, service);
+	if (service == MLX5_QPC_ST_DCI && type == MLX5_QPC_RQ_TYPE_REGULAR)
+		return av_refuse_field(command, "a DCI's rq_type", DEVX_NOT_EMULATED, type);
 	if (type != MLX5_QPC_RQ_TYPE_REGULAR && type != MLX5_QPC_RQ_TYPE_SHARED &&
 	    type != MLX5_QPC_RQ_TYPE_NONE)
 		return av_refuse_field(command, "rq_type", DEVX_NOT_EMULATED, type);
@@ -94,7 +99,8 @@ bool av_devx_create_qp(struct av_command *command)
 	if (!read_geometry(command, qpc, &layout) || !find_relations(command, qpc, &init) ||
 	    !find_memory(command, qpc, &layout))
 		return false;
-	struct av_qp *qp = av_mlx5_create_devx_qp(command->context, &init, &layout);
+	struct av_dc_attr dc = {.type = init.qp_type == IBV_QPT_DRIVER ? AV_QPT_DCI : 0};
+	struct av_qp *qp = av_mlx5_create_devx_qp(command->context, &init, dc, &layout);
 
 	command->handle->object = qp ? &qp->object : NULL;
 	return qp;
@@ -131,13 +137,15 @@ static int attributes_of_type(enum ibv_qp_type type)
 
 	if (type == IBV_QPT_UD)
 		return every | IBV_QP_QKEY;
+	if (type == AV_QPT_DCI)
+		return every | IBV_QP_PATH_MTU | IBV_QP_TIMEOUT | AV_ATTRS_REQUESTING;
 	if (type == IBV_QPT_UC)
 		return every | IBV_QP_ACCESS_FLAGS | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
 		       IBV_QP_RQ_PSN;
 	return ~IBV_QP_QKEY;
 }
 
-static unsigned access_flags(bool read, bool write, bool atomic)
+unsigned av_devx_access_flags(bool read, bool write, bool atomic)
 {
 	return (read ? IBV_ACCESS_REMOTE_READ : 0) | (write ? IBV_ACCESS_REMOTE_WRITE : 0) |
 	       (atomic ? IBV_ACCESS_REMOTE_ATOMIC : 0);
@@ -145,8 +153,9 @@ static unsigned access_flags(bool read, bool write, bool atomic)
 
 static unsigned access_of_options(uint32_t options)
 {
-	return access_flags(options & MLX5_QPC_OPT_MASK_RRE, options & MLX5_QPC_OPT_MASK_RWE,
-			    options & MLX5_QPC_OPT_MASK_RAE);
+	return av_devx_access_flags(options & MLX5_QPC_OPT_MASK_RRE,
+				    options & MLX5_QPC_OPT_MASK_RWE,
+				    options & MLX5_QPC_OPT_MASK_RAE);
 }
 
 static int attributes_of_options(uint32_t options)
@@ -189,8 +198,8 @@ static struct ibv_qp_attr read_attributes(const void *qpc)
 		.rq_psn = DEVX_GET(qpc, qpc, next_rcv_psn),
 		.sq_psn = DEVX_GET(qpc, qpc, next_send_psn),
 		.dest_qp_num = DEVX_GET(qpc, qpc, remote_qpn),
-		.qp_access_flags = access_flags(DEVX_GET(qpc, qpc, rre), DEVX_GET(qpc, qpc, rwe),
-						DEVX_GET(qpc, qpc, rae)),
+		.qp_access_flags = av_devx_access_flags(
+			DEVX_GET(qpc, qpc, rre), DEVX_GET(qpc, qpc, rwe), DEVX_GET(qpc, qpc, rae)),
 		.pkey_index = (uint16_t)DEVX_GET(qpc, qpc, primary_address_path.pkey_index),
 		.max_rd_atomic = (uint8_t)(1U << DEVX_GET(qpc, qpc, log_sra_max)),
 		.max_dest_rd_atomic = (uint8_t)(1U << DEVX_GET(qpc, qpc, log_rra_max)),
@@ -252,7 +261,7 @@ bool av_devx_modify_qp(struct av_command *command)
 		return av_refuse(&command->cause, DEVX_QP_STATE, state, step->from);
 
 	int mask = (step->always | (step->optional & attributes_of_options(options))) &
-		   attributes_of_type(qp->ibv.qp_type);
+		   attributes_of_type(qp->type);
 	unsigned taken = step->always & IBV_QP_ACCESS_FLAGS ? ~0U : access_of_options(options);
 	unsigned ignored = step->optional ? attr.qp_access_flags & ~taken : 0;
 
@@ -341,11 +350,11 @@ bool av_devx_query_qp(struct av_command *command)
 
 	if (av_qp_query(qp->device, &attr, &init))
 		return false;
-	while (st < AV_COUNT(types) && types[st] != init.qp_type) /* XRC comes next */
+	while (st < AV_COUNT(types) && types[st] != init.qp_type)
 		st++;
 	write_attributes(qpc, &attr);
 	write_rings(qpc, qp);
-	DEVX_SET(qpc, qpc, st, st);
+	DEVX_SET(qpc, qpc, st, st < AV_COUNT(types) ? st : MLX5_QPC_ST_XRC);
 	DEVX_SET(qpc, qpc, pd, qp->device->pd_number);
 	DEVX_SET(qpc, qpc, cqn_snd, init.send_cq->handle);
 	DEVX_SET(qpc, qpc, cqn_rcv, init.recv_cq ? init.recv_cq->handle : 0);
