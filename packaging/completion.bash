@@ -64,8 +64,10 @@ _anyverbs() {
 
 	if [[ ${COMP_WORDS[i]} == -* ]]; then
 		_anyverbs_offer -W "--help $(sed -n 's/^  \(--[a-z-]*\).*/\1/p' <<<"$help")"
-	elif [[ $command == run ]]; then
+	elif [[ $command == run || $command == cluster ]]; then
 		_anyverbs_offer_program "$i"
+	elif [[ $command == link || $command == host ]] && ((i == COMP_CWORD)); then
+		_anyverbs_offer -W "$(sed -n '/^Actions:/,/^$/s/^  \([a-z]\+\) .*/\1/p' <<<"$help")"
 	elif [[ $command == explain ]]; then
 		_anyverbs_offer -W "$("$1" explain | awk '/^  [a-z]/ { print $1 }')"
 	fi

@@ -10,6 +10,7 @@
 struct membership {
 	struct av_list in_qp, in_process;
 	union ibv_gid group;
+	const struct av_device *device;
 	uint32_t qp_number, generation;
 	uint16_t lid;
 };
@@ -30,7 +31,9 @@ static struct membership *find(struct av_qp *qp, const union ibv_gid *group)
 	return NULL;
 }
 
-static unsigned list_members(const union ibv_gid *group, uint32_t numbers[AV_MAX_MULTICAST_QPS])
+/* On one device, or with NULL on all. */
+static unsigned list_members(const struct av_device *device, const union ibv_gid *group,
+			     uint32_t numbers[AV_MAX_MULTICAST_QPS])
 {
 	unsigned count = 0;
 
@@ -39,7 +42,7 @@ static unsigned list_members(const union ibv_gid *group, uint32_t numbers[AV_MAX
 		const struct membership *member = av_container(node, struct membership, in_process);
 
 		if (count < AV_MAX_MULTICAST_QPS && member->generation == av_fork_generation &&
-		    av_gid_equal(&member->group, group))
+		    (!device || member->device == device) && av_gid_equal(&member->group, group))
 			numbers[count++] = member->qp_number;
 	}
 	av_unlock(&members_lock);
@@ -56,7 +59,7 @@ static void tell_links_of_leaving(struct av_qp *qp, const union ibv_gid *group, 
 static int join(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 {
 	uint32_t numbers[AV_MAX_MULTICAST_QPS];
-	unsigned others = list_members(group, numbers);
+	unsigned others = list_members(NULL, group, numbers);
 
 	if (counted_in != av_fork_generation)
 		group_count = 0;
@@ -80,6 +83,7 @@ static int join(struct av_qp *qp, const union ibv_gid *group, uint16_t lid)
 		}
 	}
 	*member = (struct membership){.group = *group,
+				      .device = qp->object.context->device,
 				      .qp_number = qp->ibv.qp_num,
 				      .generation = av_fork_generation,
 				      .lid = lid};
@@ -95,7 +99,7 @@ static void leave(struct av_qp *qp, struct membership *member)
 {
 	uint32_t numbers[AV_MAX_MULTICAST_QPS];
 
-	group_count -= list_members(&member->group, numbers) == 1;
+	group_count -= list_members(NULL, &member->group, numbers) == 1;
 	tell_links_of_leaving(qp, &member->group, av_link_count);
 	av_list_remove(&member->in_qp);
 	av_lock(&members_lock);
@@ -150,10 +154,11 @@ void av_qp_leave_groups(struct av_qp *qp)
 	pthread_mutex_unlock(&av_device_lock);
 }
 
-void av_responder_multicast(const union ibv_gid *group, const struct av_datagram *datagram)
+void av_responder_multicast(const struct av_device *device, const union ibv_gid *group,
+			    const struct av_datagram *datagram)
 {
 	uint32_t numbers[AV_MAX_MULTICAST_QPS];
-	unsigned count = list_members(group, numbers);
+	unsigned count = list_members(device, group, numbers);
 
 	for (unsigned i = 0; i < count; i++)
 		av_responder_datagram(numbers[i], datagram);

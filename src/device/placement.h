@@ -74,7 +74,8 @@ void av_responder_fail(struct av_qp *qp, const struct av_claim *claim,
 
 /* Delivers or drops a whole UD message, for a QP or for our members of a group. No lock is held. */
 void av_responder_datagram(uint32_t qp_number, const struct av_datagram *datagram);
-void av_responder_multicast(const union ibv_gid *group, const struct av_datagram *datagram);
+void av_responder_multicast(const struct av_device *device, const union ibv_gid *group,
+			    const struct av_datagram *datagram);
 
 /* For a link that brings messages under the receive CQ's lock. */
 

@@ -9,6 +9,7 @@
 #include "diag/report.h"
 #include "os/clock.h"
 #include "os/settings.h"
+#include "topology/hosts.h"
 
 static struct av_fault_spec spec;
 static bool invalid;
@@ -33,7 +34,8 @@ static bool has_rank(uint64_t rank)
 
 static bool is_for_us(const struct av_fault *fault)
 {
-	return (!fault->rank || has_rank(fault->rank - 1)) &&
+	return (!fault->host || fault->host == av_own_host() + 1) &&
+	       (!fault->rank || has_rank(fault->rank - 1)) &&
 	       (!*fault->program || !fnmatch(fault->program, program_invocation_short_name, 0));
 }
 
@@ -84,7 +86,8 @@ static bool matches(const struct av_fault *fault, const struct av_fault_target *
 	if (target->call)
 		return !fnmatch(fault->call, target->call, 0);
 	return fault->operations & target->operation && target->length >= fault->min_bytes &&
-	       (!fault->qp || fault->qp == target->qp);
+	       (!fault->qp || fault->qp == target->qp) &&
+	       (!fault->device || fault->device == target->device);
 }
 
 static bool is_chosen(unsigned index, uint64_t *value)

@@ -13,7 +13,13 @@ struct av_fault_target {
 	uint64_t qp;        /* its place among the process's QPs, from 1 */
 	uint64_t length;
 	const char *call;
+	unsigned device; /* its index plus 1, or 0 for none */
 };
+
+static inline bool av_fault_selects(const struct av_fault *fault, unsigned device_index)
+{
+	return !fault->device || fault->device == device_index + 1;
+}
 
 /*
  * Counts the target against each fault of the kind, and returns the first that strikes, or NULL.

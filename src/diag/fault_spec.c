@@ -13,7 +13,7 @@
 #include "diag/names.h"
 #include "os/clock.h"
 #include "os/say.h"
-#include "topology/ports.h"
+#include "topology/hosts.h"
 
 #define DEFAULT_DELAY (20 * AV_MILLISECOND)
 #define LONGEST_TIME (86400 * AV_SECOND)
@@ -31,8 +31,8 @@ enum {
 };
 
 static const char *const selectors[] = {
-	"op",    "qp",    "min", "after", "nth",  "from",    "every",
-	"times", "share", "for", "rank",  "call", "program", NULL,
+	"op",    "qp",  "min",  "after", "nth",     "from", "every",  "times",
+	"share", "for", "rank", "call",  "program", "host", "device", NULL,
 };
 enum selector {
 	OP,
@@ -47,7 +47,9 @@ enum selector {
 	FOR,
 	RANK,
 	CALL,
-	PROGRAM
+	PROGRAM,
+	HOST,
+	DEVICE
 };
 
 static const char *const operations[] = {"send", "write", "read", "atomic", "bind", "recv", NULL};
@@ -264,10 +266,29 @@ static bool read_call(const struct part *part, struct av_fault *fault)
 	       choose(part, true, part->value, "call", calls) >= 0;
 }
 
+static bool read_host(const struct part *part, struct av_fault *fault)
+{
+	fault->host = (unsigned)(av_parse_host(part->value) + 1);
+	if (!av_in_cluster())
+		return reject(part, false, "there are hosts only inside `anyverbs cluster`");
+	return fault->host - 1 < av_host_count() ||
+	       reject(part, true, "there is no such host; this cluster has host0 to host%u",
+		      av_host_count() - 1);
+}
+
+static bool read_device(const struct part *part, struct av_fault *fault)
+{
+	fault->device = (unsigned)(av_parse_device(part->value) + 1);
+	return av_device(fault->device - 1) ||
+	       reject(part, true, "there is no such device; ibv_devices lists them");
+}
+
 static bool applies(enum selector selector, enum av_fault_kind kind)
 {
 	if (selector == FOR)
 		return kind == AV_FAULT_PORT_DOWN;
+	if (selector == DEVICE)
+		return kind != AV_FAULT_ERRNO;
 	if (selector == CALL)
 		return kind == AV_FAULT_ERRNO;
 	return kind != AV_FAULT_ERRNO || selector > MIN;
@@ -305,6 +326,10 @@ static bool read_selector(const struct part *part, struct av_fault *fault, unsig
 		       (++fault->rank || reject(part, true, "there is no such rank"));
 	case CALL:
 		return read_call(part, fault);
+	case HOST:
+		return read_host(part, fault);
+	case DEVICE:
+		return read_device(part, fault);
 	case PROGRAM:
 		memcpy(fault->program, part->value, sizeof(fault->program));
 		return true;

@@ -34,9 +34,10 @@ struct av_fault {
 	uint64_t qp, min_bytes, after;
 	uint64_t nth, from, every, times;
 	double share;
-	uint64_t duration; /* for which a port stays down */
-	uint64_t rank;     /* plus 1 */
-	bool timed;        /* it strikes at `after`, and not at an operation */
+	uint64_t duration;     /* for which a port stays down */
+	uint64_t rank;         /* plus 1 */
+	unsigned host, device; /* likewise */
+	bool timed;            /* it strikes at `after`, and not at an operation */
 	char call[AV_FAULT_NAME_SIZE], program[AV_FAULT_NAME_SIZE];
 };
 

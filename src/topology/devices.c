@@ -13,7 +13,6 @@
 
 /* Locally administered. A port's GUID is this plus its id. */
 #define FIRST_GUID UINT64_C(0x026176fffe000000)
-#define CLUSTER_NETWORK (10U << 24)
 #define BLANKS " \t\r\n"
 
 struct interface_list {
@@ -53,7 +52,7 @@ static void describe_cluster_port(struct av_port *port)
 {
 	unsigned index = port->device->index;
 
-	add_simulated_addresses(port, CLUSTER_NETWORK + (index << 16) + port->device->host + 1,
+	add_simulated_addresses(port, av_cluster_address(port->device->host, index),
 				AV_CLUSTER_FIRST_IFINDEX + index);
 	snprintf(port->netdev, sizeof(port->netdev), AV_CLUSTER_INTERFACE, index);
 }

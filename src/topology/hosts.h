@@ -7,11 +7,17 @@
 #include "os/cluster.h"
 #include "topology/ports.h"
 
-/* Device d of host h has the interface ethD, with the address 10.d.0.0 + h + 1. */
+/* With a device's index. */
 #define AV_CLUSTER_INTERFACE "eth%u"
 #define AV_CLUSTER_PREFIX_LENGTH 16
 /* Above the tunnel devices that some kernels put into every new network namespace. */
 #define AV_CLUSTER_FIRST_IFINDEX 100
+
+/* In host byte order. Each index has a subnet, in which the hosts count from 1. */
+static inline uint32_t av_cluster_address(unsigned host, unsigned index)
+{
+	return 10U << 24 | index << 16 | (host + 1);
+}
 
 static inline bool av_in_cluster(void)
 {

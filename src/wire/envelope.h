@@ -19,6 +19,7 @@ struct av_envelope {
 	uint16_t source_port;
 	uint16_t id; /* IPv4's identification */
 	uint8_t traffic_class, hop_limit;
+	uint32_t ifindex; /* on which it arrived */
 };
 
 /* The headers for a UDP payload of this length, with no UDP checksum. Returns their length. */

@@ -202,7 +202,8 @@ class Help(Case):
     def test_help__each_command_has_help_and_a_manual(self):
         commands = re.findall(r"^  ([a-z]+) ", anyverbs("--help").stdout, re.MULTILINE)
         self.assertEqual(sorted(commands),
-                         ["doctor", "env", "explain", "explore", "link", "proxy", "ps", "run", "top", "wait"])
+                         ["cluster", "doctor", "env", "explain", "explore", "host", "link", "proxy",
+                          "ps", "run", "top", "wait"])
         for command in commands:
             with self.subTest(command):
                 text = anyverbs(command, "--help").stdout

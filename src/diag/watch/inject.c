@@ -26,11 +26,17 @@ static void announce(enum av_cause_code code, uint64_t value, const char *what)
 				      .brief = true});
 }
 
+static bool selects_port(const struct av_fault *fault, const struct av_port *port)
+{
+	return av_fault_selects(fault, port->device->index) &&
+	       (!fault->value || fault->value == port->number);
+}
+
 static void set_ports(const struct av_fault *fault, bool up)
 {
 	av_each_device(device)
 		av_each_port(port, device)
-			if (!fault->value || fault->value == port->number) {
+			if (selects_port(fault, port)) {
 				av_count(port->id, AV_LINK_DOWNED, !up && av_port_is_up(port));
 				av_port_set_down(port, AV_DOWN_BY_FAULT, !up);
 			}
@@ -38,13 +44,19 @@ static void set_ports(const struct av_fault *fault, bool up)
 
 static void announce_ports(const struct av_fault *fault)
 {
-	AV_TEXT(what, 128);
+	av_port_id first = 0;
+	AV_TEXT(what, 512);
 
-	av_each_port(port, av_device(0))
-		if (!fault->value || fault->value == port->number)
-			av_text_add(&what, "%s port %u", what.length ? " and" : "--fault took",
-				    port->number);
-	if (!what.length)
+	av_each_device(device) {
+		av_each_port(port, device) {
+			if (!selects_port(fault, port))
+				continue;
+			av_text_add(&what, "%s port %s", first ? " and" : "--fault took",
+				    av_port_name(port->id).text);
+			first = first ?: port->id;
+		}
+	}
+	if (!first)
 		return;
 	av_text_add(&what, " down");
 	if (fault->duration) {
@@ -52,11 +64,10 @@ static void announce_ports(const struct av_fault *fault)
 		av_text_add_duration(&what, fault->duration);
 	}
 	av_text_add(&what, " and raised IBV_EVENT_PORT_ERR");
-	av_report(&(struct av_report){
-		.severity = AV_NOTE,
-		.cause = &(struct av_cause){AV_CAUSE_PORT_DOWN, {fault->value ? fault->value : 1}},
-		.what = what.data,
-		.brief = true});
+	av_report(&(struct av_report){.severity = AV_NOTE,
+				      .cause = &(struct av_cause){AV_CAUSE_PORT_DOWN, {first}},
+				      .what = what.data,
+				      .brief = true});
 }
 
 static void recover(struct av_timer *timer)
@@ -67,10 +78,11 @@ static void recover(struct av_timer *timer)
 static void strike_device(const struct av_fault *fault)
 {
 	if (fault->kind == AV_FAULT_FATAL) {
-		if (!av_load(&av_device(0)->failed))
+		if (!av_load(&av_device(fault->device ? fault->device - 1 : 0)->failed))
 			announce(AV_CAUSE_DEVICE_FATAL, 0, "--fault raised IBV_EVENT_DEVICE_FATAL");
 		av_each_device(device)
-			av_device_fail(device);
+			if (av_fault_selects(fault, device->index))
+				av_device_fail(device);
 		return;
 	}
 	announce_ports(fault);
@@ -89,6 +101,7 @@ static void break_qps(const struct av_fault *fault)
 		struct av_qp_watch *watch = av_qp_watch(qp);
 
 		if (!watch || qp->opened ||
+		    (fault && !av_fault_selects(fault, qp->object.context->device->index)) ||
 		    (fault ? fault->qp && fault->qp != watch->ordinal
 			   : !av_load(&watch->receive_failed)))
 			continue;
@@ -184,7 +197,8 @@ void av_inject_request(struct av_qp *qp, struct av_wqe *wqe)
 {
 	const struct av_qp_watch *watch = av_qp_watch(qp);
 	const struct av_fault_target target = {av_operation_of(wqe->wr.opcode),
-					       watch ? watch->ordinal : 0, wqe->length, NULL};
+					       watch ? watch->ordinal : 0, wqe->length, NULL,
+					       qp->object.context->device->index + 1};
 	const struct av_fault *fault;
 	uint64_t value;
 
@@ -236,9 +250,10 @@ void av_inject_completion(struct av_cq *cq, struct av_cqe *cqe)
 	if (!qp)
 		return;
 	if (av_qp_watch(qp)) {
-		const struct av_fault_target target = {
-			receive ? AV_FAULT_RECV : av_operation_of(cqe->wr_opcode),
-			av_qp_watch(qp)->ordinal, cqe->wc.byte_len, NULL};
+		const struct av_fault_target target = {receive ? AV_FAULT_RECV
+							       : av_operation_of(cqe->wr_opcode),
+						       av_qp_watch(qp)->ordinal, cqe->wc.byte_len,
+						       NULL, qp->object.context->device->index + 1};
 
 		if (receive)
 			fail_receive(qp, cqe, &target);

@@ -12,7 +12,7 @@
 struct av_status_qp {
 	uint32_t number, type, state, port, pd, dest_qp, dest_port, send_cq, recv_cq, srq;
 	uint32_t sends, send_capacity, receives, receive_capacity;
-	uint32_t last_cause;
+	uint32_t last_cause, device;
 	uint8_t dest_gid[16];
 	struct av_totals totals;
 };
@@ -38,6 +38,7 @@ struct av_status_head {
 	uint64_t tolerances[AV_TOLERANCE_COUNT]; /* uses */
 	uint32_t memory_mode;                    /* enum av_memory_mode */
 	uint32_t qp_count, cq_count, region_count;
+	uint32_t device_count, as_mlx5;
 };
 
 struct av_status_process {

@@ -26,6 +26,7 @@ static void describe_qp(struct av_object *object, FILE *out)
 		.state = qp->record ? av_load(&qp->record->state) : qp->state,
 		.port = qp->attr.port_num,
 		.pd = qp->pd_number,
+		.device = object->context->device->index,
 		.dest_qp = qp->attr.dest_qp_num,
 		.dest_port = qp->route.dest_port,
 		.send_cq = number_of(qp->ibv.send_cq),
@@ -92,7 +93,8 @@ static uint32_t describe_each(enum av_object_kind kind,
 
 int av_status_describe_self(enum av_status_detail detail)
 {
-	struct av_status_head head = {.memory_mode = av_settings()->memory};
+	struct av_status_head head = {.memory_mode = av_settings()->memory,
+				      .as_mlx5 = av_settings()->as_mlx5};
 	char *body = NULL;
 	size_t size = 0;
 	FILE *out = detail != AV_STATUS_TOTALS ? open_memstream(&body, &size) : NULL;
@@ -100,6 +102,8 @@ int av_status_describe_self(enum av_status_detail detail)
 
 	if (detail != AV_STATUS_TOTALS && !out)
 		return -1;
+	av_each_device(device)
+		head.device_count++;
 	pthread_mutex_lock(&av_device_lock);
 	head.totals = av_qp_counters_settle_all();
 	for (enum av_tolerance each = 0; each < AV_TOLERANCE_COUNT; each++)

@@ -63,8 +63,18 @@ enum av_step av_datagram_send(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	return AV_STEP_DONE;
 }
 
-void av_datagram_receive(const struct av_envelope *envelope, const struct av_packet *packet,
-			 size_t wire_length)
+static bool is_on(const struct av_device *device, uint32_t qp_number)
+{
+	struct av_qp *qp = av_qp_get(qp_number);
+	bool on_it = qp && qp->object.context->device == device;
+
+	if (qp)
+		av_qp_put(qp);
+	return on_it;
+}
+
+void av_datagram_receive(const struct av_port *port, const struct av_envelope *envelope,
+			 const struct av_packet *packet, size_t wire_length)
 {
 	bool immediate = av_opcode_traits(packet->opcode) & AV_HAS_IMMEDIATE;
 	struct ibv_grh grh;
@@ -83,8 +93,8 @@ void av_datagram_receive(const struct av_envelope *envelope, const struct av_pac
 
 	av_envelope_grh(envelope, wire_length, &grh);
 	if (packet->dest_qp == AV_MULTICAST_QP)
-		av_responder_multicast(&envelope->dest, &datagram);
-	else
+		av_responder_multicast(port->device, &envelope->dest, &datagram);
+	else if (!av_device(1) || is_on(port->device, packet->dest_qp))
 		av_responder_datagram(packet->dest_qp, &datagram);
 }
 

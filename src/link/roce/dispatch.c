@@ -79,14 +79,27 @@ static void take_connected(struct av_dispatch *dispatch, const struct av_envelop
 	av_session_receive(av_session_of(dispatch->qp), envelope, train, dispatch->now);
 }
 
-static bool is_welcome(const struct av_port *port, const struct av_envelope *envelope,
-		       const struct av_packet *packet)
+/*
+ * The port that a packet is for, or NULL. Where two interfaces share a subnet, Linux answers ARP on
+ * either, so a packet for one port may come by the other's.
+ */
+static const struct av_port *port_for(const struct av_envelope *envelope,
+				      const struct av_packet *packet)
+{
+	const struct av_port *arrival = av_device(1) ? NULL : av_device(0)->ports;
+
+	for (unsigned i = 0; !arrival && av_device(i); i++)
+		if (av_device(i)->ports->gids[0].ifindex == envelope->ifindex)
+			arrival = av_device(i)->ports;
+	if (packet->dest_qp == AV_MULTICAST_QP)
+		return av_gid_is_multicast(&envelope->dest) ? arrival : NULL;
+	return arrival ? av_port_by_gid(&envelope->dest, arrival) : NULL;
+}
+
+static bool is_welcome(const struct av_envelope *envelope)
 {
 	static _Atomic bool noted;
 
-	if (packet->dest_qp == AV_MULTICAST_QP ? !av_gid_is_multicast(&envelope->dest)
-					       : av_port_find_gid(port, &envelope->dest) < 0)
-		return false;
 	if (likely(av_is_allowed(&envelope->source)))
 		return true;
 	if (!av_settings()->quiet && !atomic_exchange(&noted, true))
@@ -116,8 +129,10 @@ static uint32_t take_train(struct av_dispatch *dispatch, struct av_envelope *env
 		av_daemon_client_pass_on(envelope, bytes, length);
 		return 1;
 	}
-	if (!av_port_is_up(av_device(0)->ports) ||
-	    !is_welcome(av_device(0)->ports, envelope, packet))
+
+	const struct av_port *port = port_for(envelope, packet);
+
+	if (!port || !av_port_is_up(port) || !is_welcome(envelope))
 		return train.count;
 	train.count = av_icrc_check_run(envelope, bytes, length, train.count);
 	if (unlikely(av_capturing()))
@@ -132,7 +147,7 @@ static uint32_t take_train(struct av_dispatch *dispatch, struct av_envelope *env
 	if (packet->dest_qp == AV_MAD_QP)
 		av_mad_receive(envelope, packet);
 	else
-		av_datagram_receive(envelope, packet, length);
+		av_datagram_receive(port, envelope, packet, length);
 	return 1;
 }
 

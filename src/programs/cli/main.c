@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "os/say.h"
+#include "programs/cli/cluster/cluster.h"
 #include "programs/cli/command.h"
 
 /* The linker gathers the AV_COMMAND entries between these. */
@@ -106,6 +107,9 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	if (argc > 0 && strcmp(basename(argv[0]), "ssh") == 0)
+		return av_ssh(argc, argv);
+
 	int status = dispatch(argc > 0 ? argc - 1 : 0, argv + 1);
 
 	if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_SUCCESS) {

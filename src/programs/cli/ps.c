@@ -2,6 +2,7 @@
 #include "programs/cli/ps.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -41,8 +42,12 @@ bool av_is_connected(const struct av_status_qp *qp)
 const struct av_status_process *av_peer_process(const struct av_status_query *query,
 						const struct av_status_qp *qp)
 {
+	union ibv_gid gid;
+
+	memcpy(&gid, qp->dest_gid, sizeof(gid));
+
 	av_member_id owner =
-		qp->dest_port
+		qp->dest_port || av_cluster_port_at(&gid)
 			? av_block_owner((qp->dest_qp & AV_NUMBER_MASK) / AV_NUMBERS_PER_BLOCK)
 			: 0;
 
@@ -67,7 +72,7 @@ static struct av_cell peer_cell(const struct av_status_query *query, const struc
 	if (!av_is_connected(qp))
 		return av_cell("-");
 	if (peer)
-		return av_cell("0x%06x pid %d", qp->dest_qp, peer->pid);
+		return av_cell("0x%06x pid %d%s", qp->dest_qp, peer->pid, av_host_cell(peer).text);
 	return av_cell("0x%06x %s", qp->dest_qp, qp->dest_port ? "gone" : av_peer_host(qp).text);
 }
 
@@ -77,19 +82,31 @@ static void print_rest(uint32_t count)
 		printf("  and %u more; --all lists them\n", count - most_rows);
 }
 
+/* A column that appears only with several devices. index is UINT_MAX for its heading. */
+static struct av_cell device_column(const struct av_status_process *process, unsigned index)
+{
+	if (process->head.device_count < 2)
+		return (struct av_cell){""};
+	return av_cell("%-10s  ",
+		       index == UINT_MAX ? "DEVICE" : av_device_cell(&process->head, index).text);
+}
+
 static void print_qps(const struct av_status_query *query, const struct av_status_process *process)
 {
+	int peer_width = av_in_cluster() ? 30 : 20;
+
 	if (process->head.qp_count)
-		printf("  %-8s  %-4s  %-5s  %-20s  %9s  %9s  %6s  %5s  %5s  %s\n", "QP", "TYPE",
-		       "STATE", "PEER", "SENDS", "RECEIVES", "ERRORS", "DROPS", "RNRS",
-		       "LAST CAUSE");
+		printf("  %-8s  %-4s  %-5s  %s%-*s  %9s  %9s  %6s  %5s  %5s  %s\n", "QP", "TYPE",
+		       "STATE", device_column(process, UINT_MAX).text, peer_width, "PEER", "SENDS",
+		       "RECEIVES", "ERRORS", "DROPS", "RNRS", "LAST CAUSE");
 	for (uint32_t i = 0; i < AV_MIN(process->head.qp_count, most_rows); i++) {
 		const struct av_status_qp *qp = &process->qps[i];
 		bool failed = qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE;
 
 		printf("  0x%06x  %-4s  ", qp->number, av_name(AV_NAMES_QPTYPE, qp->type));
 		av_print_in(failed ? AV_RED : AV_PLAIN, "%-5s", av_name(AV_NAMES_STATE, qp->state));
-		printf("  %-20s  %9s  %9s  %6" PRIu64 "  %5" PRIu64 "  %5" PRIu64 "  %s\n",
+		printf("  %s%-*s  %9s  %9s  %6" PRIu64 "  %5" PRIu64 "  %5" PRIu64 "  %s\n",
+		       device_column(process, qp->device).text, peer_width,
 		       peer_cell(query, qp).text,
 		       av_cell("%u/%u", qp->sends, qp->send_capacity).text,
 		       av_cell("%s%u/%u", qp->srq ? "SRQ " : "", qp->receives, qp->receive_capacity)
@@ -121,8 +138,8 @@ static void print_cqs(const struct av_status_process *process)
 static void print_regions(const struct av_status_process *process)
 {
 	if (process->head.region_count)
-		printf("  %-10s  %-10s  %-14s  %9s  %-11s  %s\n", "LKEY", "RKEY", "ADDRESS",
-		       "LENGTH", "WAY", "ACCESS");
+		printf("  %-10s  %-10s  %-14s  %9s  %-11s  %s%s\n", "LKEY", "RKEY", "ADDRESS",
+		       "LENGTH", "WAY", device_column(process, UINT_MAX).text, "ACCESS");
 	for (uint32_t i = 0; i < AV_MIN(process->head.region_count, most_rows); i++) {
 		const struct av_status_region *region = &process->regions[i];
 		bool partly = region->mapped_bytes && region->mapped_bytes < region->length;
@@ -133,10 +150,11 @@ static void print_regions(const struct av_status_process *process)
 		AV_TEXT(access, 160);
 
 		av_text_add_name(&access, AV_NAMES_ACCESS, region->access);
-		printf("  0x%08x  0x%08x  0x%012" PRIx64 "  %9s  %-11s  %s\n", region->lkey,
+		printf("  0x%08x  0x%08x  0x%012" PRIx64 "  %9s  %-11s  %s%s\n", region->lkey,
 		       region->rkey, region->address,
 		       region->length == SIZE_MAX ? "all" : av_size_cell(region->length).text,
-		       way.text, access.data);
+		       way.text, device_column(process, region->pd >> AV_PD_DEVICE_SHIFT).text,
+		       access.data);
 		if (region->reason)
 			printf("    not mapped: %s\n", av_reason_text(region->reason));
 	}
@@ -145,7 +163,8 @@ static void print_regions(const struct av_status_process *process)
 
 static void print_process(const struct av_listing *listing, const struct av_status_process *process)
 {
-	av_print_in(AV_BOLD, "pid %d %s", process->pid, av_name_cell(process).text);
+	av_print_in(AV_BOLD, "pid %d %s%s", process->pid, av_name_cell(process).text,
+		    av_host_cell(process).text);
 	if (!process->answered)
 		av_print_in(AV_YELLOW, "  does not answer; it may be stopped");
 	puts(process->has_scif ? "  (SCIF)" : "");

@@ -33,11 +33,13 @@ static void print_peer(const struct av_status_query *query, const struct av_stat
 	       qp->dest_port ? "null" : av_cell("\"%s\"", av_peer_host(qp).text).text);
 }
 
-static void print_qp(const struct av_status_query *query, const struct av_status_qp *qp)
+static void print_qp(const struct av_status_query *query, const struct av_status_head *head,
+		     const struct av_status_qp *qp)
 {
 	printf("{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"port\":%u,\"pd\":%u,", qp->number,
 	       av_name(AV_NAMES_QPTYPE, qp->type), av_name(AV_NAMES_STATE, qp->state), qp->port,
 	       qp->pd);
+	printf("\"device\":\"%s\",", av_device_cell(head, qp->device).text);
 	printf("\"send_cq\":%u,\"recv_cq\":%u,\"srq\":%u,", qp->send_cq, qp->recv_cq, qp->srq);
 	printf("\"sends\":%u,\"send_capacity\":%u,\"receives\":%u,\"receive_capacity\":%u,",
 	       qp->sends, qp->send_capacity, qp->receives, qp->receive_capacity);
@@ -56,6 +58,8 @@ static void print_region(const struct av_status_process *process,
 	av_text_add_name(&access, AV_NAMES_ACCESS, region->access);
 	printf("{\"lkey\":%u,\"rkey\":%u,\"pd\":%u,\"address\":\"0x%" PRIx64 "\",", region->lkey,
 	       region->rkey, region->pd, region->address);
+	printf("\"device\":\"%s\",",
+	       av_device_cell(&process->head, region->pd >> AV_PD_DEVICE_SHIFT).text);
 	printf("\"length\":%" PRIu64 ",\"mapped_bytes\":%" PRIu64
 	       ",\"way\":\"%s\",\"access\":\"%s\",",
 	       region->length, region->mapped_bytes, av_way_to(process, region), access.data);
@@ -84,6 +88,10 @@ static void print_process(const struct av_listing *listing, const struct av_stat
 	av_text_add_json(&name, av_cell("%.15s", process->name).text);
 	printf("{\"pid\":%d,\"name\":%s,\"answered\":%s,\"scif\":%s,", process->pid, name.data,
 	       truth(process->answered), truth(process->has_scif));
+	printf("\"host\":%s,",
+	       av_in_cluster()
+		       ? av_cell("\"%s\"", av_host_name(av_fabric_host(process->member)).text).text
+		       : "null");
 	print_totals(&process->head.totals);
 	printf(",\"tolerances\":{");
 	for (enum av_tolerance each = 0; each < AV_TOLERANCE_COUNT; each++)
@@ -94,7 +102,7 @@ static void print_process(const struct av_listing *listing, const struct av_stat
 	printf("],\"qps\":[");
 	for (uint32_t i = 0; i < process->head.qp_count; i++) {
 		fputs(i ? "," : "", stdout);
-		print_qp(&listing->query, &process->qps[i]);
+		print_qp(&listing->query, &process->head, &process->qps[i]);
 	}
 	printf("],\"cqs\":[");
 	for (uint32_t i = 0; i < process->head.cq_count; i++) {

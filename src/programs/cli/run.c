@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +16,7 @@
 #include "os/say.h"
 #include "os/settings.h"
 #include "os/util.h"
+#include "programs/cli/child.h"
 #include "programs/cli/command.h"
 #include "programs/cli/environment.h"
 #include "programs/cli/libraries.h"
@@ -45,42 +45,13 @@ static int become(char **command)
 	return status;
 }
 
-/* What the kernel sends, as for Ctrl-C, reaches the whole process group without our help. */
-static int wait_and_forward(pid_t child, const sigset_t *signals)
-{
-	siginfo_t signal;
-	int status = 0;
-
-	while (waitpid(child, &status, WNOHANG) == 0)
-		if (sigwaitinfo(signals, &signal) > 0 && signal.si_code <= 0)
-			kill(child, signal.si_signo);
-	return status;
-}
-
-static int die_by(int number)
-{
-	sigset_t only;
-
-	setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-	signal(number, SIG_DFL);
-	sigemptyset(&only);
-	sigaddset(&only, number);
-	sigprocmask(SIG_UNBLOCK, &only, NULL);
-	raise(number);
-	return 128 + number;
-}
-
 /* The wait status of the command, or -1. */
 static int run_child(char **command, const struct supervision *supervision)
 {
 	sigset_t signals, inherited;
 	pid_t parent = getpid();
 
-	sigfillset(&signals);
-	sigdelset(&signals, SIGTSTP);
-	sigdelset(&signals, SIGTTIN);
-	sigdelset(&signals, SIGTTOU);
-	sigprocmask(SIG_BLOCK, &signals, &inherited);
+	av_block_forwarded_signals(&signals, &inherited);
 	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 
 	pid_t child = fork();
@@ -89,7 +60,7 @@ static int run_child(char **command, const struct supervision *supervision)
 		return -1;
 	}
 	if (child > 0)
-		return wait_and_forward(child, &signals);
+		return av_wait_and_forward(child, &signals);
 
 	/* SIGKILL cannot be forwarded. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -166,7 +137,7 @@ static int supervise(char **command, struct supervision *supervision)
 	if (status < 0)
 		return EXIT_CANNOT_START;
 	if (WIFSIGNALED(status))
-		return die_by(WTERMSIG(status));
+		return av_die_by(WTERMSIG(status));
 	return WEXITSTATUS(status) ? WEXITSTATUS(status) : !clean;
 }
 

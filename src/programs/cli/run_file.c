@@ -15,6 +15,7 @@
 #include "os/say.h"
 #include "os/user.h"
 #include "os/util.h"
+#include "topology/hosts.h"
 
 static int create_in(const char *parent, struct av_run_file *file, bool for_others, size_t size)
 {
@@ -46,6 +47,9 @@ bool av_run_file_create(struct av_run_file *file, const char *option, size_t siz
 	bool for_others = av_current_user().can_change;
 	int error = ENOENT;
 
+	/* There it vanishes with the cluster, even after SIGKILL. */
+	if (av_in_cluster())
+		error = create_in(AV_CLUSTER_DIRECTORY, file, for_others, size);
 	for (size_t i = for_others; error && i < AV_COUNT(parents); i++)
 		if (parents[i] && *parents[i] == '/')
 			error = create_in(parents[i], file, for_others, size);

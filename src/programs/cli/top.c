@@ -7,7 +7,7 @@
 
 #include "os/clock.h"
 #include "programs/cli/command.h"
-#include "programs/cli/view.h"
+#include "programs/cli/top_ports.h"
 
 #define SHORTEST_SECONDS 0.01
 #define LONGEST_SECONDS 86400
@@ -53,9 +53,10 @@ static int busiest_first(const void *first, const void *second)
 	return a->process->pid - b->process->pid;
 }
 
-static struct av_cell rate_cell(uint64_t bytes, double seconds)
+/* A column that appears only in a cluster. */
+static struct av_cell host_column(const char *text)
 {
-	return av_size_cell((uint64_t)((double)bytes / seconds));
+	return av_in_cluster() ? av_cell("%-7s  ", text) : (struct av_cell){""};
 }
 
 static void print_row(const struct row *row, double seconds)
@@ -63,23 +64,28 @@ static void print_row(const struct row *row, double seconds)
 	const struct av_status_process *process = row->process;
 	const struct av_totals *totals = &process->head.totals;
 
-	printf("%7d  %-15s  ", process->pid, av_name_cell(process).text);
+	printf("%7d  %s%-15s  ", process->pid,
+	       host_column(av_host_name(av_fabric_host(process->member)).text).text,
+	       av_name_cell(process).text);
 	if (!process->answered) {
 		av_print_in(AV_YELLOW, "does not answer; it may be stopped\n");
 		return;
 	}
 	printf("%5u  %10.0f  %10s  %10s  %10s  ", process->head.qp_count,
-	       (double)row->news.requests / seconds, rate_cell(row->news.sent_bytes, seconds).text,
-	       rate_cell(row->news.read_bytes, seconds).text,
-	       rate_cell(row->news.received_bytes, seconds).text);
+	       (double)row->news.requests / seconds,
+	       av_rate_cell(row->news.sent_bytes, seconds).text,
+	       av_rate_cell(row->news.read_bytes, seconds).text,
+	       av_rate_cell(row->news.received_bytes, seconds).text);
 	av_print_in(row->news.errors ? AV_RED : AV_PLAIN, "%6" PRIu64, totals->errors);
 	printf("  %6" PRIu64 "  %6" PRIu64 "\n", totals->drops, totals->rnrs);
 }
 
-static void print_frame(const struct av_status_query *before, const struct av_status_query *now)
+/* Returns how many lines of the screen are left. */
+static size_t print_processes(const struct av_status_query *before,
+			      const struct av_status_query *now)
 {
 	struct row *rows = calloc(now->count + 1, sizeof(*rows));
-	size_t shown = rows ? now->count : 0;
+	size_t shown = rows ? now->count : 0, room = SIZE_MAX;
 	struct winsize screen;
 
 	for (size_t i = 0; i < shown; i++)
@@ -88,30 +94,40 @@ static void print_frame(const struct av_status_query *before, const struct av_st
 		qsort(rows, shown, sizeof(*rows), busiest_first);
 	if (!ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) && screen.ws_row > SPARE_ROWS) {
 		fputs(CLEAR_SCREEN, stdout);
-		shown = AV_MIN(shown, (size_t)screen.ws_row - SPARE_ROWS);
+		room = (size_t)screen.ws_row - SPARE_ROWS;
+		shown = AV_MIN(shown, room);
 	}
-	av_print_in(AV_BOLD, "%7s  %-15s  %5s  %10s  %10s  %10s  %10s  %6s  %6s  %6s\n", "PID",
-		    "NAME", "QPS", "REQUESTS/s", "SENT/s", "READ/s", "RECEIVED/s", "ERRORS",
-		    "DROPS", "RNRS");
+	av_print_in(AV_BOLD, "%7s  %s%-15s  %5s  %10s  %10s  %10s  %10s  %6s  %6s  %6s\n", "PID",
+		    host_column("HOST").text, "NAME", "QPS", "REQUESTS/s", "SENT/s", "READ/s",
+		    "RECEIVED/s", "ERRORS", "DROPS", "RNRS");
 	for (size_t i = 0; i < shown; i++)
 		print_row(&rows[i], (double)(now->time - before->time) / AV_SECOND);
 	if (shown < now->count)
 		printf("and %zu more\n", now->count - shown);
 	free(rows);
+	return room - shown;
 }
 
 static int watch(double seconds, uint64_t frames)
 {
 	struct timespec pause = av_timespec((uint64_t)(seconds * AV_SECOND));
+	static struct av_port_totals ports_before, ports_now;
 	struct av_status_query before, now;
 
 	if (!av_view_fabric(&before, false))
 		return AV_EXIT_USAGE;
+	av_read_port_totals(&before, &ports_before);
 	for (; frames && !fflush(stdout); frames--) {
 		nanosleep(&pause, NULL);
 		if (!av_view_fabric(&now, false))
 			break;
-		print_frame(&before, &now);
+		av_read_port_totals(&now, &ports_now);
+
+		size_t room = print_processes(&before, &now);
+
+		av_print_port_rates(&now, &ports_before, &ports_now,
+				    (double)(now.time - before.time) / AV_SECOND, room);
+		ports_before = ports_now;
 		av_status_query_free(&before);
 		before = now;
 	}
@@ -157,7 +173,8 @@ AV_COMMAND(
 	top, .arguments = "[OPTION]...", .summary = "show live rates and errors",
 	.help = "Shows each process's requests and bytes per second, the busiest first, with its\n"
 		"totals of failed requests, dropped messages and receiver-not-ready retries.\n"
-		"A WRITE or a READ counts for its requester only. Ctrl-C ends it.\n"
+		"A WRITE or a READ counts for its requester only. With several devices, a second\n"
+		"table shows those that are busy or down. Ctrl-C ends it.\n"
 		"\n"
 		"Options:\n"
 		"  --interval SECONDS  the time between two tables; default 1\n"

@@ -30,6 +30,23 @@ struct av_cell av_size_cell(uint64_t bytes)
 	return cell;
 }
 
+struct av_cell av_rate_cell(uint64_t bytes, double seconds)
+{
+	return av_size_cell((uint64_t)((double)bytes / seconds));
+}
+
+struct av_cell av_device_cell(const struct av_status_head *head, unsigned index)
+{
+	return av_cell("%s%u", head->as_mlx5 ? "mlx5_" : "anyverbs", index);
+}
+
+struct av_cell av_host_cell(const struct av_status_process *process)
+{
+	return av_in_cluster()
+		       ? av_cell(" on %s", av_host_name(av_fabric_host(process->member)).text)
+		       : (struct av_cell){""};
+}
+
 struct av_cell av_name_cell(const struct av_status_process *process)
 {
 	struct av_cell cell;

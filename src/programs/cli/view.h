@@ -3,6 +3,7 @@
 
 #include "diag/text.h"
 #include "diag/watch/status_query.h"
+#include "topology/hosts.h"
 
 /* For several in one printf. */
 struct av_cell {
@@ -11,6 +12,11 @@ struct av_cell {
 
 struct av_cell av_cell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 struct av_cell av_size_cell(uint64_t bytes);
+struct av_cell av_rate_cell(uint64_t bytes, double seconds);
+/* By the name that it has in the process with this head. */
+struct av_cell av_device_cell(const struct av_status_head *head, unsigned index);
+/* In a cluster, " on " and the process's host; else empty. */
+struct av_cell av_host_cell(const struct av_status_process *process);
 /* Safe on a terminal. */
 struct av_cell av_name_cell(const struct av_status_process *process);
 

@@ -102,11 +102,13 @@ static int say_hello(int fds[2])
 	int error = av_fabric_identify(&request.hello.fabric_device, &request.hello.fabric_inode);
 
 	if (!error)
-		error = av_daemon_connect(port->gids[0].ifindex, &client.control_fd);
+		error = av_daemon_connect(av_device(1) ? 0 : port->gids[0].ifindex,
+					  &client.control_fd);
 	if (error)
 		return error;
 	request.hello.member = av_fabric_self();
-	memcpy(request.hello.interface, port->netdev, IF_NAMESIZE);
+	if (!av_device(1))
+		memcpy(request.hello.interface, port->netdev, IF_NAMESIZE);
 	error = ask(request, -1, fds);
 	for (uint32_t block = 0; !error && block < AV_NUMBER_BLOCKS; block++)
 		if (av_daemon_client_has_block(block))
@@ -168,8 +170,8 @@ static const char *explain(int error)
 
 static void complain(enum av_severity severity, int error)
 {
-	av_say(severity, "--net %s: cannot use UDP port %d: %s", av_device(0)->ports->netdev,
-	       AV_ROCE_PORT, explain(error));
+	av_say(severity, "--net %s: cannot use UDP port %d: %s", av_settings()->net, AV_ROCE_PORT,
+	       explain(error));
 }
 
 /* The port is free for a new port daemon only when every process has closed its old socket. */

@@ -1,6 +1,10 @@
 /*
  * Between a process and the port daemon of its interface. The daemon listens on an abstract socket.
  * Only one process can bind that name, and it belongs to the network namespace, as the port does.
+ *
+ * For several interfaces there is one daemon, with the index 0 and an empty name. It has the port
+ * on all, so that a poll stays one system call, and each process drops what came by another
+ * interface.
  */
 #pragma once
 
@@ -11,7 +15,7 @@
 #include "wire/envelope.h"
 
 #define AV_DAEMON_PROGRAM "anyverbs-keeper"
-#define AV_DAEMON_VERSION 2
+#define AV_DAEMON_VERSION 3
 
 /* A service that a process listens for; an address of zeros stands for all. */
 struct av_mad_service {

@@ -204,8 +204,10 @@ static bool send_hold(unsigned ifindex, const char *directory, int hold_fd)
 /* programs/daemon/holds.c explains the mapping. It is a raw call because mmap may be hooked. */
 void av_daemon_hold(const char *interface, const char *directory)
 {
-	unsigned ifindex = if_nametoindex(interface);
-	int fd = ifindex ? memfd_create("anyverbs-daemon-hold", MFD_CLOEXEC | MFD_ALLOW_SEALING)
+	bool several = strchr(interface, ',');
+	unsigned ifindex = several ? 0 : if_nametoindex(interface);
+	int fd = several || ifindex
+			 ? memfd_create("anyverbs-daemon-hold", MFD_CLOEXEC | MFD_ALLOW_SEALING)
 			 : -1;
 
 	if (fd < 0)

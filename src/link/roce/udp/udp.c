@@ -90,10 +90,13 @@ size_t av_udp_envelope(struct msghdr *message, struct av_envelope *envelope)
 		switch (OPTION(item->cmsg_level, item->cmsg_type)) {
 		case OPTION(IPPROTO_IPV6, IPV6_PKTINFO):
 			memcpy(&envelope->dest, data, sizeof(envelope->dest));
+			envelope->ifindex = ((const struct in6_pktinfo *)data)->ipi6_ifindex;
 			break;
 		case OPTION(IPPROTO_IP, IP_PKTINFO):
 			envelope->dest =
 				av_gid_from_ipv4(&((const struct in_pktinfo *)data)->ipi_addr);
+			envelope->ifindex =
+				(uint32_t)((const struct in_pktinfo *)data)->ipi_ifindex;
 			break;
 		case OPTION(IPPROTO_IP, IP_TOS):
 			envelope->traffic_class = *(const uint8_t *)data;
