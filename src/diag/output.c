@@ -135,7 +135,7 @@ static void add_json_stack(struct av_text *text, const struct av_place *place)
 {
 	av_text_add(text, ",\"stack\":[");
 	for (unsigned i = 0; i < place->count; i++) {
-		const struct av_frame *frame = &place->frames[i];
+		const struct av_stack_frame *frame = &place->frames[i];
 
 		av_text_add(text, "%s{\"offset\":\"0x%" PRIxPTR "\"", i ? "," : "", frame->offset);
 		add_member(text, "object", frame->object);

@@ -168,7 +168,7 @@ bool av_site_is_in_middleware(const void *site)
 	       !(dladdr(address_of(site), &object) && strstr(object.dli_fname, "librdmacm"));
 }
 
-static bool is_wrapper(const struct av_frame *frame)
+static bool is_wrapper(const struct av_stack_frame *frame)
 {
 	const char *name = frame->function + strspn(frame->function, "_");
 
@@ -184,13 +184,14 @@ static void choose_frames(struct job *job)
 {
 	struct av_place *place = &job->place;
 	bool in_executable = false;
-	AV_SCRATCH(struct av_frame, inlined, AV_MAX_INLINED);
+	AV_SCRATCH(struct av_stack_frame, inlined, AV_MAX_INLINED);
 
 	for (unsigned i = 0; i < job->depth; i++) {
 		bool in_libraries = !in_executable && place->count < AV_SITE_FRAMES - 1;
 		unsigned count = av_symbols_find(job->stack[i], in_libraries, inlined);
 
-		for (const struct av_frame *frame = inlined; frame < inlined + count; frame++) {
+		for (const struct av_stack_frame *frame = inlined; frame < inlined + count;
+		     frame++) {
 			bool near = place->count < AV_SITE_FRAMES - 1;
 
 			if (is_wrapper(frame) || (!near && !frame->in_executable))
@@ -255,7 +256,7 @@ void av_site_resolve(const void *site, struct av_place *place)
 	leave_job(job);
 }
 
-static void add_frame(struct av_text *text, const struct av_frame *frame)
+static void add_frame(struct av_text *text, const struct av_stack_frame *frame)
 {
 	const char *slash = strrchr(frame->file, '/');
 

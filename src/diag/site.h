@@ -23,7 +23,7 @@ bool av_site_is_in_library(const void *site);
 /* The same, but librdmacm counts as the program, whose wishes it passes on. Asks the loader. */
 bool av_site_is_in_middleware(const void *site);
 
-struct av_frame {
+struct av_stack_frame {
 	char function[96]; /* each of the three is empty if it is not known */
 	char file[160];
 	char object[64];
@@ -35,7 +35,7 @@ struct av_frame {
 /* The site, and as many of its callers as are known. Slow. Any lock may be held. */
 struct av_place {
 	unsigned count;
-	struct av_frame frames[AV_SITE_FRAMES];
+	struct av_stack_frame frames[AV_SITE_FRAMES];
 };
 
 void av_site_resolve(const void *site, struct av_place *place);

@@ -186,10 +186,10 @@ static bool fits_path(const char *pattern, const char *path)
 
 bool av_suppression_has_place(const struct av_suppression *line, const struct av_place *place)
 {
-	static const struct av_frame unknown;
+	static const struct av_stack_frame unknown;
 
 	for (unsigned i = 0; i < AV_MAX(place->count, 1U); i++) {
-		const struct av_frame *frame = place->count ? &place->frames[i] : &unknown;
+		const struct av_stack_frame *frame = place->count ? &place->frames[i] : &unknown;
 
 		if (fits(line->patterns[AV_SUPPRESS_FUNCTION], frame->function) &&
 		    fits(line->patterns[AV_SUPPRESS_OBJECT], frame->object) &&
@@ -220,7 +220,7 @@ void av_text_add_suppression(struct av_text *text, enum av_cause_code code,
 	if (!place->count)
 		return;
 
-	const struct av_frame *frame = place->frames;
+	const struct av_stack_frame *frame = place->frames;
 	const char *version = strstr(frame->object, ".so.");
 
 	add_pattern(text, AV_SUPPRESS_FUNCTION, frame->function, strlen(frame->function));

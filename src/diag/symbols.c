@@ -63,13 +63,13 @@ static void set_text(char *field, size_t size, const char *string)
 
 #define SET(field, string) set_text(field, sizeof(field), string)
 
-static void set_function(struct av_frame *frame, const char *symbol)
+static void set_function(struct av_stack_frame *frame, const char *symbol)
 {
 	av_function_name(frame->function, sizeof(frame->function), symbol ? symbol : "");
 }
 
 /* The plain name of a C++ function lacks its class and namespace, which the mangled one has. */
-static void name_frame(struct av_frame *frame, Dwarf_Die *function, const char *symbol)
+static void name_frame(struct av_stack_frame *frame, Dwarf_Die *function, const char *symbol)
 {
 	Dwarf_Attribute attribute;
 	const char *name = dw.dwarf_formstring(
@@ -111,7 +111,7 @@ static bool find_scopes(Dwarf_Die *parent, Dwarf_Addr address, struct scopes *sc
 }
 
 /* Where an inlined function was called. */
-static void set_call_line(struct av_frame *frame, Dwarf_Die *unit, Dwarf_Die *inlined)
+static void set_call_line(struct av_stack_frame *frame, Dwarf_Die *unit, Dwarf_Die *inlined)
 {
 	Dwarf_Attribute attribute;
 	Dwarf_Word file, line;
@@ -128,7 +128,7 @@ static void set_call_line(struct av_frame *frame, Dwarf_Die *unit, Dwarf_Die *in
 }
 
 static unsigned read_unit(Dwarf_Die *unit, Dwarf_Addr address, const char *symbol,
-			  struct av_frame *frames)
+			  struct av_stack_frame *frames)
 {
 	Dwarf_Line *line = dw.dwarf_getsrc_die(unit, address);
 	struct scopes scopes = {0};
@@ -152,7 +152,7 @@ static unsigned read_unit(Dwarf_Die *unit, Dwarf_Addr address, const char *symbo
 	return count;
 }
 
-static unsigned read_module(Dwfl_Module *module, Dwarf_Addr address, struct av_frame *frames)
+static unsigned read_module(Dwfl_Module *module, Dwarf_Addr address, struct av_stack_frame *frames)
 {
 	const char *symbol = dw.dwfl_module_addrname(module, address);
 	Dwarf_Addr bias;
@@ -167,7 +167,7 @@ static unsigned read_module(Dwfl_Module *module, Dwarf_Addr address, struct av_f
 }
 
 static unsigned read_object(const char *path, Dwarf_Addr base, Dwarf_Addr address,
-			    struct av_frame *frames)
+			    struct av_stack_frame *frames)
 {
 	/* The standard search for separate debug files would also ask servers on the network. */
 	const Dwfl_Callbacks callbacks = {.find_debuginfo = dw.dwfl_build_id_find_debuginfo};
@@ -183,7 +183,7 @@ static unsigned read_object(const char *path, Dwarf_Addr base, Dwarf_Addr addres
 }
 
 unsigned av_symbols_find(const void *return_address, bool in_libraries,
-			 struct av_frame frames[AV_MAX_INLINED])
+			 struct av_stack_frame frames[AV_MAX_INLINED])
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	const char *call = (const char *)return_address - 1;
@@ -192,7 +192,7 @@ unsigned av_symbols_find(const void *return_address, bool in_libraries,
 
 	if (!dladdr1(call, &info, (void **)&object, RTLD_DL_LINKMAP))
 		return 0;
-	*frames = (struct av_frame){
+	*frames = (struct av_stack_frame){
 		.offset = (uintptr_t)call - object->l_addr,
 		.in_executable = !*object->l_name,
 	};

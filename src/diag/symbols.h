@@ -10,4 +10,4 @@
  * in_libraries is set, an address in a library gives a frame without names, which costs little.
  */
 unsigned av_symbols_find(const void *return_address, bool in_libraries,
-			 struct av_frame frames[AV_MAX_INLINED]);
+			 struct av_stack_frame frames[AV_MAX_INLINED]);

@@ -52,7 +52,7 @@ static uintptr_t hash_callers(void)
 	return hash;
 }
 
-static void add_frame_label(struct av_text *labels, const struct av_frame *frame)
+static void add_frame_label(struct av_text *labels, const struct av_stack_frame *frame)
 {
 	const char *slash = strrchr(frame->file, '/');
 	size_t before = labels->length;

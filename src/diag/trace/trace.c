@@ -197,7 +197,7 @@ static bool has_room_for_sites(void)
 
 /* Under the lock. frame is NULL but for a site. */
 static AV_COLD void add_entry(struct entry *entry, enum field kind, const void *key,
-			      const char *name, const struct av_frame *frame)
+			      const char *name, const struct av_stack_frame *frame)
 {
 	uint8_t *packet = av_pb_open(interned, TRACE_PACKET);
 	uint8_t *data = av_pb_open(start_packet(packet, NEEDS_INTERNED), PACKET_INTERNED);

@@ -11,7 +11,7 @@
 /* A packet is held back until the next one has left, or for this long. */
 #define LONGEST_DELAY AV_MILLISECOND
 
-struct parcel {
+struct datagram {
 	struct av_send_socket *send_socket;
 	struct av_envelope envelope;
 	size_t length;
@@ -23,7 +23,7 @@ static struct impairment {
 	bool seeded;
 	struct drand48_data dice;
 	struct av_timer timer;
-	struct parcel held; /* if it has a send socket */
+	struct datagram held; /* if it has a send socket */
 } impairment;
 
 static double roll(void)
@@ -34,16 +34,16 @@ static double roll(void)
 	return value;
 }
 
-static int send_parcel(const struct parcel *parcel)
+static int send_datagram(const struct datagram *datagram)
 {
-	return av_send_sealed(parcel->send_socket, &parcel->envelope, parcel->bytes,
-			      parcel->length);
+	return av_send_sealed(datagram->send_socket, &datagram->envelope, datagram->bytes,
+			      datagram->length);
 }
 
 static void release_held(void)
 {
 	if (impairment.held.send_socket)
-		send_parcel(&impairment.held);
+		send_datagram(&impairment.held);
 	impairment.held.send_socket = NULL;
 }
 
@@ -54,27 +54,27 @@ static void end_delay(struct av_timer *timer AV_UNUSED)
 	av_unlock(&impairment.lock);
 }
 
-static int impair(const struct av_wire_faults *faults, struct parcel *parcel)
+static int impair(const struct av_wire_faults *faults, struct datagram *datagram)
 {
 	bool lost = roll() < faults->loss;
 	bool repeated = roll() < faults->duplicate;
 	bool delayed = roll() < faults->reorder;
 	bool damaged = roll() < faults->corrupt;
-	size_t bit = (size_t)(roll() * 8 * (double)parcel->length);
+	size_t bit = (size_t)(roll() * 8 * (double)datagram->length);
 	int error;
 
 	if (lost)
 		return 0;
 	if (damaged)
-		parcel->bytes[bit / 8] ^= 1U << bit % 8;
+		datagram->bytes[bit / 8] ^= 1U << bit % 8;
 	if (repeated)
-		send_parcel(parcel);
+		send_datagram(datagram);
 	if (delayed && !impairment.held.send_socket) {
-		impairment.held = *parcel;
+		impairment.held = *datagram;
 		av_timer_arm(&impairment.timer, av_now() + LONGEST_DELAY);
 		return 0;
 	}
-	error = send_parcel(parcel);
+	error = send_datagram(datagram);
 	release_held();
 	return error;
 }
@@ -82,11 +82,11 @@ static int impair(const struct av_wire_faults *faults, struct parcel *parcel)
 int av_send_impaired(const struct av_wire_faults *faults, struct av_send_socket *send_socket,
 		     struct av_envelope envelope, const struct av_frame *frames, unsigned count)
 {
-	AV_SCRATCH(struct parcel, parcel, 1);
+	AV_SCRATCH(struct datagram, datagram, 1);
 	int error = 0;
 
-	parcel->send_socket = send_socket;
-	parcel->envelope = envelope;
+	datagram->send_socket = send_socket;
+	datagram->envelope = envelope;
 	av_lock(&impairment.lock);
 	if (!impairment.seeded) {
 		srand48_r((long)(faults->seed ^ faults->seed >> 32), &impairment.dice);
@@ -94,9 +94,9 @@ int av_send_impaired(const struct av_wire_faults *faults, struct av_send_socket 
 		impairment.seeded = true;
 	}
 	for (unsigned i = 0; i < count; i++) {
-		parcel->length = av_frame_flatten(&frames[i], parcel->bytes);
-		av_icrc_seal(&envelope, parcel->bytes, parcel->length);
-		error = impair(faults, parcel) ?: error;
+		datagram->length = av_frame_flatten(&frames[i], datagram->bytes);
+		av_icrc_seal(&envelope, datagram->bytes, datagram->length);
+		error = impair(faults, datagram) ?: error;
 	}
 	av_unlock(&impairment.lock);
 	return error;
