@@ -127,9 +127,10 @@ TEST_PAIR(silence__peer_stopped, .env = "ANYVERBS_MEMORY=copy")
 	if (!is_first(peer))
 		return;
 	stop_peer(peer);
-	perform(e, IBV_WC_RETRY_EXC_ERR, IBV_WR_RDMA_WRITE);
+	post(e, IBV_WR_RDMA_WRITE);
+	expect_message("warning[peer-stopped]", "(pid %d", peer->pid);
 	continue_peer(peer);
-	expect_message("error[peer-stopped]", "(pid %d", peer->pid);
+	expect_completion(e->send_cq, IBV_WC_SUCCESS);
 }
 
 TEST(wait__that_nothing_limits)

@@ -21,6 +21,46 @@ TEST_PAIR(target__stopped_right_after_connecting_is_served, .env = "ANYVERBS_MEM
 	}
 }
 
+/* It is stopped before we first contact it, and for many times the QP's timeout. */
+TEST_PAIR(target__stopped_fails_no_request_and_holds_up_no_call, .each = EACH_MEMORY)
+{
+	enum {
+		MESSAGES = 300, /* more than a completion ring holds */
+		LARGE = 20000
+	};
+	struct endpoint *e = connect_to(peer, .depth = 512, .cq_size = 512, SHORT_TIMEOUT,
+					.state = is_first(peer) ? IBV_QPS_INIT : IBV_QPS_RTS);
+	int posted = MESSAGES;
+
+	for (int i = 0; i < MESSAGES && !is_first(peer); i++)
+		post_receive(e, .local = e->buffer + LARGE, .length = LARGE);
+	barrier(peer);
+	if (!is_first(peer)) {
+		for (int i = 0; i < MESSAGES; i++)
+			expect_completion(e->recv_cq, IBV_WC_SUCCESS);
+		return;
+	}
+	stop_peer(peer);
+	advance_to(e, IBV_QPS_RTS);
+	for (int i = 0; i < MESSAGES; i++)
+		post(e, i % 3 ? IBV_WR_SEND : IBV_WR_RDMA_WRITE_WITH_IMM,
+		     .length = i % 7 ? 8 : LARGE);
+	each_one_sided(opcode) {
+		post(e, opcode);
+		posted++;
+	}
+	struct endpoint *loop = open_endpoint();
+
+	connect_locally(loop, loop);
+	perform(loop, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE);
+	assert_ok(ibv_dereg_mr(register_memory(e->pd, e->buffer, e->setup.size, FULL_ACCESS)));
+	close_endpoint(loop);
+	sleep_ms(250);
+	continue_peer(peer);
+	while (posted--)
+		expect_completion(e->send_cq, IBV_WC_SUCCESS);
+}
+
 /* There are more than a completion ring holds. The second round is no first contact. */
 TEST_PAIR(target__stopped_gets_its_datagrams_later_and_delays_no_other)
 {
