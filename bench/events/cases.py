@@ -17,5 +17,7 @@ TABLES = [
             Figure("the same over TCP", "k/s", tcp, "rate"), [at_least(1.2)]),
         Row("epoll-cpu", Figure("Its CPU time for one request, both ends", LATENCY, rdma, "cpu"),
             Figure("the same over TCP", LATENCY, tcp, "cpu"), [at_most(1)]),
+        Row("handoff-lat", Figure("From a poller to a worker on its CPU, 90th percentile", LATENCY,
+                                  program("bench/events/handoff"), "latency")),
     ]),
 ]

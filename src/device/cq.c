@@ -264,9 +264,10 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 		return -av_check_own("ibv_poll_cq", &cq->object);
 	if (!has_entries(cq)) {
 		if (wanted)
-			av_yield_if_crowded();
+			av_yield_after_empty_poll();
 		return 0;
 	}
+	av_empty_polls = 0;
 
 	bool watching = av_load(&av_watching);
 	int taken = 0;

@@ -1,4 +1,5 @@
-/* Threads that poll on the same CPU take turns, so that none spins away the others' time. */
+/* A thread that polls in vain lets others have its CPU, so that it does not spin away their time.
+ */
 #pragma once
 
 #include "os/util.h"
@@ -7,10 +8,13 @@
 
 /*
  * Takes a zeroed table that all processes share, and a number that is unique to this process. Call
- * it again after fork. Without it nobody yields.
+ * it again after fork. Without it pollers do not notice each other.
  */
 void av_yield_start(void *table, uint32_t process);
-/* Call after a poll that found nothing, with no lock held. */
-void av_yield_if_crowded(void);
+
+/* This thread's, in a row. A poll that finds something sets it to 0. */
+extern AV_THREAD_LOCAL unsigned av_empty_polls;
+/* With no lock held. */
+void av_yield_after_empty_poll(void);
 /* The thread has armed a CQ or taken an event, so its next few empty polls are no spinning. */
 void av_yield_about_to_sleep(void);

@@ -187,9 +187,10 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 
 	if (read_consumed(cq, index) == index) {
 		if (wanted)
-			av_yield_if_crowded();
+			av_yield_after_empty_poll();
 		return 0;
 	}
+	av_empty_polls = 0;
 	av_lock(&device->lock);
 	if (unlikely(watching) && av_chaos)
 		wanted = av_chaos_poll_limit(device, wanted,
