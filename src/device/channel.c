@@ -289,9 +289,12 @@ void av_cq_ack_events(struct av_cq *cq, unsigned count)
 /* The signal of a withdrawn event may still be on its way, and would wake the program in vain. */
 static void await_surplus(struct av_channel *channel)
 {
-	uint64_t deadline = av_now() + REPAIR_INTERVAL;
+	drain_surplus(channel);
+	if (!channel->surplus || channel->readers)
+		return;
+	uint64_t deadline = av_now() + av_tolerate(AV_TEARDOWN);
 
-	for (unsigned round = 0; drain_surplus(channel), channel->surplus && !channel->readers;) {
+	for (unsigned round = 0; channel->surplus && !channel->readers; drain_surplus(channel)) {
 		if (av_now() >= deadline || !av_descriptor_is_ours(channel->fd, AV_FD_EVENTS))
 			channel->surplus = 0;
 		av_unlock(&channel->lock);
