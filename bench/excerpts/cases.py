@@ -3,6 +3,7 @@
 from runner.model import Excerpt, Pick
 
 OWN = "{label}"
+ALIGNED = "a page-aligned buffer"
 UCX = "UCX over shared memory"
 
 
@@ -14,9 +15,10 @@ EXCERPTS = [
     Excerpt("headline", [
         Pick("send-lat", "8 B SEND, one way, polling", UCX),
         Pick("event-lat", "64 B SEND, one way, sleeping"),
-        Pick("write-bw", "64 KiB WRITE, page-aligned buffer", UCX),
-        Pick("shape-malloc", "WRITE to a buffer from `malloc`", OWN),
-        Pick("shape-*", "The slowest kind of memory: {label}", OWN),
+        Pick("write-bw", "64 KiB WRITEs", UCX),
+        Pick("bandwidth-of-malloc", "64 KiB WRITE to a buffer from `malloc`", ALIGNED),
+        Pick("bandwidth-of-*", "64 KiB WRITE to the slowest memory, {label}", ALIGNED),
+        Pick("shape-*", "8 B WRITE to the slowest memory, {label}", ALIGNED),
         on_wire("WRITE", 1500),
     ]),
     Excerpt("workloads", title="Speed beside the same work over TCP", picks=[

@@ -61,6 +61,11 @@ class Runner(unittest.TestCase):
         names = [row.name for row in load_cases().rows()]
         self.assertCountEqual(names, set(names))
 
+    def test_cases__each_pick_finds_a_row(self):
+        cases = load_cases()
+        self.assertEqual([pick.pattern for excerpt in cases.excerpts for pick in excerpt.picks
+                          if not cases.matching(pick)], [])
+
     def test_run__failing_or_hanging_program(self):
         with self.assertRaisesRegex(Failure, "status 3:\nwhy"):
             launch.run(launch.Command(["sh", "-c", "echo why; exit 3"]))

@@ -33,3 +33,12 @@ set(as_root BARE ADMIN SERIAL LONG TIMEOUT 600)
 av_add_test(system_ceph COMMAND run ceph --variant setuser ${as_root})
 av_add_test(system_ceph_rdma_cm COMMAND run ceph --variant setuser --variant rdma-cm ${as_root})
 set_tests_properties(system_ceph system_ceph_rdma_cm PROPERTIES SKIP_RETURN_CODE 77)
+
+# tgt has a race in its login, which docs/compatibility.md describes.
+foreach(seed RANGE 1 5)
+  set(long BARE NETNS SERIAL LONG TIMEOUT 600)
+  av_add_test(system_ceph_chaos_${seed} COMMAND run ceph --options=--chaos=${seed} ${long})
+  av_add_test(system_qemu_chaos_${seed} COMMAND run qemu --options=--chaos=${seed} ${long})
+  av_add_test(system_iser_chaos_${seed}
+    COMMAND run iser --options=--chaos=${seed},-late-completion,-resend ${long})
+endforeach()

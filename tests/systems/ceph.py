@@ -93,12 +93,12 @@ def measure(host):
     def gigabytes(output):
         return find_number(r"^Bandwidth \(MB/sec\): +(\S+)", output) * (1 << 20) / 1e9
 
-    # The first passes wait for the placement groups, connect the OSDs and grow their heaps. Later
-    # ones overwrite the same objects, or they would mostly measure the kernel's page faults.
-    large = [60, "write", "-t", 4, "--no-cleanup", "--max-objects", 48]
+    # The first pass waits for the placement groups, and connects the OSDs. The others overwrite
+    # the same objects, or they would mostly measure how fast the machine finds new memory.
+    large = [60, "write", "-t", 4, "--no-cleanup", "--max-objects", 128]
     bench(*large)
-    rates = [gigabytes(bench(*large, "--reuse-bench")) for _ in range(4)]
-    host.report("write", statistics.median(rates[1:]))
+    rates = [gigabytes(bench(*large, "--reuse-bench")) for _ in range(3)]
+    host.report("write", statistics.median(rates))
     host.report("read", gigabytes(bench(2, "rand", "-t", 4)))
     small = bench(2, "write", "-b", 4096, "-t", 8, "--run-name", "small", "--no-cleanup")
     host.report("small", find_number(r"^Average IOPS: +(\S+)", small))
