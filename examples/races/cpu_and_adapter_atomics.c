@@ -1,25 +1,30 @@
-/* A peer adds to a word through the adapter, and its owner with the CPU. One add may be lost. */
+/* A peer adds to a word through the adapter, and its owner with the CPU. Adds may be lost. */
+#include <unistd.h>
+
 #include "pair.h"
 
 void requester(void)
 {
 	POST(qp, IBV_WR_ATOMIC_FETCH_AND_ADD, &strict->result, strict->data, .add = 1);
-	meet();
-	meet();
 	await(1);
-	meet();
+	strict->flag = 1;
+	POST(qp, IBV_WR_RDMA_WRITE, &strict->flag, &strict->flag);
+	await(1);
 }
 
 void target(void)
 {
-	meet();
-	if (cured) {
-		POST(own_qp, IBV_WR_ATOMIC_FETCH_AND_ADD, &strict->result, strict->data, .add = 1);
-		await(1);
-	} else {
-		__atomic_fetch_add(strict->data, 1, __ATOMIC_SEQ_CST);
+	uint64_t adds = 0;
+
+	for (; !strict->flag; adds++) {
+		if (cured) {
+			POST(own_qp, IBV_WR_ATOMIC_FETCH_AND_ADD, &strict->result, strict->data,
+			     .add = 1);
+			await(1);
+		} else {
+			__atomic_fetch_add(strict->data, 1, __ATOMIC_SEQ_CST);
+		}
+		usleep(100);
 	}
-	meet();
-	meet();
-	expect(strict->data[0] == 2, "an add was lost");
+	expect(strict->data[0] == adds + 1, "an add was lost");
 }

@@ -14,3 +14,10 @@ av_add_test(random_orders_on_wire COMMAND random_orders_test "by_default*" ADMIN
   ENVIRONMENT TEST_ON_WIRE=1 TEST_CHAOS_PROGRAMS=100)
 av_add_test(random_orders_long COMMAND random_orders_test LONG TIMEOUT 1800
   ENVIRONMENT TEST_CHAOS_PROGRAMS=10000)
+
+av_add_program_test(chaos_kinds SOURCES kinds_test.c ../cm/common.c ../verbs/common.c
+  LIBRARIES test_support mlx5_by_hand rdmacm av_mlx5 av_ibverbs LABELS sanitize)
+av_add_program_test(chaos_scif SOURCES scif_test.c LIBRARIES scif_test_support LABELS sanitize)
+av_add_program(has_watchpoints SOURCES has_watchpoints.c)
+av_add_test(explore COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_explore.py BARE
+  TIMEOUT 300)

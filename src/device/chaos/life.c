@@ -28,7 +28,7 @@ bool av_chaos_create(struct av_qp *qp)
 	chaos->qp = qp;
 	chaos->counts.owner = chaos->arrival_counts.owner = atomic_fetch_add(&qps_made, 1) + 1;
 	chaos->kept.timer.expired = av_kept_payload_expired;
-	chaos->plans = calloc(AV_MAX(qp->sq.capacity, 1U), sizeof(*chaos->plans));
+	chaos->plans = calloc(qp->sq.mask + 1UL, sizeof(*chaos->plans));
 	chaos->steps = malloc(AV_CHAOS_STEPS * sizeof(*chaos->steps));
 	return chaos->plans && chaos->steps;
 }

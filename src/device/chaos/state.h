@@ -24,6 +24,7 @@ struct av_plan {
 	uint64_t complete_at; /* once its last step is done */
 	uint64_t digest;      /* of its buffers at the post, or 0 */
 	char *staging;        /* what it has gathered, or has sampled and not yet landed */
+	struct av_watchpoint *watchpoint; /* on its buffer, until it begins */
 	uint8_t phase, steps_in_flight;
 	bool begun, failed;
 	struct av_cause cause;
@@ -74,7 +75,7 @@ struct av_chaos_qp {
 
 static inline struct av_plan *av_plan_at(const struct av_chaos_qp *chaos, uint32_t count)
 {
-	return &chaos->plans[count & (chaos->qp->sq.capacity - 1)];
+	return &chaos->plans[count & chaos->qp->sq.mask];
 }
 
 static inline bool av_chaos_is_idle(const struct av_chaos_qp *chaos)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "device/chaos/state.h"
+#include "diag/chaos/watchpoint.h"
 #include "os/scratch.h"
 
 /* Names a file that gets a line for each step: QP number, request, step, offset and length. */
@@ -74,23 +75,56 @@ static bool awaits_result(const struct av_qp *qp)
 	return false;
 }
 
+static struct av_watchpoint *watch_buffer(struct av_qp *qp, const struct av_wqe *wqe)
+{
+	struct av_hazard *slot = av_hazard_slot();
+	bool fetching = av_wr_fetches(&wqe->wr);
+	struct av_cause cause;
+	struct iovec start;
+
+	av_hazard_enter_own(slot);
+	bool found = av_wr_locate(qp, &wqe->wr, 0, 1, fetching, &start, &cause);
+
+	av_hazard_leave(slot);
+	return found && start.iov_base ? av_watchpoint_set(start.iov_base, fetching) : NULL;
+}
+
 void av_witness_posted(struct av_chaos_qp *chaos, uint32_t count)
 {
 	struct av_plan *plan = av_plan_at(chaos, count);
 	const struct av_wqe *wqe = av_sq_at(&chaos->qp->sq, count);
+	uint64_t since = plan->posted_at;
 
 	if (!av_chaos_logging || !plan->start)
 		return;
-	if (!av_sq_runs_in_device(wqe) && !awaits_result(chaos->qp))
+	if (wqe->length && (av_wr_gathers(&wqe->wr) || av_wr_fetches(&wqe->wr)) &&
+	    !awaits_result(chaos->qp)) {
 		plan->digest = digest(chaos->qp, wqe);
+		/* It costs too much for the search, but by the replay only a few places are left.
+		 */
+		if (av_chaos_has_times())
+			plan->watchpoint = watch_buffer(chaos->qp, wqe);
+		plan->start_at += av_chaos_now() - since;
+	}
 	av_lock(&lock);
 	for (struct held *slot = held; slot < held + MOST_HELD; slot++)
 		if (!slot->chaos) {
-			*slot = (struct held){chaos, count, plan->start, plan->place,
-					      plan->posted_at};
+			*slot = (struct held){chaos, count, plan->start, plan->place, since};
 			break;
 		}
 	av_unlock(&lock);
+}
+
+static void tell_of_buffer(struct av_qp *qp, struct av_plan *plan, const struct av_wqe *wqe)
+{
+	const void *site = av_watchpoint_take(plan->watchpoint);
+	const struct av_chaos_place *access = site ? av_chaos_place(site, "access") : NULL;
+
+	plan->watchpoint = NULL;
+	if (plan->digest && plan->digest != digest(qp, wqe))
+		av_chaos_log(plan->start, AV_FACT_BUFFER_CHANGED, plan->place, access);
+	else if (access && av_wr_fetches(&wqe->wr))
+		av_chaos_log(plan->start, AV_FACT_RESULT_USED, plan->place, access);
 }
 
 static enum av_chaos_fact relation(const struct av_wqe *earlier, const struct av_wqe *later)
@@ -110,7 +144,7 @@ static enum av_chaos_fact relation(const struct av_wqe *earlier, const struct av
 
 void av_witness_beginning(struct av_chaos_qp *chaos, uint32_t count)
 {
-	const struct av_plan *plan = av_plan_at(chaos, count);
+	struct av_plan *plan = av_plan_at(chaos, count);
 	const struct av_wqe *wqe = av_sq_at(&chaos->qp->sq, count);
 	const struct av_deferred *deferred = &chaos->deferred;
 
@@ -119,8 +153,7 @@ void av_witness_beginning(struct av_chaos_qp *chaos, uint32_t count)
 	if (deferred->kind)
 		av_chaos_log(deferred->kind, relation(&deferred->step.wqe, wqe), deferred->place,
 			     plan->place);
-	if (plan->digest && plan->digest != digest(chaos->qp, wqe))
-		av_chaos_log(plan->start, AV_FACT_BUFFER_CHANGED, plan->place, NULL);
+	tell_of_buffer(chaos->qp, plan, wqe);
 	av_lock(&lock);
 	for (struct held *slot = held; slot < held + MOST_HELD; slot++)
 		if (slot->chaos == chaos && slot->count == count)
@@ -132,8 +165,14 @@ void av_witness_beginning(struct av_chaos_qp *chaos, uint32_t count)
 
 void av_witness_stopped(struct av_chaos_qp *chaos)
 {
+	const struct av_sq *sq = &chaos->qp->sq;
+
 	if (!av_chaos_logging)
 		return;
+	for (uint32_t count = chaos->cursor; count != sq->posted; count++) {
+		av_watchpoint_take(av_plan_at(chaos, count)->watchpoint);
+		av_plan_at(chaos, count)->watchpoint = NULL;
+	}
 	av_lock(&lock);
 	for (struct held *slot = held; slot < held + MOST_HELD; slot++)
 		if (slot->chaos == chaos)
@@ -144,11 +183,9 @@ void av_witness_stopped(struct av_chaos_qp *chaos)
 void av_witness_step(struct av_chaos_qp *chaos, uint32_t count, const char *step, uint32_t offset,
 		     uint32_t length)
 {
-	const struct av_plan *plan = av_plan_at(chaos, count);
-	bool queued =
-		count - chaos->qp->sq.completed < chaos->qp->sq.posted - chaos->qp->sq.completed;
+	const struct av_sq *sq = &chaos->qp->sq;
 
-	if (queued && (plan->start || plan->shape || plan->ending || plan->staging))
+	if (count - sq->completed < sq->posted - sq->completed)
 		av_watch_step(chaos->qp, count, step);
 	if (!record_path)
 		return;

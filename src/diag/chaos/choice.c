@@ -17,6 +17,7 @@
 #include "os/fork.h"
 #include "os/lock.h"
 #include "os/settings.h"
+#include "topology/hosts.h"
 
 /* However long a sequence has become, one chance in this many still gets a short hold. */
 #define RAREST 2048
@@ -31,7 +32,7 @@ static struct av_chaos_spec spec;
 static uint32_t possible;
 static uint64_t program;
 static uint64_t salts[AV_LIBERTIES]; /* from the names, so that a new kind changes no old seed */
-static bool needs_places;
+static bool needs_places, has_times;
 static int start_error;
 
 static struct av_lock process_lock;
@@ -75,7 +76,7 @@ static void read_setting(void)
 	}
 	av_on_fork(AV_FORK_CHAOS, &handlers);
 	av_chaos_log_start();
-	program = mix_text(0, program_invocation_short_name);
+	program = mix_text(av_own_host(), program_invocation_short_name);
 	for (enum av_liberty kind = AV_LATE_START; kind < AV_LIBERTIES; kind++)
 		salts[kind] = mix_text(0, av_liberties[kind].name);
 	possible = spec.kinds;
@@ -83,6 +84,7 @@ static void read_setting(void)
 	for (unsigned i = 0; i < spec.rule_count; i++) {
 		possible |= AV_LIBERTY_BIT(spec.rules[i].kind);
 		needs_places |= *spec.rules[i].labels != '\0';
+		has_times |= spec.rules[i].hold != 0;
 	}
 	av_chaos = true;
 }
@@ -98,6 +100,11 @@ int av_chaos_start(void)
 bool av_chaos_has(enum av_liberty kind)
 {
 	return possible & AV_LIBERTY_BIT(kind);
+}
+
+bool av_chaos_has_times(void)
+{
+	return has_times;
 }
 
 /* Addresses differ between runs, so a sequence is known by the order of its first use. */

@@ -49,6 +49,8 @@ uint64_t av_chaos_hold(enum av_liberty kind, const void *site, const char *name)
 bool av_chaos_applies(enum av_liberty kind, const char *name);
 /* Whether the setting has the kind at all. */
 bool av_chaos_has(enum av_liberty kind);
+/* Whether it takes some liberty every time, as a replay does. */
+bool av_chaos_has_times(void);
 
 /* Pauses the calling thread, which cannot be cancelled meanwhile. Keeps errno. */
 void av_chaos_sleep(uint64_t hold);

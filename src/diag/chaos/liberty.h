@@ -53,6 +53,7 @@ enum av_chaos_fact {
 	AV_FACT_TAKEN,
 	AV_FACT_OTHER_QP,       /* a later request of another QP went first */
 	AV_FACT_PASSED,         /* a later request of the same QP went first */
+	AV_FACT_RESULT_USED,    /* the program read the buffer of a fetch that had not begun */
 	AV_FACT_BUFFER_CHANGED, /* between the post and the start */
 	AV_FACT_SAME_LOCAL,     /* the request that went first sends what this one fetches */
 	AV_FACT_SAME_REMOTE,    /* it changes what this one reads */

@@ -45,7 +45,8 @@ static void add(struct av_taken_list *list, const struct av_taken *taken)
 
 		if (known->kind != taken->kind || strcmp(known->labels, taken->labels) != 0)
 			continue;
-		if (taken->fact > known->fact)
+		if (taken->fact > known->fact ||
+		    (taken->fact == known->fact && !*known->other_labels))
 			*known = *taken;
 		return;
 	}

@@ -1,6 +1,7 @@
 /*
  * The words of a finding. {this} is the request that was held, with its line, and {other} the one
- * that went first; {op} and {other-op} are their bare names.
+ * that went first; {op} and {other-op} are their bare names. {there} is the line at which the
+ * program touched the buffer, if that is known.
  */
 #include "programs/cli/explore/wording.h"
 
@@ -26,17 +27,20 @@ static const struct row {
 	 "An adapter may do that: it starts a request without waiting for earlier results.",
 	 ADD_FENCE},
 	{0, AV_FACT_BUFFER_CHANGED, "READ",
-	 "{this} lands after the program has written to its buffer",
+	 "{this} lands after the program has written to its buffer{there}",
 	 "An adapter may do that: the buffer is the adapter's until the completion is polled.",
 	 "wait for the READ's completion before the buffer is used again. To give a READ up, move the QP to ERR and drain it."},
 	{0, AV_FACT_BUFFER_CHANGED, "atomic",
-	 "{this} stores its result after the program has written to its buffer",
+	 "{this} stores its result after the program has written to its buffer{there}",
 	 "An adapter may do that: the buffer is the adapter's until the completion is polled.",
 	 "wait for the atomic's completion before the buffer is used again."},
 	{0, AV_FACT_BUFFER_CHANGED, NULL,
-	 "{this} reads its source after the program has changed it",
+	 "{this} reads its source after the program has changed it{there}",
 	 "An adapter may do that: it reads a source at any time until the completion is polled.",
 	 "wait for the completion of this request, or of a later one of its QP, before the source is changed; or send it with IBV_SEND_INLINE."},
+	{0, AV_FACT_RESULT_USED, NULL, "{this} lands after the program has read its buffer{there}",
+	 "An adapter may do that: the buffer is the adapter's until the completion is polled.",
+	 "wait for the {op}'s completion before its result is used."},
 	{0, AV_FACT_OTHER_QP, NULL, "{this} takes effect after {other}, which is on another QP",
 	 "An adapter may do that: order holds only within one QP.",
 	 "post both on one QP, or post the second only after the first has completed."},
@@ -197,6 +201,14 @@ static void add_request(struct av_text *text, const char *labels, const char *ot
 		av_text_add(text, call ? "%s" : "a %s from a send ring", name);
 }
 
+static void add_line(struct av_text *text, const char *labels)
+{
+	const char *line = *labels ? line_of(labels, "") : NULL;
+
+	if (line)
+		av_text_add(text, " at %.*s", label_length(line) - 1, line + 1);
+}
+
 static bool skip(const char **text, const char *word)
 {
 	if (strncmp(*text, word, strlen(word)) != 0)
@@ -212,6 +224,8 @@ static void expand(struct av_text *text, const char *pattern, const struct av_ta
 			add_request(text, taken->labels, taken->other_labels);
 		else if (skip(&pattern, "{other}"))
 			add_request(text, taken->other_labels, taken->labels);
+		else if (skip(&pattern, "{there}"))
+			add_line(text, taken->other_labels);
 		else if (skip(&pattern, "{op}"))
 			av_text_add(text, "%s", av_operation_in(taken->labels));
 		else if (skip(&pattern, "{other-op}"))
