@@ -11,7 +11,8 @@
 #include "cm/outages.h"
 #include "device/late_side.h"
 
-/* Far sooner than Linux's 4.3 s, towards which it doubles: a UDP socket drops more than a fabric.
+/*
+ * Far sooner than Linux's 4.3 s, towards which it doubles: a UDP socket drops more than a fabric.
  */
 #define FIRST_RESEND (100 * AV_MILLISECOND)
 #define LISTENER_RESEND AV_MILLISECOND
@@ -34,7 +35,8 @@ static void send_last(struct av_cm_id *id)
 
 	if (!connection->last_sent[0])
 		return;
-	/* The peer's queue is full, a link is down, or its end has passed us by: look again later.
+	/*
+	 * The peer's queue is full, a link is down, or its end has passed us by: look again later.
 	 */
 	if (!av_cm_transmit(&connection->transport, connection->last_sent))
 		connection->resend_at = av_now() + FIRST_RESEND;
@@ -140,7 +142,7 @@ static void deliver_dreq(struct av_cm_id *id)
 
 /* What the program calls. */
 
-/* If nobody has the port we ask ourselves, and are rejected in the ordinary way. */
+/* If nobody has the port, send the request to ourselves, which rejects it as usual. */
 static struct av_peer *listening_peer(const struct av_cm_id *id)
 {
 	av_member_id member = av_cm_port_holder(id->source.space, &id->destination).member;
@@ -315,8 +317,7 @@ static void on_mra(struct av_cm_id *id, const struct av_cm_message *mra)
 
 static void on_rej(struct av_cm_id *id, const struct av_cm_message *rej)
 {
-	/* The peer let go before our RTU had reached it. A moment later it would have sent a DREQ.
-	 */
+	/* The peer closed before our RTU reached it, so treat its REJ as a DREQ. */
 	if (id->state == AV_CM_ESTABLISHED || id->state == AV_CM_DREQ_SENT)
 		become_disconnected(id, 0);
 	if (!is_connecting(id))
@@ -500,7 +501,8 @@ void av_cm_resend(struct av_cm_id *id, uint64_t now)
 		deliver_dreq(id);
 		return;
 	}
-	/* A host on which no process uses the device has nobody to reject us, and says so by ICMP.
+	/*
+	 * A host on which no process uses the device has nobody to reject us, and says so by ICMP.
 	 */
 	if (transport->peer ? transport->peer->state == AV_PEER_GONE
 			    : av_mad_refused(&transport->path.remote)) {

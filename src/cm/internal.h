@@ -81,7 +81,8 @@ void av_cm_update_parting(struct av_cm_id *id);
 /* messages.c */
 uint64_t av_cm_new_transaction(const struct av_cm_id *id);
 struct av_cm_message av_cm_message(const struct av_cm_id *id, enum av_cm_kind kind);
-/* Each of these three records what it offers in the id, and fails if the private data is too long.
+/*
+ * Each of these three records what it offers in the id, and fails if the private data is too long.
  */
 int av_cm_make_request(struct av_cm_id *id, const struct av_cm_terms *terms,
 		       struct av_cm_message *request);

@@ -1,4 +1,5 @@
-/* What a link that is down, a removed device and a crashed host mean for an id. Under av_cm_lock.
+/*
+ * What a link that is down, a removed device and a crashed host mean for an id. Under av_cm_lock.
  */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* What the peer on another host must hear if this process ends now, as Linux's kernel would say it.
+/*
+ * What the peer on another host must hear if this process ends now, as Linux's kernel would say it.
  */
 #include "cm/internal.h"
 

@@ -33,7 +33,8 @@ void av_cm_port_release(av_cm_claim claim);
 bool av_cm_port_serves(const struct av_cm_port *port, uint16_t space,
 		       const struct av_cm_address *address);
 
-/* The port that serves the address, for preference one that listens. Its member is 0 if none does.
+/*
+ * The port that serves the address, for preference one that listens. Its member is 0 if none does.
  */
 struct av_cm_port av_cm_port_holder(uint16_t space, const struct av_cm_address *address);
 

@@ -14,7 +14,7 @@
 #define TAG_BITS 8
 /* Index 0 would allow key 0, and index 1 the key that ends an mlx5 receive list. */
 #define FIRST_INDEX 2
-/* A dead key's entry is evidence, so this many wait before one is reused. */
+/* Explanations read dead keys' entries, so one is reused only after this many more. */
 #define RESTING_SLOTS 1024
 
 _Static_assert(sizeof(struct av_key_entry) == AV_CACHE_LINE, "a check reads one line");

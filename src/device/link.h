@@ -50,7 +50,8 @@ struct av_link {
 	/* For a link that keeps many requests in flight: av_sq_peek may have more to give. */
 	void (*transmit)(struct av_qp *qp);
 
-	/* Each poll of a CQ, with no lock held; and a CQ is being armed, so its poller may sleep.
+	/*
+	 * Each poll of a CQ, with no lock held; and a CQ is being armed, so its poller may sleep.
 	 */
 	void (*poll)(void);
 	void (*arming)(void);

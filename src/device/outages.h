@@ -4,7 +4,8 @@
 #include "cause/cause.h"
 #include "topology/ports.h"
 
-/* Takes the present state without raising events. Returns 0, or an errno after one line on stderr.
+/*
+ * Takes the present state without raising events. Returns 0, or an errno after one line on stderr.
  */
 int av_outages_start(void);
 /* Raises the events of each change since the last call. Hold no lock. */

@@ -85,7 +85,8 @@ void av_responder_place_datagram(struct av_qp *qp, const struct av_datagram *dat
 /* Fails a receive. Later arrivals are void, and the QP moves to ERR when its lock is free. */
 void av_responder_fail_receive(struct av_qp *qp, uint32_t slot, const struct av_cause *cause,
 			       bool report);
-/* With the QP's lock held: av_responder_fail without a claim. wr_id is a failed receive's, or NULL.
+/*
+ * With the QP's lock held: av_responder_fail without a claim. wr_id is a failed receive's, or NULL.
  */
 void av_responder_refused(struct av_qp *qp, const struct av_cause *cause, const uint64_t *wr_id);
 

@@ -36,7 +36,8 @@ struct av_record {
 	/* Written by the requester. */
 	AV_OWN_LINE _Atomic uint32_t expected_psn;
 	_Atomic uint32_t announced; /* COMM_EST has been raised */
-	/* Written by the owner, and read only to explain a refusal: rights that DEVX did not grant.
+	/*
+	 * Written by the owner, and read only to explain a refusal: rights that DEVX did not grant.
 	 */
 	uint8_t by_devx, ignored_access;
 	/* Likewise: the cause that moved the QP to ERR, and the receives that RESET threw away. */

@@ -11,7 +11,7 @@
 
 #define HIGHEST_RATE 23 /* 800 Gb/s */
 
-/* Waits out the senders that still go by what the record said before. */
+/* Waits for senders that are still acting on the record's old contents. */
 static void revoke_record(struct av_qp *qp)
 {
 	atomic_fetch_add(&qp->record->revocations, 1);

@@ -39,7 +39,8 @@ struct av_target_ops {
 	bool (*establish)(struct av_target *target);
 	/* Sets target->queue to the record with this number, or to NULL. */
 	bool (*find_srq)(struct av_target *target, uint32_t number, struct av_cause *cause);
-	/* Sets target->rq and slot to the receive that the message holds, claiming one if need be.
+	/*
+	 * Sets target->rq and slot to the receive that the message holds, claiming one if need be.
 	 */
 	bool (*claim)(struct av_target *target, struct av_cause *cause);
 };

@@ -32,7 +32,8 @@ struct av_rq {
 	struct av_receive_stub *stubs; /* by slot */
 	struct av_srq_slot *slots;     /* shared queue */
 	uint32_t first_free, in_use;
-	/* Optional. Posts what the program has announced through memory alone. No CQ lock is held.
+	/*
+	 * Optional. Posts what the program has announced through memory alone. No CQ lock is held.
 	 */
 	void (*refill)(struct av_object *owner);
 	struct av_object *owner;

@@ -100,7 +100,7 @@ static void report_oldest(struct av_qp *qp, const struct av_cause *cause)
 	av_sq_finish(qp, &wqe->wr, wqe->length, cause ? &failure : NULL, av_load(&av_watching));
 }
 
-/* The links take a held request for completed, so the count goes back while it is reported. */
+/* sq.completed includes held requests, so it is wound back while they are reported. */
 static void report_held(struct av_qp *qp, bool at_once)
 {
 	struct av_sq *sq = &qp->sq;
@@ -337,7 +337,7 @@ static void run(struct av_qp *qp)
 			return;
 		av_sq_conclude(qp, step == AV_STEP_FAILED ? &cause : NULL);
 	}
-	/* Not between requests: one who lingers would slip through the gap. */
+	/* Cleared only now, or av_qp_linger could see it clear between two requests. */
 	av_store(&qp->in_transit, false);
 }
 

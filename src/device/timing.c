@@ -31,8 +31,7 @@ static const struct {
 	[AV_SHORT_TIMEOUT] = {"short-timeout", 50 * MS},
 	/* The target is still on its way to RTR. */
 	[AV_LATE_RTR] = {"late-rtr", 2000 * MS, 0, 0},
-	/* We outrun a receiver that would keep pace with a wire. UC and UD would lose the message.
-	 */
+	/* A receiver that keeps pace with a wire may not with us. UC and UD would drop. */
 	[AV_LATE_RECEIVE] = {"late-receive", 2000 * MS, 1 * MS, 1 * MS},
 	[AV_LATE_UNRELIABLE_RECEIVE] = {"late-unreliable-receive", 250 * MS, 1 * MS, 10 * MS},
 	/*
@@ -65,8 +64,7 @@ static const struct {
 	[AV_ENGINE_FOR_RC] = {"engine-for-rc", AV_NEVER, .for_engine = true},
 	[AV_ENGINE_FOR_UC] = {"engine-for-uc", 2000 * MS, .for_engine = true},
 	[AV_ENGINE_FOR_UD] = {"engine-for-ud", 250 * MS, 5 * MS, 20 * MS, true},
-	/* Destroying or resetting a QP waits for requests that an adapter would have sent by now.
-	 */
+	/* Teardown waits for requests and events that an adapter would have sent by now. */
 	[AV_TEARDOWN] = {"teardown", 200 * MS, .for_engine = true},
 };
 

@@ -1,4 +1,5 @@
-/* When things happen: hardware's deadlines, the waits that we add to them, and a request's moments.
+/*
+ * When things happen: hardware's deadlines, the waits that we add to them, and a request's moments.
  */
 #pragma once
 

@@ -102,7 +102,7 @@ static void publish_ports(void)
 		av_revoke(0, 0);
 }
 
-/* Downs and ups alternate, so with one more of a kind that kind comes first, and last. */
+/* Down and up events alternate, so the more numerous kind comes first and last. */
 static void announce_port(const struct av_port *port)
 {
 	struct news *ours = &news[port->device->index];

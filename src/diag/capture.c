@@ -1,4 +1,5 @@
-/* Writes pcap records. Each is one appending write, so the records of several processes never mix.
+/*
+ * Writes pcap records. Each is one appending write, so the records of several processes never mix.
  */
 #include "diag/capture.h"
 

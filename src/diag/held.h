@@ -11,7 +11,8 @@ void av_hold_probe(const struct av_report *report);
 /* The program has gone on, or has met something else that explains its failure. */
 void av_forget_probe(void);
 
-/* A try in a search, as for a free port. It is shown after a second or at exit, unless one works.
+/*
+ * A try in a search, as for a free port. It is shown after a second or at exit, unless one works.
  */
 void av_hold_try(const struct av_report *report);
 void av_forget_tries(void);

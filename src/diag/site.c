@@ -178,7 +178,8 @@ static bool is_wrapper(const struct av_stack_frame *frame)
 	return !strncmp(name, "ibv_", strlen("ibv_"));
 }
 
-/* The nearest frames, with the last place saved for the program's own if libraries fill the rest.
+/*
+ * The nearest frames, with the last place saved for the program's own if libraries fill the rest.
  */
 static void choose_frames(struct job *job)
 {

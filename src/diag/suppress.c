@@ -1,4 +1,5 @@
-/* Names are slow to find, and a suppressed finding may come with every request: verdicts are kept.
+/*
+ * Names are slow to find, and a suppressed finding may come with every request: verdicts are kept.
  */
 #include "diag/suppress.h"
 

@@ -172,7 +172,8 @@ static bool fits(const char *pattern, const char *name)
 	return !pattern || !fnmatch(pattern, name, 0);
 }
 
-/* Where a source was compiled differs between machines, so any leading directories may be left out.
+/*
+ * Where a source was compiled differs between machines, so any leading directories may be left out.
  */
 static bool fits_path(const char *pattern, const char *path)
 {

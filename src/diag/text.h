@@ -33,7 +33,8 @@ void av_text_add_json(struct av_text *text, const char *string);
 void av_text_add_duration(struct av_text *text, uint64_t nanoseconds);
 void av_text_add_size(struct av_text *text, uint64_t bytes);
 
-/* Whether to use colour on a descriptor: it is a terminal, and neither NO_COLOR nor TERM objects.
+/*
+ * Whether to use colour on a descriptor: it is a terminal, and neither NO_COLOR nor TERM objects.
  */
 bool av_wants_colour(int fd);
 /* The width of the terminal behind a descriptor, or 0 if there is none. */

@@ -254,7 +254,9 @@ void av_connection_flush(struct av_connection *connection)
 	uint32_t events = error == EAGAIN ? EPOLLIN | EPOLLOUT : EPOLLIN;
 
 	if (error == EPIPE || error == ECONNRESET || error == EBADF) {
-		/* The reading side draws the conclusions, after the last message. */
+		/*
+		 * The peer is declared gone only by the reader, once it has had the last message.
+		 */
 		if (connection->peer.state == AV_PEER_UP) {
 			connection->deaf = true;
 			av_connection_empty_outbox(connection);

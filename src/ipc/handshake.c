@@ -66,7 +66,7 @@ static void warn_of_shortage(int error)
 		       strerror(error));
 }
 
-/* What cannot be taken now stays readable, and would keep the engine spinning. */
+/* A socket that we cannot serve now stays readable, and would keep the engine spinning. */
 static void pause_listening(struct av_watcher *watcher, int error)
 {
 	static struct av_timer pause = {.expired = resume_listening};

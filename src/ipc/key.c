@@ -35,7 +35,8 @@ static int set_access(int fd, mode_t mode, gid_t group)
 											  : 0;
 }
 
-/* Some file systems lack RENAME_NOREPLACE, and others lack hard links. EEXIST if the name is taken.
+/*
+ * Some file systems lack RENAME_NOREPLACE, and others lack hard links. EEXIST if the name is taken.
  */
 static int publish(int directory, const char *draft, const char *name, bool is_directory)
 {

@@ -170,7 +170,7 @@ static int check_home(const char *path, gid_t group, bool with_key, struct stat 
 	if (!S_ISDIR(status->st_mode))
 		return refuse_path(path, ENOTDIR);
 
-	/* To enter is harmless where the files have a secret name, or are about to get one. */
+	/* Others may enter the directory if its files have a secret name, or will get one. */
 	mode_t allowed = (with_key ? 011 : 0) | (status->st_gid == group ? 070 : 0);
 
 	if (status->st_mode & 077 & ~allowed)
@@ -241,7 +241,8 @@ static int obtain_key(struct credential *credential)
 			EACCES,
 			"the fabric in %s is shared with group %u; say --group %u, or choose another with --fabric",
 			draft.home, file.readers, file.readers);
-	/* Only a member can give a file to the group, so this also proves who made the directory.
+	/*
+	 * Only a member can give a file to the group, so this also proves who made the directory.
 	 */
 	if (error || file.readers != group ||
 	    (file.owner != status.st_uid && status.st_gid != group))

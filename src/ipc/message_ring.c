@@ -92,7 +92,7 @@ bool av_message_ring_has_news(struct av_peer *peer)
 	return pair && pair->theirs && pair->theirs->written != pair->ours->read;
 }
 
-/* A MAD that is written meanwhile is rung for, or has a watcher. */
+/* For a message written meanwhile, either the doorbell rings or a watcher collects. */
 void av_message_ring_collect(struct av_peer *peer, av_local_mad_reader *read)
 {
 	const struct pair *pair = peer->data[AV_SERVICE_CM];

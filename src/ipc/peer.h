@@ -40,7 +40,8 @@ struct av_service_ops {
 	/* After the last message of a peer that has exited, been killed or called exec, even if it
 	 * never came up. */
 	void (*gone)(struct av_peer *peer);
-	/* The last reference is going: free peer->data. Takes no lock of a caller of av_peer_put.
+	/*
+	 * The last reference is going: free peer->data. Takes no lock of a caller of av_peer_put.
 	 */
 	void (*forget)(struct av_peer *peer);
 };

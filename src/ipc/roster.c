@@ -315,7 +315,7 @@ bool av_fabric_alive(av_member_id member)
 
 	if (!av_descriptor_is_ours(fd, AV_FD_ROSTER))
 		asking_fd = fd = open_for_asking();
-	/* In doubt it lives: what the dead held is handed to others. */
+	/* If the test fails, count it as alive: a dead member's numbers go to others. */
 	return av_byte_is_locked(fd, (off_t)LIFE_BYTES + member) != 0;
 }
 

@@ -57,7 +57,7 @@ int av_socket_message_receive(int socket_fd, struct av_socket_message *packet, b
 
 	packet->fds[0] = packet->fds[1] = -1;
 	/*
-	 * A side that closes with mail unread causes one ECONNRESET, ahead of what it had sent.
+	 * A side that closes with messages unread causes one ECONNRESET, ahead of what it had sent.
 	 * gVisor goes on giving that in place of the end of the stream.
 	 */
 	length = syscall(SYS_recvmsg, socket_fd, &message, flags);

@@ -78,7 +78,8 @@ void av_cm_transport_forget_parent(void)
 	correspondent = NULL;
 }
 
-/* Watching in vain costs a CPU that the peer may need, so each miss doubles the waits that skip it.
+/*
+ * Watching in vain costs a CPU that the peer may need, so each miss doubles the waits that skip it.
  */
 void av_cm_watch(bool (*done)(void *argument), void *argument)
 {

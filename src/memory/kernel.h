@@ -141,7 +141,8 @@ struct av_kept_fd {
 int av_keep_fd(struct av_kept_fd *kept, int fd);
 int av_kept_fd(const struct av_kept_fd *kept);
 void av_close_kept_fd(struct av_kept_fd *kept);
-/* Closing any descriptor of a file drops the program's POSIX locks on it, so that one stays open.
+/*
+ * Closing any descriptor of a file drops the program's POSIX locks on it, so that one stays open.
  */
 void av_close_unless_locked(int fd);
 

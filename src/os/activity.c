@@ -39,7 +39,7 @@ static bool add_thread(struct av_activity *activity, long tasks, long thread)
 
 	activity->delayed += strtoull(end, NULL, 10);
 	activity->threads++;
-	/* A thread that waits for a page did not choose to sleep either. */
+	/* A thread that waits for a page counts as runnable, since it did not choose to sleep. */
 	if (state == 'R' || state == 'D') {
 		activity->ran += ran;
 		activity->runnable++;

@@ -1,4 +1,5 @@
-/* The table of emulated files, their pipes and their queues. The calls are raw, since we hook libc.
+/*
+ * The table of emulated files, their pipes and their queues. The calls are raw, since we hook libc.
  */
 #include "os/emulated_file.h"
 
@@ -211,7 +212,8 @@ struct av_file_message *av_file_message_make(size_t length)
 	return message;
 }
 
-/* No SIGPIPE can strike: the caller is in a call on this file, or is the engine, which blocks it.
+/*
+ * No SIGPIPE can strike: the caller is in a call on this file, or is the engine, which blocks it.
  */
 static void post_token(const struct av_file *file)
 {

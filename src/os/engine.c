@@ -23,7 +23,8 @@ enum {
 	FEWEST_WATCHES = 4096 /* whole pages of any size */
 };
 
-/* An event carries the descriptor and the serial, so one that outlives its watcher is recognised.
+/*
+ * An event carries the descriptor and the serial, so one that outlives its watcher is recognised.
  */
 struct watch {
 	struct av_watcher *watcher;

@@ -26,7 +26,8 @@ struct av_timer {
 int av_engine_start(void);
 /* Waits until the thread sleeps, and leaves it no more work. */
 void av_engine_retire(void);
-/* Waits until the thread sleeps, and keeps it so. Make no other call of this file until the thaw.
+/*
+ * Waits until the thread sleeps, and keeps it so. Make no other call of this file until the thaw.
  */
 bool av_engine_freeze(uint64_t deadline);
 void av_engine_thaw(void);
@@ -34,7 +35,8 @@ bool av_on_engine_thread(void);
 /* From a callback that expects another soon: the thread polls until then. */
 void av_engine_stay_awake(uint64_t until);
 
-/* Level-triggered. Unwatch before closing. A second call changes the events. Returns 0 or an errno.
+/*
+ * Level-triggered. Unwatch before closing. A second call changes the events. Returns 0 or an errno.
  */
 int av_engine_watch(struct av_watcher *watcher, uint32_t epoll_events);
 /*
@@ -42,7 +44,8 @@ int av_engine_watch(struct av_watcher *watcher, uint32_t epoll_events);
  * the descriptor ready some work. It does not wait: a callback that is due may still run.
  */
 void av_engine_pause(struct av_watcher *watcher);
-/* On return the callback is not running on another thread, and never will. Hold none of its locks.
+/*
+ * On return the callback is not running on another thread, and never will. Hold none of its locks.
  */
 void av_engine_unwatch(struct av_watcher *watcher);
 

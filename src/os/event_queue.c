@@ -40,7 +40,8 @@ static int open_eventfd(void)
 	return av_descriptor_claim(eventfd(0, EFD_CLOEXEC), AV_FD_EVENTS);
 }
 
-/* A forked child gets an empty queue and its own eventfd, under the number that the program knows.
+/*
+ * A forked child gets an empty queue and its own eventfd, under the number that the program knows.
  */
 static AV_COLD void separate_from_parent(struct av_event_queue *queue)
 {

@@ -72,7 +72,8 @@ bool av_is_starting_over(void)
 	return starting_over;
 }
 
-/* Registered first, so that our prepare runs after the program's, which may still use the device.
+/*
+ * Registered first, so that our prepare runs after the program's, which may still use the device.
  */
 __attribute__((constructor, no_sanitize("address", "thread", "undefined"))) void
 av_fork_register(void)

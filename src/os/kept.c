@@ -37,7 +37,7 @@ static bool has_name(int fd, const char *path)
 	return !strcmp(last_component(target), last_component(path));
 }
 
-/* Behind a closed directory the path has no inode to compare, and the name must do. */
+/* If we may no longer enter the directory, the path gives no inode, so compare names. */
 static bool is_file(int fd, const char *path)
 {
 	struct stat kept, named;

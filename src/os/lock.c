@@ -17,8 +17,7 @@ void av_back_off(unsigned *round)
 		av_cpu_relax();
 		return;
 	}
-	/* The other thread may be waiting for this very core. A raw call is no cancellation point.
-	 */
+	/* Sleep, as the other thread may need this CPU. A raw call is no cancellation point. */
 	struct timespec nap = av_timespec(
 		AV_MIN(*round - SPIN_ROUNDS + 1, (unsigned)LONGEST_NAP_US) * AV_MICROSECOND);
 

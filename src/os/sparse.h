@@ -18,7 +18,8 @@ void *av_map_sparse_at(void *address, size_t size);
 void *av_map_shared(int fd, size_t size);
 void av_unmap_shared(void *memory, size_t size);
 
-/* Lists a mapping that was made in another way. A forked child starts with an empty list of these.
+/*
+ * Lists a mapping that was made in another way. A forked child starts with an empty list of these.
  */
 void av_mark_sparse(void *memory, size_t size);
 void av_unmark_sparse(void *memory);

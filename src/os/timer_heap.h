@@ -1,4 +1,5 @@
-/* Armed timers, earliest first: a pairing heap, so that arming never allocates. The caller locks.
+/*
+ * Armed timers, earliest first: a pairing heap, so that arming never allocates. The caller locks.
  */
 #pragma once
 

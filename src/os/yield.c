@@ -74,7 +74,7 @@ static AV_COLD void yield_if_spinning(void)
 	thread.looked_at = av_now();
 	uint64_t took = thread.looked_at - now;
 
-	/* One that has let another thread run is no measure of the call. */
+	/* A yield that ran another thread says nothing about the cost of the call. */
 	if (took < SHORTEST_SPIN && (!thread.quickest_yield || took < thread.quickest_yield))
 		thread.quickest_yield = took;
 	if (took > LONG_YIELD)

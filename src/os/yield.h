@@ -1,5 +1,4 @@
-/* A thread that polls in vain lets others have its CPU, so that it does not spin away their time.
- */
+/* A thread that keeps polling an empty CQ gives its CPU to threads that have work. */
 #pragma once
 
 #include "os/util.h"

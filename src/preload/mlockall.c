@@ -133,7 +133,8 @@ static int lock_current(int flags)
 
 	if (error)
 		return error;
-	/* MCL_FUTURE comes first, for what other threads map meanwhile. A call without it ends it.
+	/*
+	 * MCL_FUTURE comes first, for what other threads map meanwhile. A call without it ends it.
 	 */
 	if (flags & MCL_FUTURE ? syscall(SYS_mlockall, flags & ~MCL_CURRENT)
 			       : locks_future && syscall(SYS_munlockall))

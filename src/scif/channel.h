@@ -13,7 +13,8 @@
 #define WINDOW_OPEN (1U << 31)
 
 struct window {
-	/* WINDOW_OPEN, above a count of holds. While it is not 0 the other members do not change.
+	/*
+	 * WINDOW_OPEN, above a count of holds. While it is not 0 the other members do not change.
 	 */
 	_Atomic uint32_t state;
 	_Atomic av_range_id range_id;

@@ -15,7 +15,8 @@ struct transfer {
 	char *memory;
 };
 
-/* Copies the bytes from one position up to another. Returns 0, ECONNRESET or EFAULT, unexplained.
+/*
+ * Copies the bytes from one position up to another. Returns 0, ECONNRESET or EFAULT, unexplained.
  */
 int copy_part(struct link *link, const struct transfer *transfer, uint64_t from, uint64_t to);
 

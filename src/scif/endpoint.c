@@ -133,7 +133,8 @@ int find_live_link(const char *call, scif_epd_t epd, enum lookup how, struct lin
 	return error;
 }
 
-/* Returns its link, for finish_closing. Without has_descriptor, its number is now another file's.
+/*
+ * Returns its link, for finish_closing. Without has_descriptor, its number is now another file's.
  */
 static struct link *remove_endpoint(struct endpoint *endpoint, bool has_descriptor)
 {

@@ -213,7 +213,8 @@ bool av_packet_parse(struct av_packet *packet, const uint8_t *bytes, size_t leng
 	return true;
 }
 
-/* SENDs and WRITEs each run: first, middle, last, last with immediate, only, only with immediate.
+/*
+ * SENDs and WRITEs each run: first, middle, last, last with immediate, only, only with immediate.
  */
 static unsigned data_operation(unsigned first_of_kind, bool first, bool last, bool immediate)
 {

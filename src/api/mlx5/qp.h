@@ -26,7 +26,8 @@ struct av_send_ring {
 	char *staging;
 	struct av_mr *staging_region;
 
-	/* The last datagram's address vector, with its key and QP cleared, and what it resolved to.
+	/*
+	 * The last datagram's address vector, with its key and QP cleared, and what it resolved to.
 	 */
 	struct mlx5_wqe_av last_vector;
 	struct av_ah *last_address;

@@ -1,4 +1,5 @@
-/* Where the rings of verbs queues come from: the program's allocators, huge pages, or plain ones.
+/*
+ * Where the rings of verbs queues come from: the program's allocators, huge pages, or plain ones.
  */
 #include <stdlib.h>
 #include <strings.h>

@@ -149,7 +149,8 @@ bool av_send_fetch_locked(struct av_mlx5_qp *qp)
 	struct av_send_ring *ring = &qp->send;
 	uint32_t record = av_record_read(ring->record), first = av_load(&ring->fetched);
 
-	/* An adapter reads the record only when it is rung, so what was there before does no harm.
+	/*
+	 * An adapter reads the record only when it is rung, so what was there before does no harm.
 	 */
 	if (unlikely(ring->watch.stale) && record == ring->watch.stale && !av_uar_names_qp(qp))
 		return false;

@@ -1,4 +1,5 @@
-/* Device memory: plain pages of ours, which the program reaches by copy or by a zero-based region.
+/*
+ * Device memory: plain pages of ours, which the program reaches by copy or by a zero-based region.
  */
 #include <stdlib.h>
 #include <string.h>

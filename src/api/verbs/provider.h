@@ -12,7 +12,8 @@ struct av_provider {
 	/* Includes av_context_close. */
 	void (*close)(struct av_context *context);
 
-	/* domain is a parent domain or NULL. vendor_attr is NULL unless the vendor's call gave one.
+	/*
+	 * domain is a parent domain or NULL. vendor_attr is NULL unless the vendor's call gave one.
 	 */
 	struct av_cq *(*create_cq)(struct av_context *context, struct av_cq_attr *attr,
 				   struct av_pd *domain, const void *vendor_attr);

@@ -55,7 +55,8 @@ bool av_chaos_may_begin(struct av_chaos_qp *chaos, const struct av_wqe *wqe)
 	if ((wqe->wr.send_flags & IBV_SEND_FENCE && chaos->fetches) ||
 	    (fetching && exceeds_depth(qp, chaos->fetches + 1)))
 		return false;
-	/* The steps in flight may not have read their sources yet, and sources are read in order.
+	/*
+	 * The steps in flight may not have read their sources yet, and sources are read in order.
 	 */
 	if (av_plan_at(chaos, chaos->cursor)->shape && !av_chaos_is_idle(chaos))
 		return false;

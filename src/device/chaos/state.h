@@ -102,7 +102,8 @@ const struct av_key_entry *av_chaos_target_key(struct av_qp *qp, const struct ib
 					       uint32_t length);
 
 /* queue.c */
-/* Whether the time has come for something posted at that time. If not, the queue runs again then.
+/*
+ * Whether the time has come for something posted at that time. If not, the queue runs again then.
  */
 bool av_chaos_is_time(struct av_chaos_qp *chaos, uint64_t posted_at, uint64_t time);
 /* Describes a step for bytes of the request with this count: in its staging, if it has one. */

@@ -38,7 +38,8 @@ enum av_liberty {
 
 struct av_liberty_info {
 	const char *name; /* as in --chaos; it never changes once released */
-	/* A: a ConnectX does it. B: once the program sets a flag. C: the specification allows it.
+	/*
+	 * A: a ConnectX does it. B: once the program sets a flag. C: the specification allows it.
 	 */
 	char class;
 };

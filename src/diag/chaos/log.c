@@ -1,4 +1,5 @@
-/* Writes the lines for `anyverbs explore`. No descriptor is kept, since the program may close it.
+/*
+ * Writes the lines for `anyverbs explore`. No descriptor is kept, since the program may close it.
  */
 #include "diag/chaos/log.h"
 

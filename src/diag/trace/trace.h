@@ -48,7 +48,8 @@ struct av_trace_event {
 	const char *own_name; /* or any other text */
 	uint64_t time;        /* of av_trace_time; 0 for now */
 	const void *site;     /* a kept site, or NULL */
-	/* An arrow leads from the event that starts a number to the next that ends it; 0 is none.
+	/*
+	 * An arrow leads from the event that starts a number to the next that ends it; 0 is none.
 	 */
 	uint64_t starts[2], ends;
 	const struct av_trace_detail *details;

@@ -35,6 +35,7 @@ extern void (*_Atomic av_describe_cm_ids)(FILE *out);
 /* Writes those of this process. Hold no lock. */
 void av_describe_resources(FILE *out);
 
-/* Those of all processes of this host that answer, for the caller to free. Returns 0 or an errno.
+/*
+ * Those of all processes of this host that answer, for the caller to free. Returns 0 or an errno.
  */
 int av_resources_take(struct av_resource **resources, size_t *count);

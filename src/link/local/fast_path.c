@@ -75,7 +75,7 @@ AV_INLINE bool copy(struct av_qp *qp, struct av_remote *target, const struct ibv
 				 wr->wr.rdma.remote_addr, length);
 	struct av_hazard *slot = av_hazard_slot();
 
-	/* The line then travels while the checks are made. */
+	/* Prefetch now, so that the cache miss overlaps the checks. */
 	if (!reading && theirs)
 		av_prefetch_to_write(theirs);
 	if (unlikely(!theirs || !length || !enter(qp, target, slot, target->memory.range_id)))
@@ -222,7 +222,7 @@ AV_INLINE bool deliver(struct av_qp *qp, struct av_remote *target, const struct 
 	return done;
 }
 
-/* Apart, so that each saves only the registers that it needs. */
+/* Separate functions, so that each saves only the registers that it needs. */
 #define FAST_PATH(name, work)                                                                      \
 	static __attribute__((noinline)) bool name(struct av_qp *qp, const struct ibv_send_wr *wr, \
 						   uint32_t length, struct av_remote *target)      \

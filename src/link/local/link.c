@@ -123,7 +123,7 @@ static void on_message(struct av_peer *from, const void *data, size_t length, in
 		av_record_put(note.number);
 }
 
-/* Its finished messages first; the receives that it still holds then go back. */
+/* Collect its finished messages first, and then give back the receives that it claimed. */
 static void on_gone(struct av_peer *peer)
 {
 	av_consumers_close(peer->id);

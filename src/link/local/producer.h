@@ -60,14 +60,14 @@ void av_producer_start_checking(struct av_producer *producer);
 /* Inside the section, which keeps the CQ's record: fires the CQ for this entry, if we may. */
 void av_producer_fire(struct av_producer *producer, uint8_t flags, uint32_t position);
 
-/* Lets the next entry's line travel while the message is copied. */
+/* Prefetches the next entry, so that its cache miss overlaps the copy. */
 AV_INLINE void av_producer_prepare(struct av_producer *producer)
 {
 	av_prefetch_to_write(
 		&av_load(&producer->ring)->entries[av_load(&producer->produced) % AV_RING_ENTRIES]);
 }
 
-/* Not in a dialogue, where the consumer would have to wait to get these lines back. */
+/* Only for a stream: in a ping-pong the consumer would wait to get these lines back. */
 AV_INLINE void av_producer_look_ahead(const struct av_producer *producer,
 				      struct av_completion_ring *ring, uint32_t produced)
 {

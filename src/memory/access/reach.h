@@ -11,7 +11,8 @@ enum av_access_method {
 	AV_METHOD_BUSY,   /* moving, or already deregistered: check again shortly */
 };
 
-/* A run of the target's addresses that one method serves. It holds while the target's epoch does.
+/*
+ * A run of the target's addresses that one method serves. It holds while the target's epoch does.
  */
 struct av_span {
 	uint64_t start, end;
@@ -19,7 +20,8 @@ struct av_span {
 	enum av_access_method method;
 };
 
-/* The longest span of the range around address. Call it outside a section, after reading the epoch.
+/*
+ * The longest span of the range around address. Call it outside a section, after reading the epoch.
  */
 void av_reach(struct av_peer *target, av_range_id range_id, uint64_t address, struct av_span *span);
 

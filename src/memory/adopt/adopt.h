@@ -12,7 +12,8 @@ void av_adoption_start(void);
 /* In a forked child. */
 void av_adoption_forget(void);
 
-/* Deals with the start of *run, private pages of the range in one mapping, and shortens it to that.
+/*
+ * Deals with the start of *run, private pages of the range in one mapping, and shortens it to that.
  */
 enum av_reason av_adopt(const struct av_range_entry *entry, const struct av_mapping *mapping,
 			struct av_range *run, enum av_effort effort);

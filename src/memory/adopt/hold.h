@@ -29,7 +29,8 @@ void av_release_threads(const struct av_hold *hold);
 enum av_reason av_run_aside(const struct av_hold *hold, int (*work)(void *argument),
 			    void *argument);
 
-/* Without the lock: the program has started a process that shares its memory, and cannot be held.
+/*
+ * Without the lock: the program has started a process that shares its memory, and cannot be held.
  */
 void av_note_sharer(void);
 /* In a forked child. */

@@ -17,7 +17,8 @@ bool av_pages_file_is_ours(void);
 bool av_in_pages_file(const struct av_mapping *mapping);
 struct av_backing av_pages_file_backing(uint64_t offset);
 
-/* An offset in a new slot, with room on both sides, at which huge pages line up. 0 if none is left.
+/*
+ * An offset in a new slot, with room on both sides, at which huge pages line up. 0 if none is left.
  */
 uint64_t av_pages_file_new_slot(uint64_t address);
 bool av_pages_file_in_one_slot(struct av_range offsets);

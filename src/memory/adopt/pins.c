@@ -29,7 +29,8 @@ enum {
 	ALLOW_HOLES = 2,
 	/* A search through more descriptors or mappings costs more than the test. */
 	LONG_SEARCH = 128,
-	/* Where the mappings hardly matter, reading them takes at most this fraction of the time.
+	/*
+	 * Where the mappings hardly matter, reading them takes at most this fraction of the time.
 	 */
 	TIME_SHARE = 16,
 };
@@ -112,7 +113,8 @@ static unsigned search_mappings(unsigned steps)
 	return found;
 }
 
-/* An AIO context shows only as a mapping. So does a ring whose descriptor is closed, which is rare.
+/*
+ * An AIO context shows only as a mapping. So does a ring whose descriptor is closed, which is rare.
  */
 static unsigned search_mappings_if_needed(unsigned steps)
 {

@@ -26,7 +26,8 @@
 enum {
 	MAX_THREADS = 16384,
 	MAX_LISTINGS = 100,
-	/* Of a stat file, counted from the state, and PF_IO_WORKER and PF_USER_WORKER: see proc(5).
+	/*
+	 * Of a stat file, counted from the state, and PF_IO_WORKER and PF_USER_WORKER: see proc(5).
 	 */
 	FLAGS_FIELD = 6,
 	WORKER_FLAGS = 0x10 | 0x4000,
@@ -102,7 +103,8 @@ static const char *read_state(int id, char text[256])
 	return state;
 }
 
-/* An interruption would fail the request that such a thread is serving. Each of glibc's has a list.
+/*
+ * An interruption would fail the request that such a thread is serving. Each of glibc's has a list.
  */
 static bool is_kernel_worker(int id)
 {

@@ -1,4 +1,5 @@
-/* Keeps the extents in step with the registered ranges and the mappings. Under the registry's lock.
+/*
+ * Keeps the extents in step with the registered ranges and the mappings. Under the registry's lock.
  */
 #pragma once
 
@@ -18,7 +19,8 @@ enum av_reason av_release_unused(struct av_range pages);
 
 /* Shortens an extent to its first run that is either all still mapped, by *mapping, or all gone. */
 bool av_still_mapped(struct av_extent *extent, struct av_mapping *mapping);
-/* glibc's own calls to munmap, mremap and brk pass us by, so this comes before any use of extents.
+/*
+ * glibc's own calls to munmap, mremap and brk pass us by, so this comes before any use of extents.
  */
 void av_notice_unseen_changes(struct av_range pages);
 /* After a change that we saw, and that moved no adopted pages elsewhere. */

@@ -5,7 +5,8 @@
 
 #include "os/util.h"
 
-/* Around munmap, or a call that replaces or moves the pages. Registered ranges keep the old ones.
+/*
+ * Around munmap, or a call that replaces or moves the pages. Registered ranges keep the old ones.
  */
 void av_before_unmap(void *address, size_t length);
 void av_after_unmap(void *address, size_t length);
@@ -22,7 +23,8 @@ void av_after_map_file(void *address, size_t length, int fd);
 /* Before mprotect takes a right away. Registered ranges ignore that. */
 void av_before_protect(void *address, size_t length);
 
-/* Returns what madvise should, and has the kernel's part done by advise. Sets errno as that does.
+/*
+ * Returns what madvise should, and has the kernel's part done by advise. Sets errno as that does.
  */
 int av_advise(void *address, size_t length, int advice,
 	      int (*advise)(void *address, size_t length, int advice));

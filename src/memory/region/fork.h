@@ -1,4 +1,5 @@
-/* What becomes of registered memory in a new process: the child gets a copy of the adopted pages.
+/*
+ * What becomes of registered memory in a new process: the child gets a copy of the adopted pages.
  */
 #pragma once
 

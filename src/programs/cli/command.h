@@ -11,7 +11,8 @@ struct av_subcommand {
 	const char *name;
 	const char *arguments; /* as in "[OPTION]... PORT" */
 	const char *summary;   /* one line in lower case, without a stop; NULL hides the command */
-	/* Paragraphs of 80 columns. An option is a line "  --name VALUE", two spaces and its text.
+	/*
+	 * Paragraphs of 80 columns. An option is a line " --name VALUE", two spaces and its text.
 	 */
 	const char *help;
 	/* argv[0] is the name. Returns the exit status. A leading --help never gets here. */

@@ -22,7 +22,8 @@ static bool ask_init(enum av_control_kind kind, unsigned host)
 	return !error;
 }
 
-/* The table must show a crash before its peers see the processes die, or they would hear goodbyes.
+/*
+ * The table must show a crash before its peers see the processes die, or they would hear goodbyes.
  */
 static int change(enum av_control_kind kind, unsigned host)
 {

@@ -1,4 +1,5 @@
-/* `anyverbs run`: becomes the program, or waits for it and reports on what it and its children did.
+/*
+ * `anyverbs run`: becomes the program, or waits for it and reports on what it and its children did.
  */
 #include <errno.h>
 #include <fcntl.h>

@@ -31,7 +31,8 @@ void routing_enter(unsigned index, av_member_id member, int pid, int relay_fd);
 int routing_listen(unsigned index, const struct av_mad_service *service, bool listening);
 void routing_leave(unsigned index);
 void route_packet(const struct av_relayed *relayed, size_t length);
-/* Passes on the requests whose wait for a listener is over. Gives the next deadline, or AV_NEVER.
+/*
+ * Passes on the requests whose wait for a listener is over. Gives the next deadline, or AV_NEVER.
  */
 uint64_t route_waiting_requests(uint64_t now);
 
@@ -50,7 +51,8 @@ bool parting_is_pending(void);
 void holds_add(int fd);
 bool holds_remain(void);
 
-/* admission.c. Each takes a client's socket. token_in_use is that of the fabric that has the port.
+/*
+ * admission.c. Each takes a client's socket. token_in_use is that of the fabric that has the port.
  */
 void admission_begin(int fd);
 bool admission_check(int fd, uint64_t token, uint64_t token_in_use);

@@ -44,7 +44,8 @@ static int open_client(unsigned index, const char *interface)
 	setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strnlen(interface, IF_NAMESIZE));
 	av_set_option(fd, SOL_SOCKET, SO_RCVBUF, WANTED_BUFFER);
 	av_udp_ask_for_envelopes(fd);
-	/* The first socket sets SO_REUSEPORT after bind, so it cannot join another program's group.
+	/*
+	 * The first socket sets SO_REUSEPORT after bind, so it cannot join another program's group.
 	 */
 	if (index != OWN_INDEX) {
 		av_set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);

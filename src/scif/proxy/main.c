@@ -1,4 +1,5 @@
-/* The proxy: accepts clients on a SCIF port, and gives each a thread. `anyverbs proxy` starts it.
+/*
+ * The proxy: accepts clients on a SCIF port, and gives each a thread. `anyverbs proxy` starts it.
  */
 #include <pthread.h>
 #include <signal.h>

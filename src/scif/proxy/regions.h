@@ -25,6 +25,7 @@ bool translate(const struct regions *regions, struct avp_sge range, uint32_t acc
 bool allows_all(const struct regions *regions, const struct avp_request *request, uint32_t access);
 
 uint64_t length_of(const struct avp_request *request);
-/* The part of one SGE that starts at this position in the request, and has at most `limit` bytes.
+/*
+ * The part of one SGE that starts at this position in the request, and has at most `limit` bytes.
  */
 struct avp_sge part_at(const struct avp_request *request, uint32_t position, uint32_t limit);

@@ -11,7 +11,8 @@
 
 #include <stdint.h>
 
-/* In the private data of the request and of the reply. A peer without it is a plain verbs program.
+/*
+ * In the private data of the request and of the reply. A peer without it is a plain verbs program.
  */
 #define GREETING "anyverbs proxy 1"
 #define GREETING_BYTES (sizeof(GREETING) - 1)

@@ -1,4 +1,5 @@
-/* The calls that carry DEVX commands: finding the command, checking its mailboxes, and its status.
+/*
+ * The calls that carry DEVX commands: finding the command, checking its mailboxes, and its status.
  */
 #include "api/mlx5/devx/command.h"
 

@@ -54,7 +54,8 @@ static void describe_masked_atomic(const struct av_flow *flow, const struct ibv_
 	packet->masks.compare = atomic.compare_mask;
 }
 
-/* While many responses are outstanding, hold new READs back: the responder serves a batch cheaply.
+/*
+ * While many responses are outstanding, hold new READs back: the responder serves a batch cheaply.
  */
 static bool can_wait(const struct av_flow *flow)
 {

@@ -11,7 +11,8 @@ struct av_daemon_client_ops {
 	void (*relayed)(struct av_envelope *envelope, const uint8_t *bytes, size_t length);
 };
 
-/* Returns 0, or an errno after one line on stderr. If the port daemon dies, we join the next one.
+/*
+ * Returns 0, or an errno after one line on stderr. If the port daemon dies, we join the next one.
  */
 int av_daemon_client_start(const struct av_daemon_client_ops *ops);
 void av_daemon_client_forget(void);

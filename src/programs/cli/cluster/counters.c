@@ -1,4 +1,5 @@
-/* A program that reads sysfs through libc gets exact counters. This serves the rest, such as Go's.
+/*
+ * A program that reads sysfs through libc gets exact counters. This serves the rest, such as Go's.
  */
 #include "diag/counters.h"
 

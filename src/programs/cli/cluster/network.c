@@ -231,7 +231,8 @@ static void add_interface(int fd, const struct av_device *device, int namespace_
 				      av_host_device(host, device->index)->ports);
 }
 
-/* All subnets share the switch, so an interface must answer for its own address alone, to anyone.
+/*
+ * All subnets share the switch, so an interface must answer for its own address alone, to anyone.
  */
 static void set_sysctls(void)
 {
