@@ -126,5 +126,45 @@ class OneHost(Tools):
         self.assertEqual((first["req_cqe_error"], second["req_cqe_error"]), (1, 0))
 
 
+class Cluster(Tools):
+    def on_hosts(self, script, hosts, devices):
+        return self.shell(script, "--hosts", f"{hosts}", "--devices", f"{devices}", "--as", "mlx5",
+                          launcher="cluster")
+
+    def test_ibnetdiscover_shows_every_device_from_any_host(self):
+        found = self.on_hosts("ssh host2 $(command -v ibnetdiscover)", 4, 2)
+        self.assertEqual(len(re.findall("(?m)^Switch", found)), 1)
+        self.assertEqual(sorted(re.findall('(?m)^Ca.*# "(.*)"', found)),
+                         [f"host{host} mlx5_{index}" for host in range(4) for index in range(2)])
+
+    def test_more_ports_than_a_switch_has_get_leaves_and_a_spine(self):
+        text = self.on_hosts("ibnetdiscover; ibtracert 1 256; saquery", 16, 16)
+        self.assertEqual(len(re.findall("(?m)^Ca", text)), 256)
+        self.assertEqual(re.findall(r'-> switch port .* "anyverbs (\w+)"', text),
+                         ["switch1", "switch0", "switch2"])
+        self.assertEqual(len(fields("lid", text)), 256 + 3)
+
+    def test_ibping_crosses_hosts_unless_one_is_cut_off(self):
+        text = self.on_hosts("""ssh -n host2 $(command -v ibping) -S -C mlx5_1 &>/dev/null &
+                                ping() { ibping -f -c 3 -t 100 6 2>/dev/null; }
+                                until ping | grep -c ' 3 received'; do sleep 0.02; done
+                                ping; anyverbs host isolate host2; ping || true
+                                anyverbs host restore host2; ping""", 3, 2)
+        self.assertIn("--- host2.", text)
+        self.assertEqual(re.findall(r"(\d) received", text), ["3", "0", "3"])
+
+    def test_a_crashed_host_leaves_the_subnet(self):
+        text = self.on_hosts("anyverbs host crash host1; ibhosts", 3, 1)
+        self.assertEqual(sorted(re.findall(r'"(host\d) mlx5_0"', text)), ["host0", "host2"])
+
+    def test_rdma_resource_is_for_one_host_and_perfquery_for_any(self):
+        text = self.on_hosts("""ssh -n host1 rping -s -p 7000 &>/dev/null &
+                                until ssh host1 rdma res show cm_id | grep LISTEN; do :; done
+                                rdma res; rping -c -a host1 -p 7000 -C 10 2>/dev/null
+                                perfquery 2 1; perfquery 3 1""", 3, 1)
+        self.assertIn(" cm_id 0 ", text)
+        self.assertEqual([int(words) > 0 for words in fields("PortRcvData", text)], [True, False])
+
+
 if __name__ == "__main__":
     unittest.main()
