@@ -8,7 +8,7 @@ function(av_fabric_version source result)
     link/local/completion_ring.h link/local/note.h link/local/groups.c link/roce/udp/parting.h
     cm/port_table.* diag/counters.* diag/watch/status_query.* diag/watch/qp_counters.h
     device/timing.h scif/channel.h scif/link.h scif/listener.c scif/ports.c
-    diag/watch/resources.h subnet/agents.* subnet/delivery.*)
+    diag/watch/resources.h diag/watch/check/losses.h subnet/agents.* subnet/delivery.*)
   list(TRANSFORM patterns PREPEND ${source}/)
   file(GLOB_RECURSE files ${patterns})
   list(FILTER files INCLUDE REGEX "\\.(c|h|def)$")

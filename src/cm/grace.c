@@ -1,6 +1,7 @@
 /* Whether a request that found no listener is repeated. device/timing.c gives the reason. */
 #include "cm/internal.h"
 #include "device/late_side.h"
+#include "os/settings.h"
 
 #define PORTS 64
 
@@ -10,6 +11,10 @@ static uint32_t last_accepted[PORTS];
 void av_cm_remember_server(const struct av_cm_id *id)
 {
 	last_accepted[id->destination.port % PORTS] = id->connection.local_id;
+	if (id->connection.allowance.counted && av_settings()->check)
+		av_cm_explain(AV_WARNING,
+			      "rdma_connect works here, but may be rejected on hardware",
+			      &id->destination, &(struct av_cause){.code = AV_CAUSE_LATE_LISTENER});
 }
 
 static const struct av_cm_id *connection_to(const struct av_cm_address *server)

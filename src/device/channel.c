@@ -166,7 +166,7 @@ int av_channel_destroy(struct av_channel *channel)
 	av_wakeup_close(&channel->wakeup);
 	av_descriptor_drop(&channel->fd, AV_FD_EVENTS);
 	free(channel->scanned);
-	free(channel);
+	av_object_free(&channel->object, channel);
 	return 0;
 }
 
@@ -271,7 +271,7 @@ int av_channel_get_event(struct av_channel *channel, struct av_cq **cq)
 		*cq = leave(channel, !error);
 	} while (!error && !*cq);
 	if (av_load(&av_watching))
-		av_watch_woke(channel);
+		av_watch_woke(channel, error ? NULL : *cq);
 	if (error) {
 		errno = error;
 		return -1;

@@ -164,7 +164,7 @@ int av_cq_destroy(struct av_cq *cq)
 	av_object_await_events(call, &cq->object);
 	av_retire(cq->record, sizeof(*cq->record));
 	free(cq->ring);
-	free(cq);
+	av_object_free(&cq->object, cq);
 	return 0;
 }
 
@@ -183,6 +183,28 @@ static bool store(struct av_cq *cq, const struct av_cqe *cqe)
 	return true;
 }
 
+static void announce(struct av_cq *cq, const struct av_cqe *cqe)
+{
+	cq->since_event++;
+	if (cq->armed == AV_ARMED_ANY || cqe->solicited || cqe->wc.status)
+		av_cq_trigger(cq);
+}
+
+uint64_t av_cq_release(struct av_cq *cq, uint64_t now)
+{
+	for (uint32_t age = 0; age < av_load(&cq->count); age++) {
+		struct av_cqe *cqe = entry_at(cq, age);
+
+		if (!cqe->held)
+			continue;
+		if (cqe->timestamp > now)
+			return cqe->timestamp;
+		cqe->held = false;
+		announce(cq, cqe);
+	}
+	return AV_NEVER;
+}
+
 void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
 {
 	struct av_cqe cqe = *given;
@@ -191,17 +213,18 @@ void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *given)
 		return;
 	if (cq->timestamps && !cqe.timestamp)
 		cqe.timestamp = av_now();
-	if (av_load(&av_watching))
+	if (av_load(&av_watching)) {
+		cqe.held = av_load(&cq->count) && entry_at(cq, av_load(&cq->count) - 1)->held;
 		av_watch_pushed(cq, &cqe);
+	}
 	if (!store(cq, &cqe)) {
 		cq->overrun = true;
 		av_watch_overrun(cq);
 		av_trouble_schedule();
 		return;
 	}
-	cq->since_event++;
-	if (cq->armed == AV_ARMED_ANY || cqe.solicited || cqe.wc.status)
-		av_cq_trigger(cq);
+	if (!cqe.held)
+		announce(cq, &cqe);
 }
 
 void av_cq_purge(struct av_cq *cq, uint32_t qp_number)
@@ -283,7 +306,7 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 		const struct av_cqe *cqe = entry_at(cq, 0);
 
 		if (unlikely(watching)) {
-			if (!av_watch_may_poll(cq, cqe))
+			if (cqe->held)
 				break;
 			av_watch_polled(cq, cqe);
 		}

@@ -13,6 +13,7 @@ struct av_cqe {
 	_Atomic uint32_t *retired; /* the queue counter that polling this entry advances, or NULL */
 	uint32_t retired_value;
 	bool solicited;
+	bool held;          /* it cannot be polled, and raises no event, until av_cq_release */
 	uint8_t wr_opcode;  /* of a send queue's entry */
 	uint64_t timestamp; /* av_now(), if the CQ asked for it */
 };
@@ -110,8 +111,8 @@ int av_cq_destroy(struct av_cq *cq);
 int av_cq_arm(struct av_cq *cq, bool solicited_only);
 /* Under the CQ's lock. */
 bool av_cq_is_armed(const struct av_cq *cq);
-/* Arming raises no event for entries that are there. That is all that the manual promises. */
-extern bool av_strict_arming;
+/* Under the CQ's lock: the entry that a poll would give after this many others, or NULL. */
+const struct av_cqe *av_cq_unpolled(struct av_cq *cq, uint32_t age);
 /* The eventfd that a sender signals after firing the CQ, or -1 if none may. */
 int av_channel_descriptor_for_senders(const struct av_cq *cq);
 
@@ -127,6 +128,10 @@ void av_cq_collect_unattended(struct av_cq *cq);
 
 /* Under the CQ's lock: adds an entry. */
 void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *cqe);
+
+/* Under the CQ's lock: lets held entries arrive up to that timestamp. Gives the next, or AV_NEVER.
+ */
+uint64_t av_cq_release(struct av_cq *cq, uint64_t now);
 
 /* Under the CQ's lock: if it is armed, disarms it and raises its event. */
 void av_cq_fire_locked(struct av_cq *cq);

@@ -262,6 +262,8 @@ int av_begin_call(const char *call, struct av_context *context)
 
 int av_check_own(const char *call, const struct av_object *object)
 {
+	if (unlikely(object->generation == AV_DESTROYED))
+		return av_watch_argument(call, object) ?: (errno = EINVAL);
 	return av_inherited(object) ? av_fail_call(call, kind_names[object->kind], INHERITED, 0)
 				    : 0;
 }
@@ -318,4 +320,10 @@ void av_object_remove(struct av_object *object)
 	av_watch_destroying(object, closing_context);
 	av_list_remove(&object->node);
 	atomic_fetch_sub(&object_counts[object->kind], 1);
+}
+
+void av_object_free(struct av_object *object, void *block)
+{
+	if (!av_load(&av_watching) || !object->context || !av_watch_keeps(object, block))
+		free(block);
 }

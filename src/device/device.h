@@ -66,6 +66,9 @@ enum av_object_kind {
 	AV_OBJECT_KINDS
 };
 
+/* No process has this generation. */
+#define AV_DESTROYED UINT32_MAX
+
 /* What every object has. */
 struct av_object {
 	enum av_object_kind kind;

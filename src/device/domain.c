@@ -49,7 +49,7 @@ int av_pd_destroy(struct av_pd *pd)
 		av_object_remove(&pd->object);
 		if (pd->parent)
 			pd->parent->object.users--;
-		free(pd);
+		av_object_free(&pd->object, pd);
 	}
 	pthread_mutex_unlock(&av_device_lock);
 	return error;
@@ -105,7 +105,7 @@ static void free_xrcd(struct av_xrcd *xrcd)
 		av_lock_byte(xrcd->fd, F_UNLCK, (off_t)xrcd->id);
 	if (!find_shared(ANY_XRCD))
 		av_close(xrcd->fd);
-	free(xrcd);
+	av_object_free(&xrcd->object, xrcd);
 }
 
 struct av_xrcd *av_xrcd_open(struct av_context *context, int fd, int open_flags)

@@ -52,6 +52,15 @@ extern _Atomic bool av_watching;
 
 /* May return an errno, already reported, to fail the call; call is its libibverbs name. */
 int av_watch_call(const char *call);
+/* The same if the pointer leads into an object that has been destroyed. */
+int av_watch_argument(const char *call, const void *pointer);
+/* Whether it takes over the block that holds a destroyed object. Its generation then says so. */
+bool av_watch_keeps(struct av_object *object, void *block);
+/* The program has asked for the device's limits; for a QP of these sizes, or an SRQ's receives. */
+void av_watch_queried(const void *site);
+void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *asked);
+/* A request from another host is about to use our memory. */
+void av_watch_serving(const struct av_key_use *use);
 /* With the QP's lock held. */
 void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from);
 /* The request has count qp->sq.posted. The callee may set its deferred_error and its schedule. */
@@ -77,10 +86,11 @@ void av_watch_receive_posted(struct av_object *owner, const struct ibv_recv_wr *
 			     const void *site);
 /* With the receive CQ's lock held: the QP's next receive to complete is this datagram's. */
 void av_watch_datagram(struct av_qp *qp, uint32_t source_qp, uint32_t psn);
-/* With the CQ's lock held. The third may hold back the oldest entry, to delay its completion. */
+/* With the CQ's lock held. The first may set cqe->held, if the CQ has no sink. */
 void av_watch_pushed(struct av_cq *cq, struct av_cqe *cqe);
 void av_watch_polled(struct av_cq *cq, const struct av_cqe *cqe);
-bool av_watch_may_poll(struct av_cq *cq, const struct av_cqe *cqe);
+/* The CQ fires as it is armed, for an entry that it holds already. */
+void av_watch_fired_at_arming(struct av_cq *cq);
 /* No lock is held. The program is about to wait in av_channel_get_event, or has done so. */
 void av_watch_sleeping(struct av_channel *channel);
-void av_watch_woke(struct av_channel *channel);
+void av_watch_woke(struct av_channel *channel, struct av_cq *cq); /* cq is NULL on failure */

@@ -26,8 +26,6 @@
 #include "os/clock.h"
 #include "os/yield.h"
 
-bool av_strict_arming;
-
 static bool has_fired(const struct av_cq *cq)
 {
 	return av_arm_state(cq->published) == AV_FIRED;
@@ -121,26 +119,28 @@ bool av_cq_is_armed(const struct av_cq *cq)
 	return cq->armed && (has_fired(cq) || av_load(&cq->record->armed) == cq->published);
 }
 
-static const struct av_cqe *unpolled(struct av_cq *cq, uint32_t age)
+const struct av_cqe *av_cq_unpolled(struct av_cq *cq, uint32_t age)
 {
 	if (cq->sink)
 		return cq->sink->unpolled ? cq->sink->unpolled(cq, age) : NULL;
-	return age < av_load(&cq->count) ? &cq->ring[(cq->head + age) & cq->mask] : NULL;
+
+	const struct av_cqe *cqe = &cq->ring[(cq->head + age) & cq->mask];
+
+	return age < av_load(&cq->count) && !cqe->held ? cqe : NULL;
 }
 
 /* A ConnectX fires at once for an unpolled entry that came after its last event. */
 static bool has_unannounced_entry(struct av_cq *cq)
 {
 	uint32_t newest = (uint32_t)AV_MIN(cq->since_event, (uint64_t)AV_MAX_CQE + 1);
-	const struct av_cqe *cqe = newest ? unpolled(cq, 0) : NULL;
+	const struct av_cqe *cqe = newest ? av_cq_unpolled(cq, 0) : NULL;
 
-	if (!cqe || av_strict_arming || av_chaos_applies(AV_STRICT_ARMING, "arming") ||
-	    (av_load(&av_watching) && !av_watch_may_poll(cq, cqe)))
+	if (!cqe || av_chaos_applies(AV_STRICT_ARMING, "arming"))
 		return false;
 	if (cq->armed == AV_ARMED_ANY)
 		return true;
-	for (uint32_t age = 0; (cqe = unpolled(cq, age)); age++)
-		if ((cqe->solicited || cqe->wc.status) && !unpolled(cq, age + newest))
+	for (uint32_t age = 0; (cqe = av_cq_unpolled(cq, age)); age++)
+		if ((cqe->solicited || cqe->wc.status) && !av_cq_unpolled(cq, age + newest))
 			return true;
 	return false;
 }
@@ -154,8 +154,11 @@ int av_cq_arm(struct av_cq *cq, bool solicited_only)
 	av_lock(&cq->lock);
 	av_cq_collect(cq); /* what has come belongs to the last arming, or to none */
 	cq->armed = AV_MAX(arm, cq->armed);
-	if (!cq->moderation.waiting && has_unannounced_entry(cq))
+	if (!cq->moderation.waiting && has_unannounced_entry(cq)) {
+		if (av_load(&av_watching))
+			av_watch_fired_at_arming(cq);
 		av_cq_trigger(cq);
+	}
 	publish_arming(cq);
 	av_cq_collect(cq);
 	av_unlock(&cq->lock);

@@ -28,6 +28,8 @@ void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size
 int av_object_check_unused(const char *call, const struct av_object *object);
 void av_object_add(struct av_object *object, enum av_object_kind kind, struct av_context *context);
 void av_object_remove(struct av_object *object);
+/* Frees the block that holds an object, whether it was removed or never added. */
+void av_object_free(struct av_object *object, void *block);
 
 /* Drops the object's waiting events, and waits until the program has acknowledged those it took. */
 void av_object_await_events(const char *call, struct av_object *object);

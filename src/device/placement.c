@@ -179,6 +179,11 @@ bool av_responder_admit_packet(struct av_qp *qp, const struct av_message *messag
 	bool admitted = check_port(qp, cause) &&
 			av_responder_admit(&own.target, message, &admission, cause);
 
+	if (unlikely(av_load(&av_watching)) && admitted && message->request.access &&
+	    message->request.length && !message->continues && !message->replayed) {
+		admission.use.qp_number = qp->attr.dest_qp_num;
+		av_watch_serving(&admission.use);
+	}
 	if (own.srq)
 		av_record_put(message->request.srq_number);
 	return admitted;

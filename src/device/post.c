@@ -87,6 +87,8 @@ static int check_request(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_
 	if (needs_address(qp, wr) && !address_of(qp, wr))
 		return qp->type == AV_QPT_DCI ? av_fail_call(call, NULL, DC_NO_ADDRESS, wr->wr_id)
 					      : av_fail_call(call, "wr.ud.ah", BAD_ARGUMENT, 0);
+	if (needs_address(qp, wr) && av_ah(address_of(qp, wr))->object.generation == AV_DESTROYED)
+		return av_check_own(call, &av_ah(address_of(qp, wr))->object);
 	if (wr->opcode == IBV_WR_BIND_MW &&
 	    (!wr->bind_mw.mw || (wr->bind_mw.bind_info.length && !wr->bind_mw.bind_info.mr)))
 		return av_fail_call(call, "bind_mw", BAD_ARGUMENT, 0);

@@ -4,6 +4,7 @@
 
 #include "device/chaos/chaos.h"
 #include "device/dc.h"
+#include "device/hooks.h"
 #include "device/late_side.h"
 #include "device/object.h"
 #include "device/receive.h"
@@ -161,7 +162,7 @@ static void free_qp(struct av_qp *qp)
 	av_rq_destroy(&qp->own_rq);
 	free(qp->sq.ring);
 	free(qp->object.watch);
-	free(qp);
+	av_object_free(&qp->object, qp);
 }
 
 struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
@@ -203,6 +204,8 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 		av_fail_call(call, "QP", EXHAUSTED, AV_MAX_QPS);
 		return NULL;
 	}
+	if (av_load(&av_watching) && !attr->exact_sizes)
+		av_watch_sizes(&qp->object, &init->cap);
 	init->cap = qp->attr.cap;
 	return qp;
 }

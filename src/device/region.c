@@ -213,7 +213,7 @@ int av_mr_destroy(struct av_mr *mr)
 	pthread_mutex_unlock(&av_device_lock);
 	if (!error) {
 		free_key(mr->key, mr->range_id);
-		free(mr);
+		av_object_free(&mr->object, mr);
 	}
 	return error;
 }

@@ -101,6 +101,6 @@ int av_ah_destroy(struct av_ah *ah)
 	av_object_remove(&ah->object);
 	av_pd(ah->ibv.pd)->object.users--;
 	pthread_mutex_unlock(&av_device_lock);
-	free(ah);
+	av_object_free(&ah->object, ah);
 	return 0;
 }

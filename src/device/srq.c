@@ -209,7 +209,7 @@ static void free_srq(struct av_srq *srq)
 {
 	av_rq_destroy(&srq->rq);
 	free(srq->rq.slots);
-	free(srq);
+	av_object_free(&srq->object, srq);
 }
 
 struct av_srq *av_srq_create(struct av_context *context, struct av_srq_attr *attr)
@@ -245,6 +245,9 @@ struct av_srq *av_srq_create(struct av_context *context, struct av_srq_attr *att
 		return NULL;
 	}
 	av_show_to_collectors(srq->cq);
+	if (av_load(&av_watching) && !attr->refill)
+		av_watch_sizes(&srq->object,
+			       &(struct ibv_qp_cap){.max_recv_sge = init->attr.max_sge});
 	init->attr.max_wr = capacity;
 	init->attr.max_sge = srq->rq.view.max_sge;
 	return srq;

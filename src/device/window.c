@@ -67,7 +67,7 @@ int av_mw_destroy(struct av_mw *mw)
 	av_key_free(mw->key);
 	av_unlock(&av_keys_lock);
 	pthread_mutex_unlock(&av_device_lock);
-	free(mw);
+	av_object_free(&mw->object, mw);
 	return 0;
 }
 

@@ -131,7 +131,7 @@ int av_qp_close_handle(struct av_qp *handle)
 	handle->xrcd->object.users--;
 	pthread_mutex_unlock(&av_device_lock);
 	free(handle->object.watch);
-	free(handle);
+	av_object_free(&handle->object, handle);
 	av_qp_reap_orphans(NULL);
 	return 0;
 }

@@ -5,7 +5,8 @@ endforeach()
 av_add_program_test(diag_extensions SOURCES extensions_test.c explained.c
   LIBRARIES test_support av_mlx5 av_ibverbs LABELS sanitize)
 # Its findings are meant, so they must not reach the launcher.
-av_add_program(diag_check SOURCES check_test.c explained.c LIBRARIES test_support ibverbs)
+av_add_program(diag_check SOURCES check_test.c check_order_test.c check_lifetime_test.c explained.c
+  LIBRARIES test_support ibverbs rdmacm anyverbs)
 av_add_test(diag_check COMMAND env -u ANYVERBS_FINDINGS $<TARGET_FILE:diag_check>
   RUN --check DEPENDS diag_check LABELS sanitize)
 add_library(diag_middleware SHARED middleware.c)

@@ -156,7 +156,18 @@ MISTAKE(cq_smaller_than_its_queue)
 	expect_if_wrong("warning[cq-too-small]", "made for 3 entries, but 64 completions");
 	for (size_t i = 0; i < 5; i++)
 		post_receive(e, .local = e->buffer + 8 * i, .length = 8);
-	expect_if_wrong("error[cq-too-small]", "but 5 completions");
+	assert_int_equal(count_messages("error"), 0);
+}
+
+TEST(cq_smaller_than_its_signalled_requests, .env = "ANYVERBS_FAULT=delay=30s")
+{
+	struct endpoint *e = open_loop(.cq_size = 3).a;
+
+	for (int i = 0; i < 4; i++)
+		post(e, IBV_WR_RDMA_WRITE);
+	assert_int_equal(count_messages("error"), 0);
+	post(e, IBV_WR_RDMA_WRITE);
+	expect_message("error[cq-too-small]", "but 5 completions");
 }
 
 static void *sleep_on(void *channel)
@@ -184,7 +195,10 @@ TEST(sleeps)
 	pthread_t sleepers[3];
 
 	post(unarmed, IBV_WR_RDMA_WRITE);
+	/* A ConnectX raises no second event for an entry. */
+	assert_ok(ibv_req_notify_cq(late->send_cq, 0));
 	post(late, IBV_WR_RDMA_WRITE);
+	next_notification(late->channel);
 	assert_ok(ibv_req_notify_cq(late->send_cq, 0));
 	assert_ok(ibv_req_notify_cq(right->send_cq, 0));
 	for (int i = 0; i < 3; i++)
@@ -200,4 +214,28 @@ MISTAKE(more_than_hardware_takes)
 {
 	connect_to(peer, .sges = wrong ? 32 : 30);
 	expect_if_wrong("warning[hardware-limit]", "max_send_sge is 32");
+}
+
+TEST(the_devices_own_maximum_is_not_too_much)
+{
+	struct ibv_device_attr limits;
+
+	assert_ok(ibv_query_device(open_device(), &limits));
+	open_endpoint(.sges = (uint32_t)limits.max_sge, .with_srq = true);
+	expect_silence();
+}
+
+TEST(sizes_count_as_they_were_asked_for)
+{
+	open_endpoint(.depth = 32768, .sges = 1, .inline_size = 0, .cq_size = 32768);
+	open_endpoint(.depth = 9000, .sges = 10, .cq_size = 32768);
+	expect_silence();
+	open_endpoint(.depth = 32768, .sges = 3, .inline_size = 0, .cq_size = 32768);
+	expect_message("warning[hardware-limit]", "takes only 16384");
+}
+
+TEST(one_buffer_is_not_too_many_for_a_connectx, .env = "ANYVERBS_AS=mlx5")
+{
+	open_endpoint(.sges = 1);
+	expect_silence();
 }

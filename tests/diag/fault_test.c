@@ -120,11 +120,33 @@ TEST(late__delivers_first_and_wakes_a_sleeper, FAULT("late=200ms:op=write"))
 	assert_ok(ibv_req_notify_cq(loop.a->send_cq, 0));
 	post(loop.a, IBV_WR_RDMA_WRITE);
 	assert_int_equal(loop.b->buffer[0], 9);
-	do {
-		next_notification(loop.a->channel);
-		assert_ok(ibv_req_notify_cq(loop.a->send_cq, 0));
-	} while (!ibv_poll_cq(loop.a->send_cq, 1, &wc));
+	next_notification(loop.a->channel);
+	assert_int_equal(ibv_poll_cq(loop.a->send_cq, 1, &wc), 1);
 	assert_true(now_ms() - start >= 199);
+}
+
+TEST(late__holds_the_events_of_later_entries_too, FAULT("late=100ms:nth=1"))
+{
+	struct endpoint *e = open_loop(.with_channel = true).a;
+	struct ibv_wc wc[2];
+
+	post(e, IBV_WR_RDMA_WRITE, .id = 1);
+	assert_ok(ibv_req_notify_cq(e->send_cq, 0));
+	post(e, IBV_WR_RDMA_WRITE, .id = 2);
+	next_notification(e->channel);
+	assert_int_equal(ibv_poll_cq(e->send_cq, 2, wc), 2);
+	assert_int_equal(wc[0].wr_id, 1);
+}
+
+TEST(late__raises_no_event_that_was_not_asked_for, FAULT("late=1ms"))
+{
+	struct loop loop = open_loop(.with_channel = true);
+
+	post_receive(loop.b);
+	assert_ok(ibv_req_notify_cq(loop.b->recv_cq, 1));
+	perform(loop.a, IBV_WC_SUCCESS, IBV_WR_SEND);
+	expect_completion(loop.b->recv_cq, IBV_WC_SUCCESS);
+	assert_false(is_readable(loop.b->channel->fd, QUIET_MS));
 }
 
 TEST(break__at_a_request, FAULT("break:nth=2"))

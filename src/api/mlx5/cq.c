@@ -199,11 +199,8 @@ AV_INLINE int take(struct av_cq *device, int wanted, struct ibv_wc *wc, struct a
 	     taken++, index++) {
 		const struct av_cqe *entry = entry_at(cq, index);
 
-		if (unlikely(watching)) {
-			if (!av_watch_may_poll(device, entry))
-				break;
+		if (unlikely(watching))
 			av_watch_polled(device, entry);
-		}
 		/* Its queue may have been exposed since, and have freed later slots itself. */
 		if (entry->retired && (int32_t)(entry->retired_value - av_load(entry->retired)) > 0)
 			av_release(entry->retired, entry->retired_value);

@@ -3,28 +3,32 @@
 
 #include <errno.h>
 
+#include "device/hooks.h"
 #include "diag/report.h"
 
 /* names is the list as written in the source: "a, b, c". */
 AV_COLD void av_report_null(const char *call, const char *names, unsigned position);
 
-AV_INLINE bool av_find_null(const char *call, const char *names, const void *const *pointers,
-			    unsigned count)
+AV_INLINE bool av_find_invalid(const char *call, const char *names, const void *const *pointers,
+			       unsigned count)
 {
 	for (unsigned i = 0; i < count; i++) {
 		if (unlikely(!pointers[i])) {
 			av_report_null(call, names, i);
 			return true;
 		}
+		if (unlikely(av_load(&av_watching)) && av_watch_argument(call, pointers[i]))
+			return true;
 	}
 	return false;
 }
 
-/* Begins a call: notes its site, and is false, with EINVAL reported, if a pointer is NULL. */
-#define av_enter_as(call, ...)                                                 \
-	(av_note_call_site(),                                                  \
-	 !av_find_null(call, #__VA_ARGS__, (const void *const[]){__VA_ARGS__}, \
-		       sizeof((const void *const[]){__VA_ARGS__}) / sizeof(void *)))
+/* Begins a call: notes its site, and is false, with EINVAL reported, if a pointer is NULL
+ * or is known to lead to a destroyed object. */
+#define av_enter_as(call, ...)                                                    \
+	(av_note_call_site(),                                                     \
+	 !av_find_invalid(call, #__VA_ARGS__, (const void *const[]){__VA_ARGS__}, \
+			  sizeof((const void *const[]){__VA_ARGS__}) / sizeof(void *)))
 #define av_enter(...) av_enter_as(__func__, __VA_ARGS__)
 
 /* av_fail_call for a constructor. */

@@ -36,6 +36,8 @@ static void describe_device(const struct av_device *device, struct ibv_device_at
 	const struct av_identity *identity = device->identity;
 	bool connectx = av_settings()->as_mlx5;
 
+	if (av_load(&av_watching))
+		av_watch_queried(av_call_site);
 	*attr = (struct ibv_device_attr){
 		.node_guid = device->guid,
 		.sys_image_guid = device->guid,

@@ -137,36 +137,20 @@ static void settle_failed_receives(struct av_timer *timer AV_UNUSED)
 	break_qps(NULL);
 }
 
-/*
- * The event of an entry that was held back came too early: its program found nothing, armed the CQ
- * again and sleeps. So the entry raises another as it is released.
- */
 static void release_late(struct av_timer *timer)
 {
-	static uint64_t last_look;
-	uint64_t now = av_now();
-
 	pthread_mutex_lock(&av_device_lock);
 	av_list_each(node, &av_objects[AV_CQ]) {
 		struct av_cq *cq = av_container(node, struct av_cq, object.node);
-		bool released = false;
 
 		av_lock(&cq->lock);
-		for (uint32_t age = 0; age < av_load(&cq->count); age++) {
-			uint64_t due = cq->ring[(cq->head + age) & cq->mask].timestamp;
+		uint64_t next = av_cq_release(cq, av_now());
 
-			if (due > now) {
-				av_timer_arm(timer, due);
-				break;
-			}
-			released |= due > last_look;
-		}
-		if (released)
-			av_cq_fire_locked(cq);
 		av_unlock(&cq->lock);
+		if (next != AV_NEVER)
+			av_timer_arm(timer, next);
 	}
 	pthread_mutex_unlock(&av_device_lock);
-	last_look = now;
 }
 
 void av_inject_start(void)
@@ -258,14 +242,10 @@ void av_inject_completion(struct av_cq *cq, struct av_cqe *cqe)
 		if (receive)
 			fail_receive(qp, cqe, &target);
 		if (!cq->sink && av_fault_strikes(AV_FAULT_LATE, &target, &delay)) {
+			cqe->held = true;
 			cqe->timestamp = av_now() + delay;
 			av_timer_arm(&late_timer, cqe->timestamp);
 		}
 	}
 	av_qp_put(qp);
-}
-
-bool av_inject_holds_back(const struct av_cqe *cqe)
-{
-	return has_late && cqe->timestamp > av_now();
 }

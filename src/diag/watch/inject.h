@@ -9,4 +9,3 @@ void av_inject_forget(void);
 
 void av_inject_request(struct av_qp *qp, struct av_wqe *wqe);
 void av_inject_completion(struct av_cq *cq, struct av_cqe *cqe);
-bool av_inject_holds_back(const struct av_cqe *cqe);

@@ -137,6 +137,8 @@ void av_watch_resetting(struct av_qp *qp)
 {
 	if (av_tracing)
 		av_timeline_resetting(qp);
+	if (checking)
+		av_check_resetting(qp);
 	av_qp_counters_reset(qp);
 }
 
@@ -149,6 +151,36 @@ void av_watch_event(const struct av_object *object, const struct ibv_async_event
 int av_watch_call(const char *call)
 {
 	return injecting ? av_fault_call(call) : 0;
+}
+
+int av_watch_argument(const char *call, const void *pointer)
+{
+	return checking ? av_check_alive(call, pointer) : 0;
+}
+
+bool av_watch_keeps(struct av_object *object, void *block)
+{
+	if (checking)
+		av_check_keep_destroyed(object, block);
+	return checking;
+}
+
+void av_watch_queried(const void *site)
+{
+	if (checking)
+		av_check_queried(site);
+}
+
+void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *asked)
+{
+	if (checking)
+		av_check_sizes(object, asked);
+}
+
+void av_watch_serving(const struct av_key_use *use)
+{
+	if (checking)
+		av_check_remote_use(av_arena, use, 0);
 }
 
 void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from)
@@ -179,6 +211,10 @@ void av_watch_moment(const struct av_request_event *event)
 		av_capture_synthetic(event->qp, event->wqe, event->cause);
 	if (event->moment == AV_TAKES_EFFECT && summing)
 		av_sum_request(event);
+	if (event->moment == AV_STARTS && checking)
+		av_check_starting(event->qp, event->wqe);
+	if (event->moment == AV_TAKES_EFFECT && checking)
+		av_check_took_effect(event);
 	if (event->moment == AV_COMPLETES && checking)
 		av_check_finished(event->qp, event->cause);
 }
@@ -224,9 +260,10 @@ void av_watch_polled(struct av_cq *cq, const struct av_cqe *cqe)
 		av_check_polled(cq, cqe);
 }
 
-bool av_watch_may_poll(struct av_cq *cq AV_UNUSED, const struct av_cqe *cqe)
+void av_watch_fired_at_arming(struct av_cq *cq)
 {
-	return !injecting || !av_inject_holds_back(cqe);
+	if (checking)
+		av_check_fired_at_arming(cq);
 }
 
 void av_watch_sleeping(struct av_channel *channel)
@@ -235,8 +272,10 @@ void av_watch_sleeping(struct av_channel *channel)
 		av_check_sleeping(channel, true);
 }
 
-void av_watch_woke(struct av_channel *channel)
+void av_watch_woke(struct av_channel *channel, struct av_cq *cq)
 {
+	if (checking && cq)
+		av_check_event_taken(cq);
 	if (checking)
 		av_check_sleeping(channel, false);
 }

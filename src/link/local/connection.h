@@ -20,7 +20,8 @@ struct av_local_wait {
 	uint64_t since, next_nudge;
 	uint64_t hardware_time, engine_time, spin; /* its limits */
 	struct av_allowance program, engine;
-	uint32_t look; /* for av_remote_has_looked */
+	struct av_cause forgiven; /* what an adapter would not have waited for, if anything */
+	uint32_t look;            /* for av_remote_has_looked */
 	unsigned rounds;
 	bool looked, reported;
 };
@@ -97,6 +98,8 @@ bool av_local_fast_path(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t
  */
 enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const struct ibv_send_wr *wr,
 			   unsigned *changes, struct av_cause *cause);
+/* The request has ended. --check warns if only a tolerance has let it succeed. */
+void av_local_end_wait(struct av_qp *qp, const struct ibv_send_wr *wr, bool succeeded);
 
 /* At RTR: gets from the target's engine what a first request will need of it. */
 void av_local_introduce(struct av_remote *remote, uint32_t number);

@@ -160,7 +160,7 @@ static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_
 	}
 	if (step == AV_STEP_WAIT)
 		return step;
-	connection->wait.since = 0;
+	av_local_end_wait(qp, wr, step == AV_STEP_DONE);
 	if (queueing)
 		return av_backlog_add(number, &datagram, cause) ? AV_STEP_DONE : AV_STEP_FAILED;
 	if (step == AV_STEP_FAILED && cause->code == AV_CAUSE_NO_RECEIVE)

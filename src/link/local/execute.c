@@ -42,6 +42,7 @@ void av_local_abandon(struct av_local_qp *connection)
 {
 	drop_progress(connection);
 	connection->wait.since = 0;
+	connection->wait.forgiven.code = AV_NO_CAUSE;
 	connection->served_ahead = 0;
 }
 
@@ -418,7 +419,7 @@ enum av_step av_local_execute(struct av_qp *qp, const struct ibv_send_wr *wr, ui
 	if (step == AV_STEP_FAILED && !av_qp_is_reliable(qp))
 		advance_psn(qp, length, false);
 	drop_progress(connection);
-	connection->wait.since = 0;
+	av_local_end_wait(qp, wr, step == AV_STEP_DONE);
 	connection->refusal.code = AV_NO_CAUSE;
 	return step;
 }

@@ -1,6 +1,7 @@
 /* How a request waits for its target. device/timing.c says for how long, and why. */
 #include "device/late_side.h"
 #include "link/local/connection.h"
+#include "os/settings.h"
 
 /* A wait this short is spent inside the call, which is cheaper than a timer. */
 #define SPIN (20 * AV_MICROSECOND)
@@ -38,6 +39,7 @@ static void begin(struct av_qp *qp, enum av_cause_code kind, uint64_t now)
 	struct av_local_wait *wait = &av_local_qp(qp)->wait;
 
 	*wait = (struct av_local_wait){.need = wait->need,
+				       .forgiven = wait->forgiven,
 				       .kind = kind,
 				       .since = now,
 				       .next_nudge = now,
@@ -142,6 +144,12 @@ static enum av_step wait_for(struct av_qp *qp, struct av_remote *remote,
 	uint64_t pause = AV_MIN(AV_MAX(waited / 2, SHORTEST_RETRY), LONGEST_RETRY);
 	bool more = goes_on(qp, remote, now, cause);
 
+	/* A receive that was posted through memory alone may be there, unseen. */
+	if (wait->program.counted && !wait->need)
+		wait->forgiven =
+			(struct av_cause){wait->kind == AV_CAUSE_NO_RECEIVE ? AV_CAUSE_LATE_RECEIVE
+									    : AV_CAUSE_LATE_RTR,
+					  {waited, wait->hardware_time}};
 	if (more && waited < wait->spin && wait->kind != AV_CAUSE_PEER_STATE &&
 	    wait->need != AV_NEED_ANSWER && !av_on_engine_thread()) {
 		spin(wait, remote, now);
@@ -177,6 +185,16 @@ enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const str
 	return av_outcome(cause).effect == AV_EFFECT_LOCAL
 		       ? AV_STEP_FAILED
 		       : wait_for(qp, remote, wr, cause, av_now());
+}
+
+void av_local_end_wait(struct av_qp *qp, const struct ibv_send_wr *wr, bool succeeded)
+{
+	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+
+	if (unlikely(wait->forgiven.code) && succeeded && av_settings()->check)
+		av_local_report(qp, AV_REQUEST_DOUBTFUL, wr, &wait->forgiven);
+	wait->forgiven.code = AV_NO_CAUSE;
+	wait->since = 0;
 }
 
 /* Whether the target has shown that it expects messages, by posting a receive. */

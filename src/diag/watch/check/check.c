@@ -8,6 +8,18 @@
 #include "os/clock.h"
 #include "os/engine.h"
 
+const char *const av_check_kind_names[AV_OBJECT_KINDS] = {
+	[AV_PD] = "PD",
+	[AV_MR] = "memory region",
+	[AV_MW] = "memory window",
+	[AV_CQ] = "CQ",
+	[AV_SRQ] = "SRQ",
+	[AV_QP] = "QP",
+	[AV_AH] = "address handle",
+	[AV_CHANNEL] = "completion channel",
+	[AV_XRCD] = "XRC domain",
+};
+
 static struct av_lock lock;
 /* Other fork handlers may free memory while ours holds the lock. */
 static AV_THREAD_LOCAL bool holds_lock;
@@ -48,7 +60,6 @@ bool av_check_watches_heap(void)
 
 void av_check_start(void)
 {
-	av_strict_arming = true;
 	av_site_prepare();
 	av_regions_start();
 }
@@ -62,7 +73,10 @@ void av_check_forget(void)
 	for (size_t kind = 0; kind < AV_OBJECT_KINDS; kind++)
 		leaks[kind] = (struct leak){0};
 	av_regions_forget();
+	av_losses_forget();
+	av_snapshots_forget();
 	av_sends_forget();
+	av_fetches_forget();
 	av_receives_forget();
 	av_sleep_forget();
 	av_limits_forget();
@@ -222,19 +236,8 @@ void av_check_destroying(struct av_object *object, bool leaked)
 	}
 }
 
-void av_check_exiting(void)
+static void report_leaks(void)
 {
-	static const char *const names[AV_OBJECT_KINDS] = {
-		[AV_PD] = "PD",
-		[AV_MR] = "memory region",
-		[AV_MW] = "memory window",
-		[AV_CQ] = "CQ",
-		[AV_SRQ] = "SRQ",
-		[AV_QP] = "QP",
-		[AV_AH] = "address handle",
-		[AV_CHANNEL] = "completion channel",
-		[AV_XRCD] = "XRC domain",
-	};
 	const void *site = NULL;
 	uint64_t total = 0;
 	AV_TEXT(list, 256);
@@ -246,7 +249,7 @@ void av_check_exiting(void)
 
 		if (count)
 			av_text_add(&list, "%s%lu %s%s", total ? ", " : "", (unsigned long)count,
-				    names[kind], av_plural(count));
+				    av_check_kind_names[kind], av_plural(count));
 		if (!site && kind != AV_PD)
 			site = leaks[kind].first_site;
 		total += count;
@@ -256,4 +259,18 @@ void av_check_exiting(void)
 		av_check_advise(&(struct av_cause){AV_CAUSE_LEAK, {total}},
 				"the program left objects behind", list.data,
 				site ? site : leaks[AV_PD].first_site);
+}
+
+void av_check_exiting(void)
+{
+	struct av_finding finding;
+
+	av_losses_report();
+	do {
+		finding = (struct av_finding){0};
+		av_check_lock();
+		av_sends_end_live_copies(&finding);
+		av_check_conclude(&finding);
+	} while (finding.cause.code);
+	report_leaks();
 }

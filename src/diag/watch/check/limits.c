@@ -1,9 +1,10 @@
-/* What this device allows and hardware would refuse. All here runs under av_device_lock. */
+/* What this device allows and hardware would refuse. */
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "diag/site.h"
 #include "diag/watch/check/state.h"
 
 /* A ConnectX builds each request from 64-byte blocks: two segments of 16, then buffers or data. */
@@ -16,7 +17,8 @@ enum connectx {
 	INLINE_HEADER = 4,
 };
 
-static uint64_t locked_bytes;
+static uint64_t locked_bytes; /* under av_device_lock */
+static _Atomic bool limits_were_queried;
 
 /* The kernel counts the pages of each region, even where regions overlap. */
 static uint64_t pinned_bytes(const struct av_object *object)
@@ -59,27 +61,41 @@ static void check_size(const struct av_object *object, const char *name, uint64_
 				object->site);
 }
 
-static void check_qp(const struct av_qp *qp)
+/* A program that has asked the device for its limit would be given less by hardware. */
+static uint64_t on_hardware(uint64_t sges, uint64_t limit)
 {
-	const struct ibv_qp_cap *cap = &qp->attr.cap;
-	uint64_t data = AV_MAX(cap->max_send_sge * SEGMENT, cap->max_inline_data + INLINE_HEADER);
+	return sges == AV_MAX_SGE && av_load(&limits_were_queried) ? limit : sges;
+}
+
+void av_check_sizes(const struct av_object *object, const struct ibv_qp_cap *asked)
+{
+	uint64_t sges = on_hardware(asked->max_send_sge, MAX_SGE);
+	uint64_t data = AV_MAX(sges * SEGMENT,
+			       asked->max_inline_data ? asked->max_inline_data + INLINE_HEADER : 0);
 	uint64_t blocks = av_align_up(2 * SEGMENT + data, BLOCK) / BLOCK;
 
-	check_size(&qp->object, "max_send_sge", cap->max_send_sge, MAX_SGE);
-	check_size(&qp->object, "max_send_wr, with requests of this size,", cap->max_send_wr,
+	if (object->kind == AV_SRQ) {
+		check_size(object, "max_sge", on_hardware(asked->max_recv_sge, MAX_SRQ_SGE),
+			   MAX_SRQ_SGE);
+		return;
+	}
+	check_size(object, "max_send_sge", sges, MAX_SGE);
+	check_size(object, "max_send_wr, with requests of this size,", asked->max_send_wr,
 		   MAX_SEND_BLOCKS / blocks);
 }
 
-void av_limits_check(struct av_object *object)
+/* librdmacm asks for its own purposes in every program. */
+void av_check_queried(const void *site)
+{
+	if (!av_load(&limits_were_queried) &&
+	    (!av_site_is_in_library(site) || av_site_is_in_middleware(site)))
+		av_store(&limits_were_queried, true);
+}
+
+void av_limits_check(const struct av_object *object)
 {
 	if (object->kind == AV_MR)
 		check_locked_memory(object);
-	else if (object->kind == AV_QP)
-		check_qp(av_container(object, struct av_qp, object));
-	else if (object->kind == AV_SRQ)
-		check_size(object, "max_sge",
-			   av_container(object, struct av_srq, object)->rq.view.max_sge,
-			   MAX_SRQ_SGE);
 }
 
 void av_limits_release(struct av_object *object)

@@ -15,26 +15,41 @@ static uint64_t room_in(const struct ibv_cq *cq)
 	return (uint64_t)cq->cqe + 1;
 }
 
-void av_queues_expect(struct ibv_cq *cq, uint32_t *expected, struct av_finding *finding)
+/* A receive completes only if the peer sends, so requests alone prove that a CQ is too small. */
+void av_queues_expect(struct av_checked_qp *qp, bool of_request, struct av_finding *finding)
 {
+	struct ibv_cq *cq = of_request ? qp->qp->ibv.send_cq : qp->qp->ibv.recv_cq;
 	struct av_checked_cq *checked = checked_cq(cq);
 
 	if (!checked)
 		return;
-	++*expected;
-	if (++checked->expected <= room_in(cq) || checked->overcommitted || finding->is_bug)
+	++*(of_request ? &qp->expected_sends : &qp->expected_receives);
+	checked->expected++;
+	checked->expected_of_requests += of_request;
+
+	bool is_bug = checked->expected_of_requests > room_in(cq);
+
+	if (checked->expected <= room_in(cq) || finding->is_bug ||
+	    (is_bug ? checked->overcommitted : checked->warned))
 		return;
 	av_refuse(&finding->cause, CQ_TOO_SMALL, cq->handle, (uint64_t)cq->cqe, checked->expected);
 	finding->other_site = NULL;
-	finding->is_bug = checked->overcommitted = true;
+	finding->is_bug = checked->overcommitted = is_bug;
+	checked->warned = true;
 }
 
-static void stop_expecting(struct ibv_cq *cq, uint32_t *expected, uint32_t count)
+static void stop_expecting(struct av_checked_qp *qp, bool of_requests, uint32_t count)
 {
+	struct av_checked_cq *checked =
+		checked_cq(of_requests ? qp->qp->ibv.send_cq : qp->qp->ibv.recv_cq);
+	uint32_t *expected = of_requests ? &qp->expected_sends : &qp->expected_receives;
+
 	count = AV_MIN(count, *expected);
 	*expected -= count;
-	if (checked_cq(cq))
-		checked_cq(cq)->expected -= count;
+	if (!checked)
+		return;
+	checked->expected -= count;
+	checked->expected_of_requests -= of_requests ? count : 0;
 }
 
 void av_check_polled(struct av_cq *cq, const struct av_cqe *cqe)
@@ -48,10 +63,10 @@ void av_check_polled(struct av_cq *cq, const struct av_cqe *cqe)
 	if (cq->object.watch)
 		((struct av_checked_cq *)cq->object.watch)->polled++;
 	if (checked && cqe->wc.opcode & IBV_WC_RECV) {
-		stop_expecting(&cq->ibv, &checked->expected_receives, 1);
+		stop_expecting(checked, false, 1);
 		av_sends_answered(checked, &finding);
 	} else if (checked) {
-		stop_expecting(&cq->ibv, &checked->expected_sends, 1);
+		stop_expecting(checked, true, 1);
 		if (cqe->retired)
 			av_sends_release(checked, cqe->retired_value, &finding);
 	}
@@ -64,8 +79,15 @@ static void empty(struct av_checked_qp *checked)
 {
 	av_sends_drop(checked);
 	av_receives_drop(&checked->receives);
-	stop_expecting(checked->qp->ibv.send_cq, &checked->expected_sends, UINT32_MAX);
-	stop_expecting(checked->qp->ibv.recv_cq, &checked->expected_receives, UINT32_MAX);
+	stop_expecting(checked, true, UINT32_MAX);
+	stop_expecting(checked, false, UINT32_MAX);
+}
+
+static bool has_other_process(const struct av_qp *qp)
+{
+	return av_transport_type(qp->type)->connected &&
+	       (!qp->route.dest_port ||
+		av_block_owner(qp->attr.dest_qp_num / AV_NUMBERS_PER_BLOCK) != av_fabric_self());
 }
 
 void av_check_modified(struct av_qp *qp)
@@ -73,6 +95,8 @@ void av_check_modified(struct av_qp *qp)
 	av_check_lock();
 	struct av_checked_qp *checked = av_checked_qp(qp);
 
+	if (checked && qp->state == IBV_QPS_RTR)
+		checked->has_other_process = has_other_process(qp);
 	if (checked && qp->state == IBV_QPS_ERR)
 		av_sends_drop(checked);
 	if (checked && qp->state == IBV_QPS_RESET) {
@@ -125,6 +149,7 @@ void av_queues_remove_qp(struct av_qp *qp)
 {
 	struct ibv_cq *cqs[2];
 	uint64_t depths[2];
+	struct av_finding finding = {0};
 
 	depths_of(qp, cqs, depths);
 	av_check_lock();
@@ -133,7 +158,8 @@ void av_queues_remove_qp(struct av_qp *qp)
 			if (checked_cq(cqs[i]))
 				checked_cq(cqs[i])->fed_by -= depths[i];
 		empty(av_checked_qp(qp));
+		av_live_copy_end(&av_checked_qp(qp)->live_copy, &finding);
 		av_sends_remove_qp(qp);
 	}
-	av_check_unlock();
+	av_check_conclude(&finding);
 }

@@ -1,8 +1,8 @@
 /* Posted receives, whose buffers belong to the device until it has filled or flushed them. */
 
+#include "device/request.h"
 #include "diag/site.h"
 #include "diag/watch/check/state.h"
-#include "os/interval.h"
 
 struct buffer {
 	struct av_interval range;
@@ -107,7 +107,7 @@ void av_check_receive_posted(struct av_object *owner, const struct ibv_recv_wr *
 		finding.queue = receives->queue;
 	}
 	if (checked)
-		av_queues_expect(qp->ibv.recv_cq, &checked->expected_receives, &finding);
+		av_queues_expect(checked, false, &finding);
 	av_check_conclude(&finding);
 }
 
@@ -139,6 +139,8 @@ static void complete(struct av_checked_qp *checked, struct av_receives *receives
 		     !wc->status && wc->opcode == IBV_WC_RECV && i < receive->buffer_count; i++) {
 			av_sends_excuse(checked, receive->buffers[i].range.start,
 					receive->buffers[i].range.end);
+			av_fetches_excuse(receive->buffers[i].range.start,
+					  receive->buffers[i].range.end);
 			check_landing(&receive->buffers[i], finding);
 		}
 		discard(receive);
@@ -154,10 +156,24 @@ void av_check_received(const struct av_cqe *cqe)
 	if (!qp)
 		return;
 	av_check_lock();
+	if (av_checked_qp(qp) && !cqe->wc.status) {
+		uint32_t packets = av_packets(cqe->wc.byte_len, qp->attr.path_mtu);
+
+		av_checked_qp(qp)->received_packets += packets;
+		av_checked_qp(qp)->sent_to_us += cqe->wc.opcode == IBV_WC_RECV ? packets : 0;
+	}
 	if (av_receives_of(qp))
 		complete(av_checked_qp(qp), av_receives_of(qp), &cqe->wc, &finding);
 	av_check_conclude(&finding);
 	av_qp_put(qp);
+}
+
+uint64_t av_receives_end_of(uint64_t address)
+{
+	const struct av_interval *range =
+		av_interval_find(buffers, address, address + 1, NULL, NULL);
+
+	return range ? range->end : 0;
 }
 
 static bool has_key(struct av_interval *range, void *argument)

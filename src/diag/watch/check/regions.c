@@ -5,15 +5,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "diag/site.h"
 #include "diag/watch/check/heap.h"
 #include "diag/watch/check/state.h"
-#include "os/interval.h"
 
 /* A region's object.watch. */
 struct region {
 	struct av_interval range;
 	uint32_t key;
-	uint64_t lost_start, lost_end; /* the latest part that was unmapped */
+	bool peers_may_write;
+	uint64_t lost_start, lost_end; /* the latest run that was unmapped */
 };
 
 struct loss {
@@ -37,6 +38,8 @@ void av_regions_add(struct av_mr *mr)
 	if (!region)
 		return;
 	region->key = mr->key;
+	region->peers_may_write = mr->access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC |
+						IBV_ACCESS_MW_BIND);
 	region->range.start = (uintptr_t)mr->ibv.addr;
 	region->range.end = region->range.start + mr->ibv.length;
 	mr->object.watch = region;
@@ -48,6 +51,7 @@ void av_regions_add(struct av_mr *mr)
 static void withdraw(const struct av_withdrawal *withdrawal, struct av_finding *finding)
 {
 	av_sends_withdraw(withdrawal, finding);
+	av_fetches_withdraw(withdrawal);
 	av_receives_withdraw(withdrawal, finding);
 }
 
@@ -56,7 +60,9 @@ void av_regions_remove(struct av_mr *mr, bool leaked)
 	struct region *region = mr->object.watch;
 	struct av_finding finding = {0};
 
+	av_losses_report();
 	av_check_lock();
+	av_losses_withdraw(mr->key);
 	withdraw(&(struct av_withdrawal){(uintptr_t)mr->ibv.addr,
 					 (uintptr_t)mr->ibv.addr + mr->ibv.length, mr->key,
 					 "a region was deregistered", av_call_site},
@@ -100,6 +106,16 @@ uint64_t av_regions_locate(const struct ibv_sge *sge, struct av_finding *finding
 	return 0;
 }
 
+static bool lets_peers_write(struct av_interval *range, void *argument AV_UNUSED)
+{
+	return av_container(range, struct region, range)->peers_may_write;
+}
+
+bool av_regions_let_peers_write(uint64_t address, uint64_t length)
+{
+	return av_interval_find(regions, address, address + length, lets_peers_write, NULL);
+}
+
 static bool is_mapped(uint64_t address, uint64_t length)
 {
 	uint64_t first = address - address % (uint64_t)getpagesize();
@@ -119,10 +135,12 @@ bool av_regions_may_read(uint64_t address, uint64_t length)
 static bool mark_lost(struct av_interval *range, void *argument)
 {
 	struct region *region = av_container(range, struct region, range);
-	const struct loss *loss = argument;
+	const struct av_withdrawal *loss = argument;
+	bool joins = region->lost_end >= loss->start && loss->end >= region->lost_start;
 
-	region->lost_start = loss->start;
-	region->lost_end = loss->end;
+	region->lost_start = joins ? AV_MIN(region->lost_start, loss->start) : loss->start;
+	region->lost_end = joins ? AV_MAX(region->lost_end, loss->end) : loss->end;
+	av_losses_publish(region->key, region->lost_start, region->lost_end, loss);
 	any_lost = true;
 	return false;
 }
@@ -148,8 +166,12 @@ static bool take_away(const struct av_withdrawal *withdrawal, bool by_free,
 static void lock_and_judge(const struct av_withdrawal *withdrawal, bool unmapped,
 			   struct av_finding *finding)
 {
-	struct loss loss = {withdrawal->start, withdrawal->end, 0};
+	struct av_withdrawal loss = *withdrawal;
 
+	if (unmapped) {
+		loss.site = loss.site ? av_site_keep(loss.site) : av_site_of_program();
+		av_losses_watch();
+	}
 	av_check_lock();
 	if (unmapped) {
 		av_interval_find(regions, loss.start, loss.end, mark_lost, &loss);
@@ -173,8 +195,8 @@ void av_check_free(void *block, size_t length, void (*release)(void *block), con
 
 static void unmapping(uint64_t address, uint64_t length)
 {
-	const struct av_withdrawal withdrawal = {
-		address, address + length, 0, "memory was unmapped", __builtin_return_address(0)};
+	const struct av_withdrawal withdrawal = {address, address + length, 0,
+						 "memory was unmapped", NULL};
 	struct av_finding finding = {0};
 
 	if (!av_check_watches_heap() || !take_away(&withdrawal, false, &finding))
@@ -185,6 +207,7 @@ static void unmapping(uint64_t address, uint64_t length)
 
 void av_regions_start(void)
 {
+	av_losses_start();
 	av_on_unmap(unmapping);
 }
 

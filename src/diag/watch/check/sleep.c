@@ -67,7 +67,7 @@ static void look_at_cq(struct av_cq *cq, struct view *view)
 	av_cq_collect(cq);
 	av_check_lock();
 	struct av_checked_cq *checked = cq->object.watch;
-	uint32_t entries = av_load(&cq->count);
+	uint32_t entries = av_cq_unpolled(cq, 0) ? av_load(&cq->count) : 0;
 
 	view->some_cq = cq->ibv.handle;
 	view->any_armed |= cq->armed != AV_DISARMED;
