@@ -1,7 +1,8 @@
 # A program that links this has its syscall() in place of libc's.
 add_library(memory_support STATIC probe.c)
 target_link_libraries(memory_support PUBLIC test_support seccomp)
-target_link_options(memory_support INTERFACE LINKER:--export-dynamic-symbol=syscall)
+target_link_options(memory_support INTERFACE LINKER:--export-dynamic-symbol=syscall
+  LINKER:--export-dynamic-symbol=__lsan_is_turned_off)
 
 av_add_program(memory_test
   SOURCES rig.c sandbox.c writer.c adoption_test.c calls_test.c children_test.c fork_test.c

@@ -331,10 +331,9 @@ static void ignore(int number)
 	(void)number;
 }
 
-TEST(signals_and_cancellation__still_end_a_call_that_was_held)
+TEST(signal__still_ends_a_call_that_was_held)
 {
 	struct caller caller;
-	void *outcome = NULL;
 
 	pages = map_pages(LENGTH);
 	sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL);
@@ -344,12 +343,22 @@ TEST(signals_and_cancellation__still_end_a_call_that_was_held)
 	assert_ok(pthread_kill(caller.thread, SIGUSR1));
 	assert_int_equal(finish(&caller), -1);
 	assert_int_equal(caller.error, EINTR);
+}
 
+/* ASan leaves the frames of a cancelled thread poisoned. */
+#ifndef __SANITIZE_ADDRESS__
+TEST(cancellation__still_ends_a_call_that_was_held)
+{
+	struct caller caller;
+	void *outcome = NULL;
+
+	pages = map_pages(LENGTH);
 	start(&caller, poll_for_long);
 	disturb(&caller);
 	assert_ok(pthread_cancel(caller.thread) || pthread_join(caller.thread, &outcome));
 	assert_ptr_equal(outcome, PTHREAD_CANCELED);
 }
+#endif
 
 static void *count_once(void *unused)
 {
@@ -427,6 +436,7 @@ TEST(filter__installed_behind_libcs_back_is_not_provoked)
 	int (*libc_prctl)(int, ...) = dlsym(dlopen(LIBC_SO, RTLD_LAZY), "prctl");
 	struct caller caller;
 
+	refuse_call(SYS_ptrace, EPERM); /* for LeakSanitizer; the trap below outranks it */
 	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	assert_ok(libc_prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code}));
 	start(&caller, poll_for_long);

@@ -52,10 +52,18 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) long syscall(long
 	return result;
 }
 
+/* LeakSanitizer needs ptrace. The variable reaches the children, which inherit the filter. */
+int __lsan_is_turned_off(void)
+{
+	return getenv("TEST_WITHOUT_PTRACE") != NULL;
+}
+
 static void add_filter(int number, uint32_t action, const struct scmp_arg_cmp *condition)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 
+	if (number == SYS_ptrace)
+		setenv("TEST_WITHOUT_PTRACE", "1", 1);
 	assert_ok(seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1));
 	assert_ok(seccomp_rule_add_array(filter, action, number, condition != NULL, condition));
 	assert_ok(seccomp_load(filter));
