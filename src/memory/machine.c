@@ -27,7 +27,7 @@ static const char *why_no_mapping(void)
 	struct av_maps maps;
 
 	if (!av_has_sequences())
-		return "there are no restartable sequences: they need glibc 2.35 and Linux 4.18";
+		return av_reason_text(AV_REASON_NO_SEQUENCES);
 	if (!av_maps_open(&maps))
 		return "/proc/self/maps cannot be read";
 	av_maps_close(&maps);

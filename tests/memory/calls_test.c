@@ -434,12 +434,14 @@ TEST(filter__installed_behind_libcs_back_is_not_provoked)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	int (*libc_prctl)(int, ...) = dlsym(dlopen(LIBC_SO, RTLD_LAZY), "prctl");
-	struct caller caller;
+	static struct caller caller;
 
+	setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
 	refuse_call(SYS_ptrace, EPERM); /* for LeakSanitizer; the trap below outranks it */
 	assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	assert_ok(libc_prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code}));
 	start(&caller, poll_for_long);
+	pthread_detach(caller.thread);
 	register_here(pages = map_pages(LENGTH), LENGTH);
 	assert_int_equal(adopted_bytes(pages, LENGTH), 0);
 	/* The launcher finds out in a child. NOLINTNEXTLINE(cert-env33-c) */

@@ -46,8 +46,11 @@ TEST(munmap__leaves_the_region_its_old_pages, .each = EACH_MEMORY)
 	struct ibv_mr *mr = share(rig, pages, LENGTH);
 
 	assert_ok(munmap(pages, LENGTH));
-	expect_pattern(remote_read(rig, mr, pages, LENGTH), LENGTH, 1);
-	map_at(pages, LENGTH, MAP_FIXED);
+
+	const uint8_t *fetched = remote_read(rig, mr, pages, LENGTH);
+
+	map_at(pages, LENGTH, MAP_FIXED_NOREPLACE);
+	expect_pattern(fetched, LENGTH, 1);
 	memset(pages, 5, LENGTH);
 	remote_write(rig, mr, .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8);
 

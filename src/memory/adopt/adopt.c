@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "memory/access/revocable.h"
 #include "memory/access/sections.h"
 #include "memory/adopt/budget.h"
 #include "memory/adopt/fork_hook.h"
@@ -87,6 +88,9 @@ static enum av_reason why_not(const struct av_mapping *mapping, bool must_share)
 		return AV_REASON_READ_ONLY;
 	if (mapping->inode && !is_static_data(mapping))
 		return AV_REASON_PRIVATE_FILE;
+	/* Our peers probably lack them too, and so would not map the pages. */
+	if (!av_has_sequences())
+		return AV_REASON_NO_SEQUENCES;
 	return av_fork_hook_works() ? AV_NO_REASON : AV_REASON_NO_FORK_HOOK;
 }
 

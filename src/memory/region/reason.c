@@ -20,6 +20,9 @@ static const struct {
 	[AV_REASON_NO_FORK_HOOK] =
 		{"no-fork-hook",
 		 "a forked child could not be given a copy: glibc is older than 2.34, or its code cannot be made writable"},
+	[AV_REASON_NO_SEQUENCES] =
+		{"no-rseq",
+		 "there are no restartable sequences: glibc is older than 2.35, or this is valgrind or gVisor"},
 	[AV_REASON_UNMAPPED] = {"unmapped", "the program has unmapped it"},
 	[AV_REASON_DEFERRED] =
 		{"deferred",

@@ -15,6 +15,7 @@ enum av_reason {
 	AV_REASON_LOST_OBJECT,
 	AV_REASON_NO_PAGES_FILE,
 	AV_REASON_NO_FORK_HOOK,
+	AV_REASON_NO_SEQUENCES,
 	AV_REASON_UNMAPPED,
 
 	/* From here on the range is tried again while it carries traffic. */
