@@ -79,6 +79,17 @@ TEST(file_size_limit__means_attach_and_no_signal)
 	expect_way(start_rig(NULL), ATTACH);
 }
 
+TEST(ps__lists_the_largest_region_first_and_says_why_it_is_not_mapped)
+{
+	struct ibv_pd *pd = open_endpoint()->pd;
+	uint8_t stack[LENGTH];
+
+	register_memory(pd, stack, sizeof(stack), FULL_ACCESS);
+	/* NOLINTNEXTLINE(cert-env33-c) */
+	assert_ok(system("anyverbs ps | grep -A2 LKEY | tail -1 | grep -q 'not mapped: .*stack' &&"
+			 "anyverbs ps --json | grep -q '\"reason\":\"stack\".*\"reason\":null'"));
+}
+
 TEST(counter__incremented_through_every_way_at_once)
 {
 	static const char *const ways[] = {"ANYVERBS_MEMORY=mapped", "ANYVERBS_MEMORY=attach",

@@ -1,6 +1,10 @@
 /* Memory that is shared already: peers map the same object, and nothing moves. */
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <sys/shm.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -102,6 +106,31 @@ TEST(file__that_was_mapped_unseen_is_found_by_its_descriptor, .seconds = 30)
 		syscall(SYS_mmap, NULL, LENGTH, PROT_READ | PROT_WRITE, MAP_SHARED, make_file(), 0);
 
 	expect_mapped_in_place((uint8_t *)pages); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static bool maps_the_pool(const struct peer *requester)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", requester->pid);
+
+	char *maps = read_text(path);
+	bool found = strstr(maps, "memfd:pool");
+
+	free(maps);
+	return found;
+}
+
+TEST(memfd__of_a_process_that_proc_hides_is_sent_to_the_peer)
+{
+	struct rig rig = start_rig(NULL);
+	struct ibv_mr *mr = share(rig, map_shared(sized(memfd_create("pool", 0)), 0), LENGTH);
+
+	assert_ok(prctl(PR_SET_DUMPABLE, 0));
+	expect_reachable(rig, mr);
+	wait_until(maps_the_pool(rig.requester));
+	expect_reachable(rig, mr);
+	assert_ok(prctl(PR_SET_DUMPABLE, 1));
 }
 
 static bool is_locked_for_others(int file)

@@ -217,6 +217,30 @@ SANDBOXED_TEST(fixed_buffer__stays_where_it_is_while_other_pages_move)
 	expect_reachable(rig, mr);
 }
 
+static void read_by_worker(int from)
+{
+	struct io_uring_sqe *request = io_uring_get_sqe(&ring);
+
+	io_uring_prep_splice(request, from, -1, open("/dev/null", O_WRONLY | O_CLOEXEC), -1, 1, 0);
+	assert_int_equal(io_uring_submit(&ring), 1);
+}
+
+TEST(worker_of_io_uring__keeps_pages_in_place_only_while_it_works)
+{
+	int ends[2];
+
+	if (!can_test_pins())
+		skip_because("there is no UFFDIO_MOVE");
+	make_ring();
+	assert_ok(pipe(ends));
+	read_by_worker(ends[0]);
+	register_here(pages = map_pages(LENGTH), LENGTH);
+	assert_int_equal(adopted_bytes(pages, LENGTH), 0);
+	assert_int_equal(write(ends[1], "", 1), 1);
+	assert_int_equal(await_result(), 1);
+	move_beside_threads(map_pages(LENGTH), LENGTH);
+}
+
 TEST(region__is_adopted_once_its_pin_has_gone)
 {
 	struct rig rig = start_rig(NULL);

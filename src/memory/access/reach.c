@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "memory/access/cma.h"
-#include "memory/access/remote_copy.h"
+#include "memory/access/notes.h"
 #include "memory/access/revocable.h"
 #include "memory/access/views.h"
 #include "os/clock.h"

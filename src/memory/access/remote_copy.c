@@ -9,8 +9,7 @@
  */
 #include "memory/access/remote_copy.h"
 
-#include <stdlib.h>
-
+#include "memory/access/notes.h"
 #include "memory/access/own.h"
 #include "memory/access/views.h"
 #include "memory/maps.h"
@@ -44,20 +43,6 @@ struct av_bounce_head {
 	struct piece pieces[AV_BOUNCE_PIECES];
 	AV_OWN_LINE char bytes[AV_BOUNCE_BYTES];
 };
-
-struct note {
-	enum {
-		REQUEST,
-		ANSWER,
-		WANTED,
-		RELEASED
-	} kind;
-	uint32_t buffer; /* its offset in the requester's arena */
-	uint32_t use;
-	av_range_id range_id;
-};
-
-static void (*on_wanted)(av_range_id range_id);
 
 static uint32_t use_of(uint32_t turn)
 {
@@ -134,12 +119,12 @@ void *av_bounce_bytes(struct av_bounce_buffer *buffer)
 void av_bounce_send(struct av_bounce_buffer *buffer, const struct av_copy_request *request)
 {
 	struct av_bounce_head *head = buffer->head;
-	struct note note = {.buffer = av_arena_offset(head),
-			    .use = use_of(av_load(&head->turn)) + ONE_USE};
+	struct av_memory_note note = {.buffer = av_arena_offset(head),
+				      .use = use_of(av_load(&head->turn)) + ONE_USE};
 
 	head->request = *request;
 	av_release(&head->turn, note.use | SENT);
-	av_peer_send(buffer->target, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
+	av_send_memory_note(buffer->target, note, -1);
 }
 
 static void set_callback(struct av_bounce_buffer *buffer, void (*answered)(uint32_t token),
@@ -267,7 +252,7 @@ static void expect_next(bool streaming)
 	av_engine_stay_awake(until);
 }
 
-static void serve(struct av_peer *from, struct note note)
+void av_serve_copy(struct av_peer *from, struct av_memory_note note)
 {
 	struct av_bounce_head *head = av_arena_at(from->arena, note.buffer, sizeof(*head));
 
@@ -284,12 +269,12 @@ static void serve(struct av_peer *from, struct note note)
 
 	av_hazard_leave(slot);
 	expect_next(request.streaming);
-	note.kind = ANSWER;
+	note.kind = AV_MEMORY_ANSWER;
 	if (waiting)
-		av_peer_send(from, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
+		av_send_memory_note(from, note, -1);
 }
 
-static void take_answer(struct av_peer *from, struct note note)
+void av_take_copy_answer(struct av_peer *from, struct av_memory_note note)
 {
 	struct av_peer_memory *memory = av_peer_memory_if_any(from);
 	struct av_bounce_buffer copy = {0};
@@ -305,61 +290,11 @@ static void take_answer(struct av_peer *from, struct note note)
 		copy.answered(copy.token);
 }
 
-static void on_message(struct av_peer *from, const void *data, size_t length, int fd)
-{
-	const struct note *note = data;
-
-	if (fd >= 0)
-		close(fd);
-	if (length != sizeof(*note) || !av_own_table)
-		return;
-	if (note->kind == REQUEST)
-		serve(from, *note);
-	else if (note->kind == ANSWER)
-		take_answer(from, *note);
-	else if (note->kind == RELEASED)
-		av_sweep_views(from);
-	else if (note->range_id < AV_MAX_RANGES)
-		on_wanted(note->range_id);
-}
-
-static void forget(struct av_peer *peer)
+void av_free_bounce_buffers(struct av_peer *peer)
 {
 	struct av_peer_memory *memory = av_peer_memory_if_any(peer);
 
-	if (!memory)
-		return;
-	av_drop_views(memory);
 	for (size_t i = 0; i < AV_BOUNCE_BUFFERS_PER_PEER; i++)
 		if (memory->buffers[i].head)
 			av_arena_free(memory->buffers[i].head, sizeof(struct av_bounce_head));
-	free(memory);
-}
-
-void av_serve_memory(void (*wanted)(av_range_id range_id))
-{
-	static const struct av_service_ops ops = {.message = on_message, .forget = forget};
-
-	on_wanted = wanted;
-	av_peer_serve(AV_SERVICE_MEMORY, &ops);
-}
-
-void av_ask_for_mapping(struct av_peer *target, av_range_id range_id)
-{
-	struct note note = {.kind = WANTED, .range_id = range_id};
-
-	av_peer_send(target, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
-}
-
-static void announce_release(struct av_peer *peer, void *unused AV_UNUSED)
-{
-	struct note note = {.kind = RELEASED};
-
-	if (peer != av_self)
-		av_peer_send(peer, AV_SERVICE_MEMORY, &note, sizeof(note), -1);
-}
-
-void av_announce_release(void)
-{
-	av_peer_each(announce_release, NULL);
 }

@@ -40,13 +40,6 @@ enum av_bounce_state {
 
 struct av_bounce_buffer;
 
-/* Part of av_memory_start. wanted runs on the engine when a peer has used a range that is not
- * mapped. */
-void av_serve_memory(void (*wanted)(av_range_id range_id));
-void av_ask_for_mapping(struct av_peer *target, av_range_id range_id);
-/* Has each peer unmap what we no longer publish. Not under the registry's lock. */
-void av_announce_release(void);
-
 /* One of a few buffers for each peer, with no pieces. NULL while all are in use. */
 struct av_bounce_buffer *av_bounce_get(struct av_peer *target);
 /* Adds a piece of the target's memory, and returns the place for its bytes; NULL if it is full. */

@@ -9,6 +9,7 @@
 #include <sys/shm.h>
 #include <sys/stat.h>
 
+#include "memory/access/notes.h"
 #include "memory/access/sections.h"
 #include "memory/access/truncation.h"
 #include "memory/adopt/budget.h"
@@ -36,39 +37,44 @@ struct av_peer_memory *av_peer_memory(struct av_peer *peer)
 	return existing;
 }
 
-/* The peer keeps a descriptor, which we can open again even while it is stopped. */
-static int open_file(const struct av_peer *peer, struct av_backing backing)
+/* found is an O_PATH descriptor. */
+static char *map_found_file(int found, struct av_extent extent, bool *may_shrink)
 {
+	struct av_backing backing = extent.backing;
 	struct stat status;
 	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", peer->pid, backing.handle);
-
-	int found = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC), fd = -1;
-
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", found);
-	if (found >= 0 && syscall(SYS_fstat, found, &status) == 0 && S_ISREG(status.st_mode) &&
-	    status.st_ino == backing.inode && status.st_dev == backing.device)
-		fd = (int)syscall(SYS_openat, AT_FDCWD, path,
-				  (backing.writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
-	av_close(found);
-	return fd;
-}
+	if (found < 0 || syscall(SYS_fstat, found, &status) || !S_ISREG(status.st_mode) ||
+	    status.st_ino != backing.inode || status.st_dev != backing.device)
+		return NULL;
 
-static char *map_file(const struct av_peer *peer, struct av_extent extent, bool *may_shrink)
-{
-	int fd = open_file(peer, extent.backing);
+	int fd = (int)syscall(SYS_openat, AT_FDCWD, path,
+			      (backing.writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK);
 
 	if (fd < 0)
 		return NULL;
 
 	long seals = syscall(SYS_fcntl, fd, F_GET_SEALS);
 	char *pointer = av_kernel_map_unlocked(av_range_length(extent.range),
-					       av_backing_protection(extent.backing), fd,
-					       extent.backing.offset);
+					       av_backing_protection(backing), fd, backing.offset);
 
 	*may_shrink = seals < 0 || !(seals & F_SEAL_SHRINK);
 	av_close_unless_locked(fd);
+	return pointer;
+}
+
+/* The peer keeps a descriptor, which we can open again even while it is stopped. */
+static char *map_file(const struct av_peer *peer, struct av_extent extent, bool *may_shrink)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", peer->pid, extent.backing.handle);
+
+	int found = (int)syscall(SYS_openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+	char *pointer = map_found_file(found, extent, may_shrink);
+
+	av_close(found);
 	return pointer;
 }
 
@@ -252,12 +258,42 @@ static bool make_room(struct av_peer *peer, struct av_peer_memory *memory)
 	return av_budget_take_view();
 }
 
+static void prepare_view(const struct av_view *view)
+{
+	uint64_t length = av_range_length(view->extent.range);
+	struct av_range here = av_range_at(view->pointer, length);
+
+	av_mark_sparse(view->pointer, length);
+	av_kernel_advise(here, MADV_DONTFORK);
+	av_kernel_advise(here, MADV_DONTDUMP);
+	if (length <= POPULATE_BYTES && view->extent.backing.kind == AV_BACKING_ADOPTED)
+		av_kernel_advise(here, MADV_POPULATE_READ);
+}
+
+void av_take_file(struct av_peer *peer, int found)
+{
+	struct av_peer_memory *memory = av_peer_memory_if_any(peer);
+
+	if (!memory)
+		return;
+	av_lock(&memory->views_lock);
+	for (struct av_view *view = memory->views; view < memory->views + memory->view_count;
+	     view++) {
+		if (view->pointer || view->extent.backing.kind != AV_BACKING_FILE)
+			continue;
+		view->pointer = map_found_file(found, view->extent, &view->may_shrink);
+		if (view->pointer)
+			prepare_view(view);
+	}
+	av_unlock(&memory->views_lock);
+	av_raise_epoch(peer);
+}
+
 /* An object that cannot be opened gets an empty view, so that it is not tried for each request. */
 static struct av_view *add_view(struct av_peer *peer, struct av_peer_memory *memory,
 				struct av_extent extent)
 {
 	struct av_view view = {.extent = extent};
-	uint64_t length = av_range_length(extent.range);
 
 	if (!make_room(peer, memory))
 		return NULL;
@@ -266,15 +302,10 @@ static struct av_view *add_view(struct av_peer *peer, struct av_peer_memory *mem
 		av_budget_return_view();
 		return NULL;
 	}
-	if (view.pointer) {
-		struct av_range here = av_range_at(view.pointer, length);
-
-		av_mark_sparse(view.pointer, length);
-		av_kernel_advise(here, MADV_DONTFORK);
-		av_kernel_advise(here, MADV_DONTDUMP);
-		if (length <= POPULATE_BYTES && extent.backing.kind == AV_BACKING_ADOPTED)
-			av_kernel_advise(here, MADV_POPULATE_READ);
-	}
+	if (view.pointer)
+		prepare_view(&view);
+	else if (extent.backing.kind == AV_BACKING_FILE)
+		av_ask_for_file(peer, extent.range.start);
 
 	size_t index = views_up_to(memory, extent.backing);
 

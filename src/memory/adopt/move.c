@@ -8,6 +8,7 @@
 #include "memory/adopt/pages_file.h"
 #include "memory/adopt/pins.h"
 #include "memory/adopt/stacks.h"
+#include "memory/adopt/tracer.h"
 #include "memory/region/advice.h"
 #include "os/clock.h"
 #include "os/seccomp.h"
@@ -18,7 +19,7 @@ static struct job {
 	struct av_extent extent;
 	struct av_mapping mapping;
 	int fd;
-	bool inwards, locked, tests_pins;
+	bool inwards, locked, tests_pins, has_workers;
 	enum av_reason reason;
 } job;
 
@@ -127,7 +128,9 @@ static int move(void *unused AV_UNUSED)
 {
 	struct av_range pages = job.extent.range;
 
-	if (job.tests_pins)
+	if (job.has_workers && !av_found_workers_are_idle())
+		job.reason = AV_REASON_KERNEL_THREADS;
+	else if (job.tests_pins)
 		job.reason = test_and_copy_in();
 	else if (job.inwards ? copy_in(av_pointer(pages.start)) : copy_out())
 		job.reason = AV_NO_REASON;
@@ -161,9 +164,10 @@ static enum av_reason move_while_held(const struct av_hold *hold, bool holds_cal
 	if (!is_unchanged())
 		return AV_REASON_THREADS_BUSY;
 	job.tests_pins = pinners;
+	job.has_workers = hold->by_tracer && av_tracer_found_workers();
 	job.locked = av_is_locked(job.extent.range);
 	job.reason = AV_REASON_NO_MEMORY;
-	if (holds_caller || pinners & AV_PINNER_RING) {
+	if (holds_caller || job.has_workers || pinners & AV_PINNER_RING) {
 		enum av_reason reason = av_run_aside(hold, move, NULL);
 
 		return reason ? reason : job.reason;

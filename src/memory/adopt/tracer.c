@@ -16,6 +16,7 @@
 #include <sys/wait.h>
 
 #include "memory/adopt/interrupted.h"
+#include "memory/adopt/threads.h"
 #include "os/clock.h"
 #include "os/seccomp.h"
 
@@ -57,7 +58,7 @@ static struct tracer {
 	_Atomic uint32_t phase;
 	enum av_reason reason;
 	int id, process, caller, directory;
-	bool brief, leader_is_dead;
+	bool brief, leader_is_dead, has_workers;
 	unsigned count, pending, stopped;
 } tracer;
 static struct thread threads[MAX_THREADS];
@@ -83,45 +84,6 @@ static void await_end_of(enum phase phase, const struct timespec *timeout)
 		av_cpu_relax();
 }
 
-/* The thread's stat file from its state on; "X" if it has gone. */
-static const char *read_state(int id, char text[256])
-{
-	char path[24] = "0123456789/stat", *name = path + 10;
-	const char *state = "X";
-
-	for (; id; id /= 10)
-		*--name = (char)('0' + id % 10);
-
-	long fd = av_raw_call(SYS_openat, tracer.directory, name, O_RDONLY | O_CLOEXEC);
-	long length = av_raw_call(SYS_read, fd, text, 255);
-
-	av_raw_call(SYS_close, fd);
-	text[AV_MAX(length, 0)] = '\0';
-	for (long at = 0; at + 2 < length; at++)
-		if (text[at] == ')')
-			state = text + at + 2;
-	return state;
-}
-
-/*
- * An interruption would fail the request that such a thread is serving. Each of glibc's has a list.
- */
-static bool is_kernel_worker(int id)
-{
-	uint64_t list = 0, size;
-	char text[256];
-
-	av_raw_call(SYS_get_robust_list, id, &list, &size);
-	if (list)
-		return false;
-
-	const char *field = read_state(id, text);
-
-	for (int spaces = 0; *field && spaces < FLAGS_FIELD; field++)
-		spaces += *field == ' ';
-	return av_parse_number(&field, 10) & WORKER_FLAGS;
-}
-
 static struct thread *find_thread(long id)
 {
 	for (struct thread *thread = threads; thread < threads + tracer.count; thread++)
@@ -132,18 +94,16 @@ static struct thread *find_thread(long id)
 
 static bool seize(int id, const char *name AV_UNUSED, void *unused AV_UNUSED)
 {
-	char text[256];
-
 	if (id == tracer.caller || find_thread(id))
 		return true;
 	if (tracer.count == MAX_THREADS) {
 		tracer.reason = AV_REASON_THREADS_BUSY;
-	} else if (is_kernel_worker(id)) {
-		tracer.reason = AV_REASON_KERNEL_THREADS;
+	} else if (av_is_kernel_worker(tracer.directory, id)) {
+		tracer.has_workers = true;
 	} else if (!av_raw_call(SYS_ptrace, PTRACE_SEIZE, id)) {
 		threads[tracer.count++] = (struct thread){id, SEIZED, 0};
 	} else {
-		char state = *read_state(id, text);
+		char state = av_thread_state(tracer.directory, id);
 
 		if (state != 'Z' && state != 'X')
 			tracer.reason = AV_REASON_NO_PTRACE;
@@ -238,11 +198,11 @@ static void detach_stopped(void)
 /* One that we have woken, and that still waits for a CPU, would see EINTR if we left now. */
 static bool has_runnable_straggler(void)
 {
-	char text[256];
-
 	for (const struct thread *thread = threads; thread < threads + tracer.count; thread++) {
-		char state = *(thread->state == INTERRUPTED ? read_state(thread->id, text) : "X");
+		char state = 'X';
 
+		if (thread->state == INTERRUPTED)
+			state = av_thread_state(tracer.directory, thread->id);
 		if (state == 'R' || state == 't')
 			return true;
 	}
@@ -340,7 +300,10 @@ enum av_reason av_tracer_start(bool brief)
 		set_phase(STARTING, STOPPING);
 		await_end_of(STOPPING, NULL);
 	}
-	av_raw_call(SYS_close, tracer.directory);
+	if (tracer.phase != HOLDING || brief) { /* a forked child must not inherit it */
+		av_raw_call(SYS_close, tracer.directory);
+		tracer.directory = -1;
+	}
 	if (tracer.phase == HOLDING)
 		return AV_NO_REASON;
 	if (tracer.id > 0)
@@ -352,5 +315,16 @@ void av_tracer_end(void)
 {
 	set_phase(HOLDING, RELEASING);
 	av_await_exit(tracer.id);
+	av_raw_call(SYS_close, tracer.directory);
 	name_tracer(programs_tracer);
+}
+
+bool av_tracer_found_workers(void)
+{
+	return tracer.has_workers;
+}
+
+bool av_found_workers_are_idle(void)
+{
+	return av_workers_are_idle(tracer.directory);
 }

@@ -8,6 +8,10 @@
 enum av_reason av_tracer_start(bool brief);
 void av_tracer_end(void);
 
+/* The kernel's own threads are not stopped. They stay idle only while the caller is held too. */
+bool av_tracer_found_workers(void);
+bool av_found_workers_are_idle(void);
+
 /* Yama lets a process name one tracer. This is the one to put back after ours. */
 void av_note_tracer(unsigned long tracer);
 

@@ -5,7 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 
-#include "memory/access/remote_copy.h"
+#include "memory/access/notes.h"
 #include "memory/access/sections.h"
 #include "memory/adopt/adopt.h"
 #include "memory/adopt/budget.h"
@@ -15,6 +15,7 @@
 #include "memory/region/kept.h"
 #include "memory/region/registry.h"
 #include "memory/region/retry.h"
+#include "os/clock.h"
 #include "os/settings.h"
 #include "os/valgrind.h"
 

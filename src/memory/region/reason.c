@@ -38,7 +38,7 @@ static const struct {
 		 "other threads cannot be held: ptrace is refused, or a debugger is attached"},
 	[AV_REASON_KERNEL_THREADS] =
 		{"kernel-threads",
-		 "io_uring or vhost runs threads in the process, which cannot be held"},
+		 "a thread of io_uring or vhost is at work in the process, and cannot be held"},
 	[AV_REASON_THREADS_BUSY] = {"threads-busy",
 				    "another thread is in a call that must not be interrupted now"},
 	[AV_REASON_PINNED] = {"pinned", "the kernel has pinned its pages"},

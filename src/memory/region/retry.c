@@ -5,10 +5,11 @@
  */
 #include "memory/region/retry.h"
 
-#include "memory/access/remote_copy.h"
+#include "memory/access/notes.h"
 #include "memory/access/sections.h"
 #include "memory/region/backing.h"
 #include "memory/region/registry.h"
+#include "os/clock.h"
 #include "os/engine.h"
 
 #define FIRST_DELAY (10 * AV_MILLISECOND)
