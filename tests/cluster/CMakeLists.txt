@@ -17,3 +17,5 @@ av_add_test(cluster_failures_roce COMMAND ${in_cluster} --link roce $<TARGET_FIL
   BARE ADMIN)
 av_add_test(cluster_failures_wire COMMAND ${in_cluster} --wire $<TARGET_FILE:failures_test>
   BARE ADMIN)
+av_add_test(net_interfaces COMMAND ${PROJECT_SOURCE_DIR}/tests/roce/two-hosts --eth1
+  ${CMAKE_CURRENT_SOURCE_DIR}/interfaces BARE)

@@ -8,6 +8,7 @@
 #include "topology/outages.h"
 
 #define HOST1 "10.0.0.2"
+#define GROUP_LID 0xc001
 /* Eight tries of 67 ms. */
 #define BRIEF_TIMEOUT .timeout = 14
 
@@ -45,6 +46,32 @@ TEST_PAIR(cm__each_host_has_its_own_ports_and_the_address_picks_both_devices)
 
 	assert_string_equal(id->verbs->device->dev_name, "uverbs1");
 	expect_quiet(listener->channel);
+}
+
+TEST_PAIR(multicast__reaches_each_device_of_both_hosts_once)
+{
+	const union ibv_gid group = {.raw = {[10] = 0xff, 0xff, 239, 1, 2, 3}};
+	struct endpoint *e[2];
+
+	for (uint8_t i = 0; i < 2; i++) {
+		e[i] = connect_to(peer, .type = IBV_QPT_UD, .device = i, .global = true);
+		assert_ok(ibv_attach_mcast(e[i]->qp, &group, GROUP_LID));
+		post_receive(e[i]);
+		post_receive(e[i]);
+	}
+	barrier(peer);
+	if (is_first(peer)) {
+		struct ibv_ah_attr path = path_of(e[0]);
+
+		path.grh.dgid = group;
+		path.dlid = GROUP_LID;
+		perform(e[0], IBV_WC_SUCCESS, IBV_WR_SEND, .ah = ibv_create_ah(e[0]->pd, &path),
+			.qpn = 0xffffff);
+	}
+	for (unsigned i = 0; i < 2; i++) {
+		expect_completion(e[i]->recv_cq, IBV_WC_SUCCESS);
+		expect_no_completion(e[i]->recv_cq);
+	}
 }
 
 TEST_PAIR(link_down__fails_one_rail_and_leaves_the_other)

@@ -35,6 +35,10 @@ class Mpich(Ranks):
         self.run_ranks("mpirun.mpich -hosts")
         self.run_ranks("mpirun.mpich -hosts", "--wire")
 
+    def test_mpich__over_dc(self):
+        self.build("mpicc.mpich")
+        self.run_ranks("UCX_TLS=dc_mlx5,self mpirun.mpich -hosts")
+
 
 class OpenMpi5(Ranks):
     def test_open_mpi_5__in_shared_memory_and_on_the_wire(self):

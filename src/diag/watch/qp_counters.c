@@ -4,6 +4,7 @@
 #include "diag/counters.h"
 #include "diag/fault_spec.h"
 #include "diag/watch/sums.h"
+#include "topology/hosts.h"
 
 #define MTU_BYTES(mtu) (128U << (mtu))
 
@@ -90,11 +91,20 @@ static void count_flow(const struct av_qp *qp, unsigned from, unsigned to, uint6
 	av_count(to, AV_RCV_PACKETS, packets);
 }
 
-/* A target on this host is passive, so its requester counts for both ends. */
+/* A cluster's hosts share their counters, even where the wire joins them. */
+static av_port_id far_port(const struct av_route *route)
+{
+	const struct av_port *port =
+		route->dest_port ? NULL : av_cluster_port_at(&route->attr.grh.dgid);
+
+	return port ? port->id : route->dest_port;
+}
+
+/* A target in this fabric is passive, so its requester counts for both ends. */
 static void count_traffic(const struct av_qp *qp, const struct av_totals *news)
 {
 	unsigned ours = av_qp_port_id(qp);
-	unsigned theirs = qp->ibv.qp_type == IBV_QPT_UD ? 0 : qp->route.dest_port;
+	unsigned theirs = qp->ibv.qp_type == IBV_QPT_UD ? 0 : far_port(&qp->route);
 
 	count_flow(qp, ours, theirs, news->sent_bytes, news->requests);
 	count_flow(qp, theirs, ours, news->read_bytes, 0);

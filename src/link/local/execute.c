@@ -1,6 +1,7 @@
 /* Runs a request of a connected QP: finds the target, asks its responder, and does the work. */
 #include "link/local/connection.h"
 #include "memory/access/revocable.h"
+#include "topology/links.h"
 
 /* READs that follow each other this closely would be on a wire together. */
 #define FETCH_GAP (20 * AV_MICROSECOND)
@@ -53,6 +54,11 @@ static bool find_target(struct av_qp *qp, struct av_cause *cause)
 
 	if (!qp->route.dest_port)
 		return av_route_refuse(&qp->route, cause);
+	/* While a link is down, that is the reason for silence, whatever has become of the target.
+	 */
+	if (unlikely(av_link_changes()) &&
+	    !av_path_check(qp->port, av_port_by_id(qp->route.dest_port), cause))
+		return false;
 	return av_remote_find(target, qp->attr.dest_qp_num, &connection->wait.need, cause) &&
 	       av_remote_check_path(target, qp->port, &qp->route, cause);
 }

@@ -51,8 +51,6 @@ static bool find_process(struct av_remote *remote, uint32_t number, enum av_need
 		return true;
 	if (!owner_of(number))
 		return av_refuse(cause, PEER_UNKNOWN, number);
-	if (av_host_state(av_fabric_host(owner_of(number))).crashed)
-		return av_refuse(cause, HOST_CRASHED, av_fabric_host(owner_of(number)));
 	return av_refuse(cause, PEER_EXITED, number, owner_of(number));
 }
 
@@ -80,11 +78,6 @@ bool av_remote_find(struct av_remote *remote, uint32_t number, enum av_need *nee
 
 	enum av_record_kind kind = av_acquire(&remote->record->kind);
 
-	/* While its link is down, that is the reason for silence, whatever has become of the queue.
-	 */
-	if (unlikely(av_link_changes()) &&
-	    !av_path_check(NULL, av_port_by_id(remote->record->port), cause))
-		return false;
 	if (kind == AV_RECORD_UNUSED)
 		return av_refuse(cause, PEER_UNKNOWN, number);
 	if (kind == AV_RECORD_DESTROYED)
