@@ -9,6 +9,7 @@
 #define WORKERS 16
 /* The first workers are stopped but never killed, so that a leak can build up in them. */
 #define SURVIVORS 4
+#define DEVICES 2 /* of each host */
 #define BOARD_FILE "board"
 #define BEAT_MS 50
 
@@ -46,6 +47,7 @@ static inline bool is_mlx5(unsigned worker)
 	X(FAILED, "requests and receives that failed or were flushed") \
 	X(READS, "direct, AIO and io_uring reads beside regions")      \
 	X(WAKE_UPS, "futex wake-ups beside regions")                   \
+	X(FLAPS, "links that went down and up")                        \
 	X(FORKS, "forks")
 
 enum add_count {
@@ -77,6 +79,7 @@ struct station {
 struct board {
 	_Atomic uint32_t audit; /* odd while one is going on: survivors then start no session */
 	_Atomic uint32_t idle_survivors;
+	_Atomic uint32_t flap_edges; /* odd while a link may be down */
 	_Atomic uint64_t counters[COUNTER_COUNT];
 	_Atomic uint64_t hasty_timeouts, starved_timeouts;
 	struct station stations[WORKERS];

@@ -11,19 +11,24 @@ struct ids {
 	struct rdma_cm_id *listener, *id;
 };
 
-static struct sockaddr_in address_of(unsigned worker, uint16_t port)
+/* The session's seed picks a device for each end. */
+static struct sockaddr_in address_of(const struct session *s, bool ours, uint16_t port)
 {
-	return (struct sockaddr_in){.sin_family = AF_INET,
-				    .sin_port = port,
-				    .sin_addr.s_addr =
-					    inet_addr(host_of(worker) ? "192.0.2.2" : "192.0.2.1")};
+	static const char *const addresses[DEVICES][2] = {{"192.0.2.1", "192.0.2.2"},
+							  {"198.51.100.1", "198.51.100.2"}};
+	unsigned device = (s->seed >> (ours == s->is_target)) % DEVICES;
+
+	return (struct sockaddr_in){
+		.sin_family = AF_INET,
+		.sin_port = port,
+		.sin_addr.s_addr = inet_addr(addresses[device][host_of(ours ? self : s->peer)])};
 }
 
 static void open_ids(struct end *end)
 {
 	struct ids *ids = end->state = calloc(1, sizeof(*ids));
 	struct rdma_cm_id **id = end->session->is_target ? &ids->listener : &ids->id;
-	struct sockaddr_in address = address_of(self, 0);
+	struct sockaddr_in address = address_of(end->session, true, 0);
 
 	assert_non_null(ids->channel = rdma_create_event_channel());
 	assert_ok(rdma_create_id(ids->channel, id, NULL, RDMA_PS_TCP));
@@ -69,6 +74,8 @@ static bool await_event(struct end *end, enum rdma_cm_event_type wanted)
 		ids->id = copy.id;
 		if (copy.event == wanted)
 			return true;
+		if (copy.event == RDMA_CM_EVENT_ADDR_ERROR && has_met_flap(end->session))
+			leave(end->session);
 		excuse(end->session, rdma_event_str(copy.event), copy.status,
 		       copy.status == -ETIMEDOUT);
 	}
@@ -78,7 +85,7 @@ static bool await_event(struct end *end, enum rdma_cm_event_type wanted)
 static bool find_route(struct end *end)
 {
 	struct ids *ids = end->state;
-	struct sockaddr_in address = address_of(end->session->peer, (uint16_t)end->remote.qpn);
+	struct sockaddr_in address = address_of(end->session, false, (uint16_t)end->remote.qpn);
 
 	assert_ok(rdma_resolve_addr(ids->id, NULL, (struct sockaddr *)&address, TIMEOUT_MS));
 	if (!await_event(end, RDMA_CM_EVENT_ADDR_RESOLVED))

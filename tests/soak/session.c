@@ -20,6 +20,7 @@ static struct session *sessions;
 void begin_session(struct session *s)
 {
 	s->began_ms = now_ms();
+	s->flap_edges = board->flap_edges;
 	next_step(s, "greeting");
 	pthread_mutex_lock(&lock);
 	s->next = sessions;
@@ -119,6 +120,11 @@ bool is_alone(struct session *s)
 bool should_give_up(struct session *s)
 {
 	return !is_hasty(s) && is_alone(s);
+}
+
+bool has_met_flap(const struct session *s)
+{
+	return s->flap_edges % 2 || s->flap_edges != board->flap_edges;
 }
 
 static bool has_lapsed(unsigned worker, uint64_t since_ms)

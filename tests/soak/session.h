@@ -28,7 +28,7 @@ struct session {
 	bool is_target; /* the end that was called */
 	int socket;
 	unsigned peer;
-	uint32_t peer_life;
+	uint32_t peer_life, flap_edges;
 	bool broken; /* it ended early */
 	_Atomic bool in_swap;
 	_Atomic unsigned idle_beats;
@@ -70,6 +70,8 @@ bool meet(struct session *s);
 void leave(struct session *s);
 /* Whether the peer has left, or has been killed. */
 bool is_alone(struct session *s);
+/* Whether a link may have been down since the session began. */
+bool has_met_flap(const struct session *s);
 /* Fails the run, unless the peer has gone, or it is a timeout that haste or starvation explains. */
 void excuse(struct session *s, const char *what, int code, bool is_timeout);
 /* Waits a little for the descriptor, and tells whether it is readable. */

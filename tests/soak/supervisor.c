@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "soak/board.h"
+#include "soak/flaps.h"
 #include "support/harness.h"
 
 #define STEP_MS 5
@@ -56,7 +57,7 @@ static void start(unsigned n)
 	assert_true(readlink("/proc/self/exe", program, sizeof(program) - 1) > 0);
 	snprintf(
 		command, sizeof(command),
-		"exec $ON_%c anyverbs run --net eth0 --memory %s%s -- \"$0\" --worker %u --life %u >log.%u 2>&1",
+		"exec $ON_%c anyverbs run --net eth0,eth1 --memory %s%s -- \"$0\" --worker %u --life %u >log.%u 2>&1",
 		'A' + host_of(n), memory_of(n), is_mlx5(n) ? " --as mlx5" : "", n,
 		board->stations[n].life, n);
 	assert_ok(pipe2(ready, O_CLOEXEC));
@@ -170,6 +171,8 @@ static uint64_t growth(unsigned n, enum gauge gauge)
  */
 static void audit(void)
 {
+	while (is_flapping())
+		step();
 	board->idle_survivors = 0;
 	board->audit++;
 	for (unsigned n = SURVIVORS; n < WORKERS; n++)
@@ -215,6 +218,7 @@ static void run_period(uint64_t length_ms, uint64_t kills)
 			kill_one();
 			killed++;
 		}
+		flap_now_and_then();
 		if (now_ms() >= next_stop) {
 			stop_one();
 			next_stop = now_ms() + random_below(2 * STOP_EVERY_MS);

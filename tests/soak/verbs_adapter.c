@@ -13,6 +13,7 @@ void verbs_register(struct end *end)
 void verbs_open_as(struct end *end, struct setup setup)
 {
 	setup.timeout = timeout_of(end->session);
+	setup.device = random_below(DEVICES);
 	init_endpoint(&end->e, setup);
 	advance_to(&end->e, IBV_QPS_INIT);
 	verbs_register(end);
