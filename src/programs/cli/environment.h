@@ -7,7 +7,8 @@
 	"Options:\n"                                                                       \
 	"  --devices N             N devices with one port each; up to 16\n"               \
 	"  --link infiniband|roce  the link layer of the ports; both stay on this host\n"  \
-	"  --net IFACE             one RoCEv2 port on IFACE, which reaches other hosts\n"  \
+	"  --net IFACE             one RoCEv2 port on IFACE, which reaches other hosts;\n" \
+	"                          a list with commas gives a device for each\n"           \
 	"  --allow LIST            with --net, accept packets only from these addresses\n" \
 	"                          or prefixes, separated by commas\n"                     \
 	"  --fabric DIR            a separate fabric, for parallel runs or for sharing\n"  \
