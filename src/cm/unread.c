@@ -4,13 +4,6 @@
 #include "device/cq.h"
 #include "device/qp.h"
 
-static const struct av_cqe *unpolled(struct av_cq *cq, uint32_t age)
-{
-	if (cq->sink)
-		return cq->sink->unpolled ? cq->sink->unpolled(cq, age) : NULL;
-	return age < av_load(&cq->count) ? &cq->ring[(cq->head + age) & cq->mask] : NULL;
-}
-
 static bool holds_receive(struct av_cq *cq, uint32_t qp_number)
 {
 	const struct av_cqe *cqe;
@@ -20,7 +13,7 @@ static bool holds_receive(struct av_cq *cq, uint32_t qp_number)
 	av_lock(&cq->lock);
 	if (av_chaos)
 		av_chaos_push_entries(cq);
-	for (uint32_t age = 0; !found && (cqe = unpolled(cq, age)); age++)
+	for (uint32_t age = 0; !found && (cqe = av_cq_unpolled(cq, age)); age++)
 		found = cqe->wc.qp_num == qp_number && !cqe->wc.status &&
 			cqe->wc.opcode & IBV_WC_RECV;
 	av_unlock(&cq->lock);

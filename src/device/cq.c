@@ -252,8 +252,7 @@ static AV_COLD void retry_stalled(struct av_cq *cq)
 
 		av_list_remove(node);
 		av_list_append(&cq->stalled, node);
-		/* Against the order of the locks, so it must not wait. Holding it keeps the QP
-		 * alive. */
+		/* Only try: a QP's lock comes before a CQ's. Holding it keeps the QP alive. */
 		qp = av_container(node, struct av_qp, stalled_node);
 		if (!av_trylock(&qp->lock))
 			qp = NULL;
@@ -265,7 +264,8 @@ static AV_COLD void retry_stalled(struct av_cq *cq)
 	}
 }
 
-/* An empty CQ is polled without its lock, which a spinning program would keep from other threads.
+/*
+ * An empty CQ is polled without its lock, which a spinning program would keep from other threads.
  */
 AV_INLINE bool has_entries(struct av_cq *cq)
 {

@@ -129,7 +129,8 @@ void av_cq_collect_unattended(struct av_cq *cq);
 /* Under the CQ's lock: adds an entry. */
 void av_cq_push_locked(struct av_cq *cq, const struct av_cqe *cqe);
 
-/* Under the CQ's lock: lets held entries arrive up to that timestamp. Gives the next, or AV_NEVER.
+/*
+ * Under the CQ's lock: lets held entries arrive up to that timestamp. Gives the next, or AV_NEVER.
  */
 uint64_t av_cq_release(struct av_cq *cq, uint64_t now);
 

@@ -129,7 +129,7 @@ static int enlist_context(struct av_context *context)
 	return 0;
 }
 
-/* A program that has closed the device owes its descriptors nothing. */
+/* A program that has closed the device may close our descriptors too. */
 static void start_over_if_lost(void)
 {
 	if (!av_fabric_lost())
@@ -304,7 +304,7 @@ int av_object_check_unused(const char *call, const struct av_object *object)
 
 void av_object_add(struct av_object *object, enum av_object_kind kind, struct av_context *context)
 {
-	/* A numbered object has it already, and may be found by it. */
+	/* A QP or an SRQ has its kind already, and other threads may be reading it. */
 	if (object->kind != kind)
 		object->kind = kind;
 	object->generation = av_fork_generation;

@@ -101,7 +101,8 @@ static inline bool av_inherited(const struct av_object *object)
 	return object->generation != av_fork_generation;
 }
 
-/* Joins the fabric and starts the links. Constructors call it, so that it also happens after fork.
+/*
+ * Joins the fabric and starts the links. Constructors call it, so that it also happens after fork.
  */
 int av_device_start(void);
 

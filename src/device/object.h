@@ -10,7 +10,8 @@ extern unsigned av_link_count;
 /* The poll of the one link that has any. */
 extern void (*av_link_poll)(void);
 
-/* What each constructor, and each call that changes an object, begins with. Returns 0 or an errno.
+/*
+ * What each constructor, and each call that changes an object, begins with. Returns 0 or an errno.
  */
 int av_begin_call(const char *call, struct av_context *context);
 /* Reports and returns EINVAL for an object that a forked child must not use; else 0. */

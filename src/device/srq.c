@@ -28,8 +28,7 @@ static bool disarm_limit(struct av_rq_record *record, uint32_t head)
 
 bool av_rq_claim_shared(const struct av_rq_view *view, uint32_t *slot, bool *limit_reached)
 {
-	/* Each lost round is another claimant's success; the bound is for a queue full of nonsense.
-	 */
+	/* A round fails only if another claimant succeeds. The bound is for a corrupt queue. */
 	for (uint32_t round = 0; round < AV_MAX_WR; round++) {
 		uint32_t position = av_acquire(&view->record->head);
 		_Atomic uint64_t *place = &view->tickets[position & view->mask];

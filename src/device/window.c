@@ -114,7 +114,8 @@ static bool check_bind(const struct av_qp *qp, const struct av_wqe *wqe,
 	return true;
 }
 
-/* A ConnectX does not check the range at a bind, so what lies outside the region fails when used.
+/*
+ * A ConnectX does not check the range at a bind, so what lies outside the region fails when used.
  */
 static void cover(struct av_key_entry *window, const struct av_key_entry *region,
 		  const struct ibv_mw_bind_info *info)

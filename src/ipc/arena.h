@@ -13,7 +13,6 @@ enum av_root {
 	AV_ROOT_RANGES,
 	AV_ROOT_KEYS,
 	AV_ROOT_RECORDS,
-	AV_ROOT_COUNTERS,
 	AV_ROOT_SCIF,
 	AV_ROOT_LOSSES,
 	AV_ROOT_COUNT = 16
@@ -42,7 +41,8 @@ static inline struct av_arena_header *av_arena_header(char *arena)
 	return (struct av_arena_header *)arena;
 }
 
-/* Follows an offset that was read from shared memory. NULL unless it is aligned and size bytes fit.
+/*
+ * Follows an offset that was read from shared memory. NULL unless it is aligned and size bytes fit.
  */
 static inline void *av_arena_at(char *arena, uint32_t offset, uint64_t size)
 {

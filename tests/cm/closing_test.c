@@ -6,15 +6,15 @@
 
 #include "common.h"
 
-static _Thread_local struct rdma_event_channel *doomed;
+static _Thread_local struct rdma_event_channel *closing;
 static _Thread_local bool freeing;
 
 /* The device calls this once it has recognised the descriptor, and before it takes its lock. */
 void pthread_testcancel(void)
 {
-	struct rdma_event_channel *channel = doomed;
+	struct rdma_event_channel *channel = closing;
 
-	doomed = NULL;
+	closing = NULL;
 	if (channel) {
 		struct rdma_cm_id *bystander = new_id(NULL, RDMA_PS_TCP);
 
@@ -26,13 +26,13 @@ void pthread_testcancel(void)
 	((void (*)(void))dlsym(RTLD_NEXT, __func__))();
 }
 
-static struct rdma_event_channel *doomed_channel(int flags, bool freed)
+static struct rdma_event_channel *closing_channel(int flags, bool freed)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 
 	assert_ok(fcntl(channel->fd, F_SETFL, flags));
 	freeing = freed;
-	return doomed = channel;
+	return closing = channel;
 }
 
 TEST(ours__a_wait_outlasts_the_closing_of_its_channel)
@@ -40,15 +40,15 @@ TEST(ours__a_wait_outlasts_the_closing_of_its_channel)
 	struct rdma_cm_event *event;
 
 	for (int freed = 0; freed < 2; freed++) {
-		assert_errno(rdma_get_cm_event(doomed_channel(O_NONBLOCK, freed), &event), EAGAIN);
-		assert_null(doomed);
+		assert_errno(rdma_get_cm_event(closing_channel(O_NONBLOCK, freed), &event), EAGAIN);
+		assert_null(closing);
 
-		struct rdma_event_channel *channel = doomed_channel(0, freed);
+		struct rdma_event_channel *channel = closing_channel(0, freed);
 
 		interrupt_every_ms(50);
 		assert_errno(rdma_get_cm_event(channel, &event), EINTR);
 		interrupt_every_ms(0);
-		assert_null(doomed);
+		assert_null(closing);
 	}
 }
 
@@ -57,7 +57,7 @@ TEST(ours__a_command_on_a_channel_that_has_just_gone_gets_ebadf)
 	struct rdma_cm_id *id;
 
 	destroy_id(new_id(NULL, RDMA_PS_TCP)); /* librdmacm's first call sends other commands */
-	assert_errno(rdma_create_id(doomed_channel(0, true), &id, NULL, RDMA_PS_TCP), EBADF);
+	assert_errno(rdma_create_id(closing_channel(0, true), &id, NULL, RDMA_PS_TCP), EBADF);
 }
 
 static void *take_one_event(void *channel)

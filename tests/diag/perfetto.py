@@ -100,7 +100,7 @@ def read_trace(path):
             continue
         this.parent = stack[-1] if stack else None
         if first(event, 9) == BEGIN:
-            assert not stack, "two requests share a lane"
+            assert not stack, "two requests share a subtrack"
             stack.append(this)
         for flow in event.get(47, []) + event.get(48, []):
             if flow in flows:

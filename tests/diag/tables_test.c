@@ -50,7 +50,7 @@ TEST(text__is_cut_to_its_buffer)
 	assert_string_equal(text.data, "12345\n6");
 }
 
-static bool tally(struct av_interval *interval, void *sum)
+static bool add_up(struct av_interval *interval, void *sum)
 {
 	*(uintptr_t *)sum += (uintptr_t)interval;
 	return false;
@@ -84,7 +84,7 @@ static void compare_with_plain_search(uint64_t places, uint64_t lengths)
 		const struct av_interval *found = av_interval_find(root, start, end, NULL, NULL);
 
 		assert_int_equal(found ? found->start : UINT64_MAX, lowest);
-		assert_null(av_interval_find(root, start, end, tally, &visited));
+		assert_null(av_interval_find(root, start, end, add_up, &visited));
 		assert_int_equal(visited, overlapping);
 	}
 }

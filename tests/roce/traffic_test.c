@@ -205,16 +205,16 @@ TEST_PAIR(faults__are_survived, .env = "ANYVERBS_FAULT=loss=5%,duplicate=5%,reor
 }
 
 /* Sends datagrams numbered from 0, and counts what the second host makes of them. */
-struct tally {
+struct counts {
 	unsigned arrived, repeated, late;
 };
 
-static struct tally count_datagrams(struct peer *peer)
+static struct counts count_datagrams(struct peer *peer)
 {
 	become_host(peer);
 	struct endpoint *e =
 		connect_to(peer, .type = IBV_QPT_UD, .gid_index = IPV6_GID, .depth = 128);
-	struct tally tally = {0}, theirs;
+	struct counts counts = {0}, theirs;
 	int64_t last = -1;
 	struct ibv_wc wc;
 
@@ -226,12 +226,12 @@ static struct tally count_datagrams(struct peer *peer)
 	barrier(peer);
 	for (uint64_t end = now_ms() + 200; now_ms() < end; sleep_ms(1))
 		for (; ibv_poll_cq(e->recv_cq, 1, &wc) > 0; last = wc.imm_data) {
-			tally.arrived++;
-			tally.repeated += wc.imm_data == last;
-			tally.late += wc.imm_data < last;
+			counts.arrived++;
+			counts.repeated += wc.imm_data == last;
+			counts.late += wc.imm_data < last;
 		}
-	exchange(peer, &tally, &theirs, sizeof(tally));
-	return is_first(peer) ? theirs : tally;
+	exchange(peer, &counts, &theirs, sizeof(counts));
+	return is_first(peer) ? theirs : counts;
 }
 
 TEST_PAIR(faults__lose, .env = "ANYVERBS_FAULT=loss=50%")
@@ -251,10 +251,10 @@ TEST_PAIR(faults__duplicate, .env = "ANYVERBS_FAULT=duplicate=50%")
 
 TEST_PAIR(faults__reorder, .env = "ANYVERBS_FAULT=reorder=50%")
 {
-	struct tally tally = count_datagrams(peer);
+	struct counts counts = count_datagrams(peer);
 
-	assert_int_equal(tally.arrived, 60);
-	assert_in_range(tally.late, 8, 30);
+	assert_int_equal(counts.arrived, 60);
+	assert_in_range(counts.late, 8, 30);
 }
 
 /* Linux refuses GSO on a socket without checksums, as it does on a device without offload. */

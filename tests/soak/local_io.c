@@ -19,7 +19,7 @@
 #define BLOCK ((size_t)64 << 10)
 #define FILE_BLOCKS 4
 #define ALIGNMENT 4096
-#define PATIENCE_SECONDS 120
+#define TIMEOUT_SECONDS 120
 
 enum kind {
 	DIRECT,
@@ -103,7 +103,7 @@ static long read_by_ring(struct reader *reader, off_t offset)
 
 static void await(sem_t *semaphore)
 {
-	if (sem_timedwait(semaphore, &(struct timespec){time(NULL) + PATIENCE_SECONDS, 0}))
+	if (sem_timedwait(semaphore, &(struct timespec){time(NULL) + TIMEOUT_SECONDS, 0}))
 		fail_with("a wake-up was lost: %m");
 }
 

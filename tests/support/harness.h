@@ -114,7 +114,7 @@ void exchange(struct peer *peer, const void *ours, void *theirs, size_t size);
 uint64_t exchange_number(struct peer *peer, uint64_t ours);
 void barrier(struct peer *peer);
 
-/* Spins, then naps, until the condition holds. Fails after PATIENCE_MS, or when a child fails. */
+/* Spins, then naps, until the condition holds. Fails after TIMEOUT_MS, or when a child fails. */
 #define wait_until(condition)                        \
 	for (struct wait wait_ = {0}; !(condition);) \
 	keep_waiting(&wait_, #condition)

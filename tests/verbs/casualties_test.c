@@ -67,21 +67,21 @@ static void start_transfers(const struct endpoint *e)
 TEST(target__killed_fails_its_qp_and_no_other, .each = EACH_MEMORY)
 {
 	struct peer *victim = spawn(serve), *bystander = spawn(serve);
-	struct endpoint *doomed = connect_to(victim, .size = BULK, MEDIUM_TIMEOUT);
-	struct endpoint *healthy = connect_to(bystander, .beside = doomed);
+	struct endpoint *failing = connect_to(victim, .size = BULK, MEDIUM_TIMEOUT);
+	struct endpoint *healthy = connect_to(bystander, .beside = failing);
 	struct ibv_wc wc;
 
-	expect_service(doomed);
-	start_transfers(doomed);
+	expect_service(failing);
+	start_transfers(failing);
 	kill_peer(victim);
-	post(doomed, IBV_WR_SEND, .id = 100);
+	post(failing, IBV_WR_SEND, .id = 100);
 	post(healthy, IBV_WR_RDMA_WRITE, .id = 200);
 	for (int pending = 2; pending; pending -= wc.wr_id >= 100) {
-		wc = next_completion(doomed->send_cq);
-		assert_true(wc.qp_num == doomed->qp->qp_num || wc.status == IBV_WC_SUCCESS);
+		wc = next_completion(failing->send_cq);
+		assert_true(wc.qp_num == failing->qp->qp_num || wc.status == IBV_WC_SUCCESS);
 	}
-	if (state_of(doomed->qp) != IBV_QPS_ERR)
-		assert_int_equal(work_until_failure(doomed, 0), IBV_WC_RETRY_EXC_ERR);
+	if (state_of(failing->qp) != IBV_QPS_ERR)
+		assert_int_equal(work_until_failure(failing, 0), IBV_WC_RETRY_EXC_ERR);
 	expect_service(healthy);
 }
 

@@ -100,7 +100,8 @@ void av_witness_posted(struct av_chaos_qp *chaos, uint32_t count)
 	if (wqe->length && (av_wr_gathers(&wqe->wr) || av_wr_fetches(&wqe->wr)) &&
 	    !awaits_result(chaos->qp)) {
 		plan->digest = digest(chaos->qp, wqe);
-		/* It costs too much for the search, but by the replay only a few places are left.
+		/*
+		 * It costs too much for the search, but by the replay only a few places are left.
 		 */
 		if (av_chaos_has_times())
 			plan->watchpoint = watch_buffer(chaos->qp, wqe);

@@ -59,7 +59,8 @@ struct av_watchpoint *av_watchpoint_set(const void *address, bool on_loads_too)
 	long memory =
 		av_raw_call(SYS_mmap, 0, mapping_size(), PROT_READ | PROT_WRITE, MAP_SHARED, fd);
 
-	/* It turns itself off after one access, so a program that spins on the word is not slowed.
+	/*
+	 * It turns itself off after one access, so a program that spins on the word is not slowed.
 	 */
 	av_raw_call(SYS_ioctl, fd, PERF_EVENT_IOC_REFRESH, 1);
 	av_raw_call(SYS_close, fd);

@@ -202,7 +202,8 @@ void av_inject_request(struct av_qp *qp, struct av_wqe *wqe)
 	}
 }
 
-/* The QP's lock cannot be taken here, so the engine moves it to ERR; until then its receives flush.
+/*
+ * The QP's lock cannot be taken here, so the engine moves it to ERR; until then its receives flush.
  */
 static void fail_receive(struct av_qp *qp, struct av_cqe *cqe, const struct av_fault_target *target)
 {

@@ -1,6 +1,6 @@
 /*
  * A request is a slice from its post to its completion. Those of one QP overlap without nesting, so
- * each takes a free lane: a track with the QP's name, which Perfetto shows together with the
+ * each takes a free subtrack: a track with the QP's name, which Perfetto shows together with the
  * others.
  *
  * No message carries a number for its arrow, so both ends work one out. A datagram has its sender
@@ -22,7 +22,7 @@ struct av_timeline {
 
 	/* Under the QP's lock. */
 	uint32_t mask, oldest, next; /* the counts of the open slices */
-	uint32_t free_lanes;
+	uint32_t free_subtracks;
 	uint64_t messages_sent;
 	uint64_t started_at; /* of the oldest request, on UC */
 	bool dropped;        /* likewise */
@@ -30,7 +30,8 @@ struct av_timeline {
 	/* Under the receive CQ's lock. */
 	uint64_t messages_received, datagram_arrow;
 
-	av_track lanes[]; /* of each slot of the queue, and then a stack of those that are free */
+	/* Of each slot of the queue, and then a stack of those that are free. */
+	av_track subtracks[];
 };
 
 struct details {
@@ -195,7 +196,7 @@ void av_timeline_modified(struct av_qp *qp)
 
 static av_track *free_stack(struct av_timeline *timeline)
 {
-	return timeline->lanes + timeline->mask + 1;
+	return timeline->subtracks + timeline->mask + 1;
 }
 
 static bool is_open(const struct av_timeline *timeline, uint32_t count)
@@ -205,10 +206,10 @@ static bool is_open(const struct av_timeline *timeline, uint32_t count)
 
 static void end_oldest(struct av_timeline *timeline)
 {
-	av_track lane = timeline->lanes[timeline->oldest++ & timeline->mask];
+	av_track subtrack = timeline->subtracks[timeline->oldest++ & timeline->mask];
 
-	av_trace(&(struct av_trace_event){AV_TRACE_END, .track = lane});
-	free_stack(timeline)[timeline->free_lanes++] = lane;
+	av_trace(&(struct av_trace_event){AV_TRACE_END, .track = subtrack});
+	free_stack(timeline)[timeline->free_subtracks++] = subtrack;
 }
 
 void av_timeline_resetting(struct av_qp *qp)
@@ -268,11 +269,11 @@ void av_timeline_posting(struct av_qp *qp, const struct av_wqe *wqe)
 
 	if (!timeline)
 		return;
-	event.track = timeline->free_lanes ? free_stack(timeline)[--timeline->free_lanes]
-					   : new_track_for(qp);
+	event.track = timeline->free_subtracks ? free_stack(timeline)[--timeline->free_subtracks]
+					       : new_track_for(qp);
 	if (timeline->oldest == timeline->next)
 		timeline->oldest = qp->sq.posted;
-	timeline->lanes[qp->sq.posted & timeline->mask] = event.track;
+	timeline->subtracks[qp->sq.posted & timeline->mask] = event.track;
 	timeline->next = qp->sq.posted + 1;
 	if (takes_receive(wr) && qp->ibv.qp_type == IBV_QPT_UD)
 		event.starts[0] = arrow_of_datagram(
@@ -290,7 +291,7 @@ void av_timeline_step(struct av_qp *qp, uint32_t count, const char *name)
 	struct av_timeline *timeline = timeline_of(qp);
 
 	if (is_open(timeline, count))
-		mark(timeline->lanes[count & timeline->mask], name, NULL);
+		mark(timeline->subtracks[count & timeline->mask], name, NULL);
 }
 
 static void mark_cause(struct av_timeline *timeline, uint32_t count, const char *name,
@@ -300,7 +301,8 @@ static void mark_cause(struct av_timeline *timeline, uint32_t count, const char 
 
 	add_text(&details, "code", av_cause_name(cause->code));
 	trace_with((struct av_trace_event){AV_TRACE_INSTANT,
-					   timeline->lanes[count & timeline->mask], .name = name},
+					   timeline->subtracks[count & timeline->mask],
+					   .name = name},
 		   &details);
 }
 
@@ -327,8 +329,8 @@ static void follow_unreliable(struct av_timeline *timeline, const struct av_requ
 		timeline->dropped = false;
 	} else if (event->moment == AV_TAKES_EFFECT && !event->cause && !timeline->dropped) {
 		av_trace(&(struct av_trace_event){
-			AV_TRACE_INSTANT, timeline->lanes[event->count & timeline->mask], "sent",
-			.time = timeline->started_at,
+			AV_TRACE_INSTANT, timeline->subtracks[event->count & timeline->mask],
+			"sent", .time = timeline->started_at,
 			.starts = {arrow_of_message(event->qp, true, timeline->messages_sent++)}});
 	}
 }

@@ -170,7 +170,7 @@ static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_
 	return step;
 }
 
-/* A member that misses its copy is no concern of the sender's. */
+/* If one member misses its copy, the send still succeeds. */
 static enum av_step send_to_group(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t length,
 				  struct av_cause *cause)
 {

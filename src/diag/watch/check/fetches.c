@@ -158,7 +158,8 @@ static bool meet_result(struct av_interval *range, void *argument)
 	return same_qp && is_twin(range, &later->range);
 }
 
-/* A benchmark has hundreds of twins outstanding. Only the last is kept, so that a search is short.
+/*
+ * A benchmark has hundreds of twins outstanding. Only the last is kept, so that a search is short.
  */
 static void add_result(struct newcomer *newcomer, struct result *result)
 {

@@ -1,4 +1,5 @@
-/* QPs and their CQs: what polling and changes of state release, and whether a CQ is large enough.
+/*
+ * QPs and their CQs: what polling and changes of state release, and whether a CQ is large enough.
  */
 #include "diag/text.h"
 #include "diag/watch/check/state.h"

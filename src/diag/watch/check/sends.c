@@ -276,7 +276,8 @@ void av_sends_excuse(struct av_checked_qp *checked, uint64_t start, uint64_t end
 	}
 }
 
-/* A finished request with no completion to come gives the program nothing that it could wait for.
+/*
+ * A finished request with no completion to come gives the program nothing that it could wait for.
  */
 static void withdraw_from(struct av_checked_qp *checked, const struct av_withdrawal *withdrawal,
 			  struct av_finding *finding)

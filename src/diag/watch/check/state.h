@@ -119,7 +119,8 @@ static inline struct av_receives *av_receives_of(const struct av_qp *qp)
 
 extern const char *const av_check_kind_names[AV_OBJECT_KINDS];
 
-/* A range that the program is taking away, by deregistering the key, or if that is 0 by freeing it.
+/*
+ * A range that the program is taking away, by deregistering the key, or if that is 0 by freeing it.
  */
 struct av_withdrawal {
 	uint64_t start, end;
