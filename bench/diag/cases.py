@@ -1,4 +1,6 @@
-"""What the diagnostics cost: the default against a device built without them, and --check."""
+"""What the diagnostics cost: the default against a device without them, --check and --trace."""
+
+import tempfile
 
 from runner.launch import BUILD
 from runner.model import Figure, Row, Table, at_least, at_most
@@ -26,6 +28,17 @@ def check_row(name: str, test: str) -> Row:
                [at_most(5) if test.endswith("lat") else at_least(0.2)])
 
 
+def trace_row(name: str) -> Row:
+    """Each run has a new file of some hundred megabytes."""
+    def probe() -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as directory:
+            link = both("--trace", f"{directory}/run.pftrace")
+            return perftest("ib_write_bw", 8, link=link, iterations=2_000_000).probe()
+
+    return Row(name, Figure("`ib_write_bw`, 8 B, `--trace`", unit_of("ib_write_bw", 8), probe),
+               targets=[at_least(1)])
+
+
 TABLES = [
     Table("diagnostics", [
         default_row("default-write-rate", "ib_write_bw", 60_000_000),
@@ -34,5 +47,6 @@ TABLES = [
         check_row("check-write-bw", "ib_write_bw"),
         check_row("check-send-bw", "ib_send_bw"),
         check_row("check-send-lat", "ib_send_lat"),
+        trace_row("trace-write-rate"),
     ]),
 ]

@@ -6,9 +6,12 @@ av_add_program_test(diag_extensions SOURCES extensions_test.c explained.c
   LIBRARIES test_support av_mlx5 av_ibverbs LABELS sanitize)
 # Its findings are meant, so they must not reach the launcher.
 av_add_program(diag_check SOURCES check_test.c check_order_test.c check_lifetime_test.c explained.c
-  LIBRARIES test_support ibverbs rdmacm anyverbs)
+  ../verbs/wire.c ../roce/hosts.c LIBRARIES test_support ibverbs rdmacm anyverbs)
 av_add_test(diag_check COMMAND env -u ANYVERBS_FINDINGS $<TARGET_FILE:diag_check>
   RUN --check DEPENDS diag_check LABELS sanitize)
+av_add_test(diag_check_on_wire ADMIN ENVIRONMENT TEST_ON_WIRE=1 RUN --check DEPENDS diag_check
+  COMMAND env -u ANYVERBS_FINDINGS $<TARGET_FILE:diag_check> --pairs "peer_reads_*/mapped"
+  "write_after_read*" "result_forwarded*" "results_overlap*" "!*/roce")
 add_library(diag_middleware SHARED middleware.c)
 target_link_libraries(diag_middleware PRIVATE ibverbs)
 av_add_program_test(diag_misleading SOURCES misleading_test.c explained.c

@@ -29,8 +29,7 @@ MISTAKE(peer_reads_unmapped_memory, .each = EACH_MEMORY)
 		return;
 	if (!wrong)
 		close_endpoint(e);
-	expect_if_wrong("error[stale-region]", "An RDMA READ from QP 0x%06x (pid %d", e->remote.qpn,
-			peer->pid);
+	expect_if_wrong("error[stale-region]", "An RDMA READ from QP 0x%06x", e->remote.qpn);
 	expect_if_wrong("error[stale-region]", "replace_pages (");
 }
 

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 import unittest
+from collections import Counter
 from pathlib import Path
 
 from perfetto import read_trace
@@ -85,6 +86,21 @@ class Trace(Case):
                 self.assertEqual(len(pairs), len(named(slices, "received")))
                 self.assertGreaterEqual(len(pairs), 100)
                 self.assertTrue(all(send.pid != end.pid for send, end in pairs))
+
+    def test_arrows__cross_the_wire_between_named_hosts(self):
+        script = """for t in rc ud; do
+                ibv_${t}_pingpong -g 1 -n 20 -s 100 &
+                until ss -Hltn | grep -q :18515; do sleep 0.02; done
+                ssh host1 ibv_${t}_pingpong -g 1 -n 20 -s 100 host0 && wait $! || exit
+            done"""
+        result = anyverbs("cluster", "--wire", "--trace", self.trace, "sh", "-c", script)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        arrows = [(send.process, end.process) for send in named(read_trace(self.trace), "SEND")
+                  for end in named(send.arrows, "received")]
+        self.assertEqual(Counter(arrows), {
+            (f"ibv_{transport}_pingpong on host{host}",
+             f"ibv_{transport}_pingpong on host{1 - host}"): 20
+            for transport in ("rc", "ud") for host in (0, 1)})
 
     def test_rdma_cm__shows_its_events(self):
         with background("--trace", self.trace, "rping", "-s", "-a", "127.0.0.1", "-C", 2) as server:

@@ -27,6 +27,11 @@ endif()
 foreach(system iser qemu mpich gloo rpma)
   av_add_test(system_${system} COMMAND run ${system} BARE NETNS TIMEOUT 300)
 endforeach()
+# None has a bug that --check could find, though some get warnings.
+foreach(system iser qemu mpich gloo rpma)
+  av_add_test(system_${system}_checked COMMAND run ${system} "--options=--check --quiet"
+    BARE NETNS LONG TIMEOUT 300)
+endforeach()
 av_add_test(system_qemu_pinned COMMAND run qemu --variant pin-all BARE NETNS LONG TIMEOUT 300)
 
 set(as_root BARE ADMIN SERIAL LONG TIMEOUT 600)
