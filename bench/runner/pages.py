@@ -29,7 +29,10 @@ class Pages:
         return [row for row in rows if row.name in self.records]
 
     def usual_machine(self) -> str:
-        counts = collections.Counter(record.machine for record in self.records.values())
+        """That of most rows in the README, which then needs the fewest notes."""
+        shown = [self.records[row.name]
+                 for excerpt in self.cases.excerpts for row in self.picked(excerpt)]
+        counts = collections.Counter(record.machine for record in shown or self.records.values())
         return max(sorted(counts), key=counts.__getitem__)
 
     def other_machines(self, rows: Sequence[Row]) -> str:
