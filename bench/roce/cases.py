@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Sequence
 
-from runner.launch import BUILD, read_values
-from runner.model import Failure, Figure, Row, Table, at_least, at_most
+from runner.launch import BUILD, Command, device, read_values, run
+from runner.model import Failure, Figure, Probe, Row, Table, at_least, at_most
 from runner.tools import BANDWIDTH, LATENCY, End, Link, perftest, ports, qperf
 
 HERE = Path(__file__).resolve().parent
@@ -54,7 +54,7 @@ def veth(name: str) -> Link:
 
 @functools.cache
 def on_wire(test: str, size: int, name: str = "jumbo") -> Figure:
-    return perftest(test, size, "-x", "1", link=veth(name), iterations=50_000)
+    return perftest(test, size, "-x", "1", link=veth(name), iterations=30_000)
 
 
 @functools.cache
@@ -112,7 +112,19 @@ def with_loss(operation: str) -> Row:
                replace(clean, label="no loss"), [at_least(0.5)])
 
 
+def incast(name: str, label: str, rmem_max: int) -> Row:
+    def senders(count: int) -> Probe:
+        command = Command(["unshare", "--map-root-user", *device(), f"{BUILD}/bench/roce/incast"],
+                          env={"HOSTS": str(count), "RMEM_MAX": str(rmem_max)})
+        return lambda: read_values(run(command))
+
+    return Row(name, Figure(f"16 senders, `rmem_max` {label}", BANDWIDTH, senders(16)),
+               Figure("one sender", BANDWIDTH, senders(1)), [at_least(0.7)])
+
+
 TABLES = [
+    Table("incast", [incast("incast-large-buffer", "4 MiB", 4 << 20),
+                     incast("incast-default-buffer", "208 KiB", 212992)]),
     Table("roce", [
         *stream_rows("write", "ordinary", 0.8),
         *stream_rows("read", "ordinary", 0.7),

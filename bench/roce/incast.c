@@ -16,7 +16,7 @@ TEST(incast)
 	struct incast incast = {.hosts = setting("HOSTS", INCAST_MAX_HOSTS),
 				.qps = INCAST_MAX_QPS,
 				.opcode = IBV_WR_RDMA_WRITE,
-				.milliseconds = 2000,
+				.milliseconds = 3000,
 				.rmem_max = (int)setting("RMEM_MAX", 0),
 				.spin = setting("SPIN", 0)};
 

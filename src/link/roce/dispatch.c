@@ -8,13 +8,27 @@
 #include "link/roce/udp/daemon_client.h"
 #include "os/settings.h"
 
-static void note_held_ack(struct av_held_acks *held, uint32_t number, uint64_t now)
+/* A GSO run may reach one socket whole, so it should not mix the ACKs for two processes. */
+static uint32_t recipient_of(const struct av_qp *qp)
 {
+	return (uint32_t)av_field(qp->route.attr.grh.dgid.raw + AV_GID_IPV4_OFFSET, 4) ^
+	       qp->attr.dest_qp_num / AV_NUMBERS_PER_BLOCK << 16;
+}
+
+static void note_held_ack(struct av_held_acks *held, const struct av_qp *qp, uint64_t now)
+{
+	struct av_held_ack ack = {qp->ibv.qp_num, recipient_of(qp)};
+	unsigned at = held->count;
+
 	held->since = held->count ? held->since : now;
-	for (unsigned i = 0; i < held->count; i++)
-		if (held->qps[i] == number)
+	for (unsigned i = 0; i < held->count; i++) {
+		if (held->acks[i].qp_number == ack.qp_number)
 			return;
-	held->qps[held->count++] = number;
+		if (held->acks[i].recipient == ack.recipient)
+			at = i + 1;
+	}
+	memmove(&held->acks[at + 1], &held->acks[at], (held->count++ - at) * sizeof(ack));
+	held->acks[at] = ack;
 }
 
 void av_dispatch_finish(struct av_dispatch *dispatch)
@@ -27,9 +41,11 @@ void av_dispatch_finish(struct av_dispatch *dispatch)
 	struct av_session *session = av_session_of(qp);
 	struct av_host *host = session ? session->host : NULL;
 
-	if (session && session->outbox &&
-	    av_session_finish(session, held && held->count < AV_MAX_HELD_ACKS, dispatch->now))
-		note_held_ack(held, qp->ibv.qp_num, dispatch->now);
+	bool may_hold = session && held && held->count < AV_MAX_HELD_ACKS &&
+			(dispatch->backlogged || session->replies_soon);
+
+	if (session && session->outbox && av_session_finish(session, may_hold, dispatch->now))
+		note_held_ack(held, qp, dispatch->now);
 	av_unlock(&qp->lock);
 	av_qp_put(qp);
 	dispatch->qp = NULL;
@@ -46,18 +62,33 @@ bool av_lock_by(struct av_lock *lock, uint64_t deadline)
 
 void av_release_acks(struct av_held_acks *held, uint64_t deadline)
 {
-	while (held->count) {
-		struct av_qp *qp = av_qp_get(held->qps[--held->count]);
+	struct av_qp *qps[AV_MAX_HELD_ACKS];
+	struct av_outbox *shared = NULL;
+	unsigned count = 0;
 
+	for (unsigned i = 0; i < held->count; i++) {
+		struct av_qp *qp = av_qp_get(held->acks[i].qp_number);
+
+		if (i && held->acks[i].recipient != held->acks[i - 1].recipient)
+			av_session_close_shared(&shared);
 		if (!qp)
 			continue;
-		if (av_lock_by(&qp->lock, deadline)) {
-			if (av_session_of(qp))
-				av_session_release_ack(av_session_of(qp));
-			av_unlock(&qp->lock);
+		qps[count++] = qp;
+		/* Whoever has the QP's lock may be waiting for an outbox. */
+		if (!av_trylock(&qp->lock)) {
+			av_session_close_shared(&shared);
+			if (!av_lock_by(&qp->lock, deadline))
+				continue;
 		}
-		av_qp_put(qp);
+		if (av_session_of(qp))
+			av_session_release_ack(av_session_of(qp), &shared);
+		av_unlock(&qp->lock);
 	}
+	held->count = 0;
+	av_session_close_shared(&shared);
+	/* The references keep each QP, and so its parting ACK, until the real one has left. */
+	while (count)
+		av_qp_put(qps[--count]);
 }
 
 static void take_connected(struct av_dispatch *dispatch, const struct av_envelope *envelope,

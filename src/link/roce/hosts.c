@@ -26,7 +26,7 @@ static struct av_host *entry_for(const union ibv_gid *gid,
 	return unused;
 }
 
-struct av_host *av_host_get(const union ibv_gid *gid, uint32_t capacity,
+struct av_host *av_host_get(const union ibv_gid *gid, uint32_t capacity, uint32_t run,
 			    void (*give_turns)(struct av_timer *timer))
 {
 	av_lock(&lock);
@@ -34,7 +34,7 @@ struct av_host *av_host_get(const union ibv_gid *gid, uint32_t capacity,
 
 	if (host && !host->users++) {
 		host->gid = *gid;
-		av_host_window_init(&host->window, capacity);
+		av_host_window_init(&host->window, capacity, run);
 	}
 	av_unlock(&lock);
 	return host;

@@ -14,8 +14,8 @@ struct av_host {
 	struct av_host *next;
 };
 
-/* Any lock may be held. NULL if memory is short. capacity is as for av_host_window_init. */
-struct av_host *av_host_get(const union ibv_gid *gid, uint32_t capacity,
+/* Any lock may be held. NULL if memory is short. See av_host_window_init for the numbers. */
+struct av_host *av_host_get(const union ibv_gid *gid, uint32_t capacity, uint32_t run,
 			    void (*give_turns)(struct av_timer *timer));
 void av_host_put(struct av_host *host);
 void av_hosts_forget(void);

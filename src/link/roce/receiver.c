@@ -9,6 +9,7 @@
 #include "link/roce/receiver.h"
 
 #include <errno.h>
+#include <linux/sock_diag.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -35,6 +36,8 @@
 #define LINGER (60 * AV_MICROSECOND)
 #define STREAM_BYTES 16384
 #define TURN (500 * AV_MICROSECOND)
+/* With this much waiting in the socket, an ACK that is held for a turn leaves no sender idle. */
+#define BACKLOG_BYTES (512U << 10)
 #define EXIT_TIMEOUT (100 * AV_MILLISECOND)
 
 static struct receiver {
@@ -45,6 +48,7 @@ static struct receiver {
 	_Atomic uint64_t trusted_until;
 	_Atomic uint32_t buffer_bytes;
 	bool was_empty;
+	uint32_t backlog; /* the bytes in the socket after the last batch, if that was full */
 	struct av_held_acks held;
 	struct av_watcher watcher;
 	struct av_timer check;
@@ -53,10 +57,33 @@ static struct receiver {
 static struct av_udp_slot slots[SLOTS];
 static AV_OWN_LINE uint8_t buffers[SLOTS][SLOT_BYTES];
 
+enum holding {
+	HOLD_NO_ACKS,
+	HOLD_FOR_REPLIES, /* an ACK may leave with the program's reply */
+	HOLD_IN_BACKLOG   /* the ACKs to one host leave together, and wake it once */
+};
+
 struct batch {
 	size_t bytes;
 	bool full, one_sided;
 };
+
+/* 0 for a socket that is too small to have a backlog. */
+static uint32_t bytes_waiting(void)
+{
+	uint32_t memory[SK_MEMINFO_RMEM_ALLOC + 1] = {0};
+
+	if (av_load(&receiver.buffer_bytes) > BACKLOG_BYTES)
+		getsockopt(receiver.watcher.fd, SOL_SOCKET, SO_MEMINFO, memory,
+			   &(socklen_t){sizeof(memory)});
+	return memory[SK_MEMINFO_RMEM_ALLOC];
+}
+
+/* We mark packets as a switch does, so that senders slow down before the socket overflows. */
+static bool is_congested(void)
+{
+	return receiver.backlog > AV_MAX(av_load(&receiver.buffer_bytes) / 2, BACKLOG_BYTES);
+}
 
 static void take_message(struct av_dispatch *dispatch, struct mmsghdr *message)
 {
@@ -64,10 +91,12 @@ static void take_message(struct av_dispatch *dispatch, struct mmsghdr *message)
 	struct av_envelope envelope;
 	size_t segment = av_udp_envelope(&message->msg_hdr, &envelope) ?: message->msg_len;
 
+	if (is_congested() && envelope.traffic_class & AV_ECN_BITS)
+		envelope.traffic_class |= AV_ECN_CONGESTED;
 	av_dispatch_packets(dispatch, &envelope, bytes, message->msg_len, segment);
 }
 
-static struct batch take_batch(bool may_hold_acks)
+static struct batch take_batch(enum holding holding)
 {
 	struct mmsghdr messages[SLOTS];
 	struct batch batch = {0};
@@ -75,7 +104,7 @@ static struct batch take_batch(bool may_hold_acks)
 	long count = 0;
 
 	/* After a poll in vain, a look for a second packet would only delay the first. */
-	unsigned wanted = may_hold_acks && receiver.was_empty ? 1 : SLOTS;
+	unsigned wanted = holding == HOLD_FOR_REPLIES && receiver.was_empty ? 1 : SLOTS;
 
 	for (unsigned i = 0; i < wanted; i++)
 		av_udp_prepare(&messages[i].msg_hdr, &slots[i], buffers[i], SLOT_BYTES);
@@ -83,9 +112,13 @@ static struct batch take_batch(bool may_hold_acks)
 		count = syscall(SYS_recvmmsg, receiver.watcher.fd, messages, wanted, MSG_DONTWAIT,
 				NULL);
 	receiver.was_empty = count <= 0;
+	receiver.backlog = count == SLOTS ? bytes_waiting() : 0;
 	if (count > 0) {
-		struct av_dispatch dispatch = {.now = av_now(),
-					       .held = may_hold_acks ? &receiver.held : NULL};
+		bool backlogged = holding == HOLD_IN_BACKLOG && receiver.backlog >= BACKLOG_BYTES;
+		struct av_dispatch dispatch = {
+			.now = av_now(),
+			.held = backlogged || holding == HOLD_FOR_REPLIES ? &receiver.held : NULL,
+			.backlogged = backlogged};
 
 		av_store(&receiver.dispatching, true);
 		for (long i = 0; i < count; i++) {
@@ -154,7 +187,8 @@ void av_receiver_poll(void)
 	if (receiver.held.count && now > receiver.held.since + LONGEST_HOLD)
 		av_release_acks(&receiver.held, AV_NEVER);
 	av_store(&receiver.in_poll, true);
-	has_just_received = take_batch(av_load(&receiver.lent)).bytes;
+	has_just_received =
+		take_batch(av_load(&receiver.lent) ? HOLD_FOR_REPLIES : HOLD_NO_ACKS).bytes;
 	if (has_just_received)
 		av_store(&receiver.polled_at, av_now());
 	av_store(&receiver.in_poll, false);
@@ -204,7 +238,7 @@ static void check_polling(struct av_timer *timer)
 	}
 	av_lock(&receiver.lock);
 	set_lent(false);
-	if (take_batch(false).one_sided)
+	if (take_batch(HOLD_NO_ACKS).one_sided)
 		av_store(&receiver.unlent_until, now + UNLENT_TIME);
 	av_unlock(&receiver.lock);
 }
@@ -213,10 +247,12 @@ static void take_turn(bool may_linger)
 {
 	uint64_t now = av_now(), end = now + TURN, linger_until = 0;
 	struct batch batch;
+	bool held = false;
 
 	av_lock(&receiver.lock);
 	do {
-		batch = take_batch(false);
+		batch = take_batch(HOLD_IN_BACKLOG);
+		held |= receiver.backlog >= BACKLOG_BYTES;
 		now = av_now();
 		if (may_linger && batch.bytes >= STREAM_BYTES) {
 			if (!linger_until)
@@ -224,6 +260,8 @@ static void take_turn(bool may_linger)
 			linger_until = now + LINGER;
 		}
 	} while (now < end && (batch.full || (now < linger_until && !is_polled(now))));
+	if (held)
+		av_release_acks(&receiver.held, AV_NEVER);
 	if (linger_until && !av_load(&receiver.lent))
 		resume_watching();
 	av_unlock(&receiver.lock);

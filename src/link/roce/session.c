@@ -90,7 +90,9 @@ void av_sessions_take_turns(struct av_host *host)
 {
 	uint32_t number;
 
-	while (host && (number = av_host_next_turn(&host->window))) {
+	if (!host || av_load(&host->window.turn_at) == AV_NEVER)
+		return;
+	while ((number = av_host_next_turn(&host->window, av_now()))) {
 		struct av_qp *qp = av_qp_get(number);
 
 		if (!qp)
@@ -101,6 +103,7 @@ void av_sessions_take_turns(struct av_host *host)
 		av_unlock(&qp->lock);
 		av_qp_put(qp);
 	}
+	av_timer_arm(&host->timer, av_load(&host->window.turn_at));
 }
 
 static void give_turns(struct av_timer *timer)
@@ -111,8 +114,9 @@ static void give_turns(struct av_timer *timer)
 /* Another QP's lock may not be taken under this one's, so the engine gives the turns. */
 static void offer_turns(const struct av_session *session, uint64_t now)
 {
-	if (session->host && av_load(&session->host->window.has_turn))
-		av_timer_arm(&session->host->timer, now);
+	if (session->host)
+		av_timer_arm(&session->host->timer,
+			     AV_MAX(now, av_load(&session->host->window.turn_at)));
 }
 
 void av_session_start_sending(struct av_session *session, uint32_t capacity)
@@ -121,7 +125,8 @@ void av_session_start_sending(struct av_session *session, uint32_t capacity)
 
 	av_flow_start_sending(flow, capacity);
 	if (flow->transport != AV_UC)
-		session->host = av_host_get(&flow->qp->route.attr.grh.dgid, capacity, give_turns);
+		session->host = av_host_get(&flow->qp->route.attr.grh.dgid, capacity, flow->run,
+					    give_turns);
 	if (session->host)
 		flow->share = (struct av_host_share){.host = &session->host->window,
 						     .qp_number = flow->qp->ibv.qp_num,
@@ -162,16 +167,30 @@ void av_session_expire(struct av_session *session)
 	offer_turns(session, now);
 }
 
-void av_session_release_ack(struct av_session *session)
+void av_session_close_shared(struct av_outbox **shared)
 {
+	if (*shared)
+		av_sender_close(*shared);
+	*shared = NULL;
+}
+
+/* A QP with more than an ACK to send has been run since, or its timer will run it. */
+void av_session_release_ack(struct av_session *session, struct av_outbox **shared)
+{
+	const struct av_route *route = &session->flow.qp->route;
+	const struct av_envelope *envelope = *shared ? &(*shared)->envelope : NULL;
+
 	if (!session->flow.responder.due || session->flow.halted)
 		return;
 	session->replies_soon = false;
-
-	uint64_t now = av_now();
-
-	run(session, now);
-	offer_turns(session, now);
+	if (envelope && (!av_gid_equal(&envelope->dest, &route->attr.grh.dgid) ||
+			 !av_gid_equal(&envelope->source, &route->sgid) ||
+			 (envelope->traffic_class ^ route->attr.grh.traffic_class) & ~AV_ECN_BITS))
+		av_session_close_shared(shared);
+	session->outbox = *shared;
+	*shared = outbox_of(session);
+	session->outbox = NULL;
+	av_flow_add_ack(&session->flow, *shared);
 }
 
 /* Before any packet with the right addresses, this is a mistake that only this end can see. */
@@ -207,7 +226,7 @@ void av_session_receive(struct av_session *session, const struct av_envelope *en
 
 bool av_session_finish(struct av_session *session, bool may_hold_ack, uint64_t now)
 {
-	bool hold = may_hold_ack && session->replies_soon && av_flow_owes_only_ack(&session->flow);
+	bool hold = may_hold_ack && av_flow_owes_only_ack(&session->flow);
 
 	if (hold)
 		rest_until(session, av_flow_deadline(&session->flow, now), now);

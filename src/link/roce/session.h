@@ -27,10 +27,13 @@ void av_session_halt(struct av_session *session);
 /* After halt, without the lock. */
 void av_session_destroy(struct av_session *session);
 
-/* The program has posted; a timer has expired; an ACK has been held for long enough. */
+/* The program has posted; a timer has expired. */
 void av_session_transmit(struct av_session *session);
 void av_session_expire(struct av_session *session);
-void av_session_release_ack(struct av_session *session);
+
+/* Puts a held ACK into an outbox that several QPs share. *shared starts as NULL. */
+void av_session_release_ack(struct av_session *session, struct av_outbox **shared);
+void av_session_close_shared(struct av_outbox **shared);
 
 /*
  * Any number of packets, then one call to finish. That is true if it has held an ACK back. After

@@ -139,6 +139,12 @@ bool av_flow_owes_only_ack(const struct av_flow *flow)
 	       (!flow->requester.window.size || flow->requester.cursor == av_sq_end(flow->qp));
 }
 
+void av_flow_add_ack(struct av_flow *flow, struct av_outbox *outbox)
+{
+	if (!flow->responder.responding)
+		av_send_replies(flow, outbox);
+}
+
 void av_flow_notify_congestion(struct av_flow *flow, struct av_outbox *outbox, uint64_t now)
 {
 	static const uint8_t zeros[AV_CNP_PADDING];

@@ -119,5 +119,7 @@ uint64_t av_flow_deadline(const struct av_flow *flow, uint64_t now);
 bool av_flow_is_clocked(const struct av_flow *flow);
 /* Whether av_flow_run would send a plain ACK and nothing else, so that it may be put off. */
 bool av_flow_owes_only_ack(const struct av_flow *flow);
+/* Adds that ACK to the outbox, and does not flush it. */
+void av_flow_add_ack(struct av_flow *flow, struct av_outbox *outbox);
 /* Tells the peer that one of its packets has met congestion. */
 void av_flow_notify_congestion(struct av_flow *flow, struct av_outbox *outbox, uint64_t now);

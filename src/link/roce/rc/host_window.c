@@ -5,9 +5,10 @@
 
 /* Many QPs together may need more than one QP's largest window to fill a long path. */
 #define MAX_HOST_WINDOW (8 * AV_MAX_WINDOW)
-/* While others wait, a turn has at most this many packets. */
-#define LONGEST_TURN 60
-#define SHORTEST_TURN 15
+/* While others wait, a turn has at most this many GSO runs. */
+#define LONGEST_TURN 4
+/* The smallest window gives one turn in this many round trips. */
+#define SLOWEST_PACE 15
 
 /*
  * Packets that stay unanswered stop counting, so that QPs whose peers have gone do not block the
@@ -27,13 +28,17 @@
 /* Many processes may share the host's socket, and each adds this much in a round trip. */
 #define GROWTH_PER_ROUND_TRIP 1
 
-void av_host_window_init(struct av_host_window *host, uint32_t capacity)
+void av_host_window_init(struct av_host_window *host, uint32_t capacity, uint32_t run)
 {
 	av_lock(&host->lock);
 	av_window_init(&host->window, capacity);
 	host->window.limit = MAX_HOST_WINDOW;
 	host->window.growth = GROWTH_PER_ROUND_TRIP;
 	host->in_flight = host->doublings = 0;
+	host->run = run;
+	host->window.least = AV_MAX(run / SLOWEST_PACE, 1);
+	host->paced_until = 0;
+	av_store(&host->turn_at, AV_NEVER);
 	av_list_init(&host->waiting);
 	av_unlock(&host->lock);
 }
@@ -47,24 +52,27 @@ static uint64_t timeout_of(const struct av_host_window *host)
 
 static uint32_t room_in(const struct av_host_window *host)
 {
-	return host->window.size - AV_MIN(host->window.size, host->in_flight);
+	uint32_t size = AV_MAX(host->window.size, host->run);
+
+	return size - AV_MIN(size, host->in_flight);
 }
 
-/* A turn begins only when there is room for a good part of a GSO run: short ones cost as much. */
-static bool can_give_turn(const struct av_host_window *host)
+/* A short GSO run costs as much as a whole one, so a turn waits for room for most of a run. */
+static uint64_t next_turn_at(const struct av_host_window *host)
 {
-	return !av_list_empty(&host->waiting) &&
-	       room_in(host) >= AV_MIN(host->window.size / 2, SHORTEST_TURN);
+	if (av_list_empty(&host->waiting) || room_in(host) <= host->run / 2)
+		return AV_NEVER;
+	return host->paced_until;
 }
 
-uint32_t av_host_next_turn(struct av_host_window *host)
+uint32_t av_host_next_turn(struct av_host_window *host, uint64_t now)
 {
 	uint32_t number = 0;
 
-	if (!av_load(&host->has_turn))
+	if (av_load(&host->turn_at) > now)
 		return 0;
 	av_lock(&host->lock);
-	if (can_give_turn(host)) {
+	if (next_turn_at(host) <= now) {
 		struct av_host_share *share =
 			av_container(host->waiting.next, struct av_host_share, node);
 
@@ -72,7 +80,7 @@ uint32_t av_host_next_turn(struct av_host_window *host)
 		share->has_turn = true;
 		number = share->qp_number;
 	}
-	av_store(&host->has_turn, can_give_turn(host));
+	av_store(&host->turn_at, next_turn_at(host));
 	av_unlock(&host->lock);
 	return number;
 }
@@ -95,6 +103,20 @@ static uint32_t packets_to_charge(const struct av_flow *flow)
 	return (uint32_t)(requester->next - from);
 }
 
+/*
+ * Many senders may leave each less than one run of a small socket. Turns are then spaced out, so
+ * that the window is what is in flight on average.
+ */
+static void pace(struct av_host_window *host, uint32_t acknowledged, uint64_t now)
+{
+	uint64_t size = host->window.size;
+
+	if (size < host->run && !av_list_empty(&host->waiting))
+		host->paced_until = AV_MAX(host->paced_until, now) +
+				    host->window.round_trip * AV_MIN(acknowledged, host->run) *
+					    (host->run - size) / (size * host->run);
+}
+
 static void adapt_window(struct av_host_share *share, uint32_t acknowledged, uint64_t now)
 {
 	struct av_host_window *host = share->host;
@@ -114,7 +136,8 @@ static void adapt_window(struct av_host_share *share, uint32_t acknowledged, uin
 	if (!acknowledged)
 		return;
 	if (2 * host->in_flight >= window->size)
-		av_window_acknowledged(window, acknowledged);
+		av_window_acknowledged(window, AV_MIN(acknowledged, window->size));
+	pace(host, acknowledged, now);
 	host->silent_since = now;
 	if (share->stalled_since)
 		share->stalled_since = now; /* progress has restarted its timers */
@@ -157,7 +180,7 @@ uint32_t av_host_allowance(struct av_flow *flow, uint64_t now)
 	else if (!others_wait(share))
 		allowance = room_in(host);
 	else if (share->has_turn)
-		allowance = AV_MIN(AV_MAX(room_in(host), 1), LONGEST_TURN);
+		allowance = AV_MIN(AV_MAX(room_in(host) / host->run, 1), LONGEST_TURN) * host->run;
 	if (!allowance && flow->requester.next == flow->requester.oldest &&
 	    now >= host->silent_since + LONGEST_SILENCE)
 		allowance = 1;
@@ -182,7 +205,7 @@ void av_host_settle(struct av_flow *flow, uint64_t now)
 		av_list_append(&host->waiting, &share->node);
 	else if (!wants_turn && av_list_linked(&share->node))
 		av_list_remove(&share->node);
-	av_store(&host->has_turn, can_give_turn(host));
+	av_store(&host->turn_at, next_turn_at(host));
 	share->silent_at = host->silent_since + LONGEST_SILENCE;
 	av_unlock(&host->lock);
 	share->waiting = wants_turn;

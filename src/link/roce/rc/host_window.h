@@ -1,7 +1,8 @@
 /*
  * One window for all QPs of this process that lead to one host. They fill the same socket or switch
  * port, and even the smallest window for each of a few thousand QPs would overflow it. A QP that is
- * alone obeys only its own window. Otherwise QPs take turns, first come, first served.
+ * alone obeys only its own window. Otherwise QPs take turns, first come, first served, and
+ * congestion shrinks only the host's window.
  *
  * The host's lock comes after the QP's, and nothing is taken under it.
  */
@@ -16,10 +17,11 @@ struct av_host_window {
 	struct av_window window;
 	uint32_t in_flight;
 	struct av_list waiting; /* of av_host_share */
-	uint64_t shrunk_at, doubled_at;
-	unsigned doublings;    /* of the timeout, since a round trip was last measured */
-	uint64_t silent_since; /* its last acknowledgement, or the first packet after a pause */
-	_Atomic bool has_turn; /* av_host_next_turn would give a QP */
+	uint32_t run;           /* the packets in a GSO run */
+	uint64_t shrunk_at, doubled_at, paced_until;
+	unsigned doublings;       /* of the timeout, since a round trip was last measured */
+	uint64_t silent_since;    /* its last acknowledgement, or the first packet after a pause */
+	_Atomic uint64_t turn_at; /* when av_host_next_turn will give a QP, or AV_NEVER */
 };
 
 /* A QP's part in it. Positions are the requester's. */
@@ -49,9 +51,9 @@ struct av_host_share {
 struct av_flow;
 
 /* capacity is about how many packets the host's socket holds. */
-void av_host_window_init(struct av_host_window *host, uint32_t capacity);
+void av_host_window_init(struct av_host_window *host, uint32_t capacity, uint32_t run);
 /* The number of a QP that may send now, and must be run; or 0. No QP's lock is needed. */
-uint32_t av_host_next_turn(struct av_host_window *host);
+uint32_t av_host_next_turn(struct av_host_window *host, uint64_t now);
 
 /* Before sending: how many packets the QP may add to those in flight. */
 uint32_t av_host_allowance(struct av_flow *flow, uint64_t now);

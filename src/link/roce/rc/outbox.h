@@ -12,9 +12,9 @@
  */
 #define AV_RUN_BYTES 65400U
 #define AV_RUN_FRAMES 64U
-#define AV_OUTBOX_FRAMES (2 * AV_RUN_FRAMES)
+#define AV_OUTBOX_FRAMES (5 * AV_RUN_FRAMES)
 /* No run begins once this much is waiting, so that the kernel still finds it in the cache. */
-#define AV_OUTBOX_AMPLE_BYTES (128U << 10)
+#define AV_OUTBOX_AMPLE_BYTES (240U << 10)
 
 static inline uint32_t av_frames_per_run(uint32_t frame_length)
 {

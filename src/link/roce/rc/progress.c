@@ -77,7 +77,8 @@ void av_take_congestion(struct av_flow *flow)
 
 	if (requester->oldest < requester->shrunk_until || requester->oldest == requester->frontier)
 		return;
-	av_window_shrink(&requester->window);
+	if (!flow->share.crowded)
+		av_window_shrink(&requester->window);
 	requester->shrunk_until = requester->frontier;
 	flow->share.congested = true;
 }
@@ -355,6 +356,7 @@ void av_check_timers(struct av_flow *flow, uint64_t now)
 		return;
 	}
 	av_take_congestion(flow);
-	av_window_restart(&requester->window);
+	if (!flow->share.crowded)
+		av_window_restart(&requester->window);
 	go_back(flow);
 }

@@ -171,6 +171,10 @@ static enum outcome send_data(struct av_flow *flow, struct av_outbox *outbox,
 	struct av_source source = {flow->qp, &wqe->wr,
 				   .lend = reliable && requester->next == requester->frontier};
 
+	/* A turn stretches to end a message, as its first two packets were a run of their own. */
+	if (!(wqe->link_data[1] & AV_SLICED) && !requester->probes &&
+	    span.end - requester->allowed_until <= 2)
+		requester->allowed_until = span.end;
 	packet->length = av_share(flow, wqe->length, index);
 	if (wqe->link_data[1] & AV_SLICED) {
 		av_packet_for_request(packet, flow->transport, &wqe->wr, packet->length, true,

@@ -30,7 +30,8 @@ bool av_may_slice(const struct av_flow *flow, const struct av_wqe *wqe)
 {
 	const struct av_requester *requester = &flow->requester;
 	struct av_rc_range written = requester->written;
-	bool in_stream = requester->oldest != requester->frontier;
+	/* A QP that has waited for a turn is part of its host's stream. */
+	bool in_stream = requester->oldest != requester->frontier || flow->share.waiting;
 	bool final_word_in_one_packet = (wqe->length - 1) % flow->mtu + 1 >= sizeof(uint64_t);
 
 	return flow->transport == AV_RC && wqe->wr.opcode == IBV_WR_RDMA_WRITE &&

@@ -20,6 +20,7 @@ void av_window_init(struct av_window *window, uint32_t limit)
 {
 	limit = AV_MAX(AV_MIN(limit, AV_MAX_WINDOW), AV_FIRST_WINDOW);
 	*window = (struct av_window){.size = AV_FIRST_WINDOW,
+				     .least = AV_MIN_WINDOW,
 				     .limit = limit,
 				     .threshold = limit,
 				     .growth = GROWTH_PER_ROUND_TRIP};
@@ -42,7 +43,7 @@ void av_window_acknowledged(struct av_window *window, uint32_t packets)
 
 void av_window_shrink(struct av_window *window)
 {
-	window->size = AV_MAX(window->size * TENTHS_KEPT / 10, AV_MIN_WINDOW);
+	window->size = AV_MAX(window->size * TENTHS_KEPT / 10, window->least);
 	window->threshold = window->size;
 	window->credit = 0;
 }

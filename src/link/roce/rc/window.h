@@ -11,7 +11,7 @@
 #define AV_MAX_WINDOW 1024
 
 struct av_window {
-	uint32_t size, limit;
+	uint32_t size, least, limit;
 	uint32_t threshold; /* it doubles in each round trip up to here, and then grows slowly */
 	uint32_t growth;    /* in each round trip, beyond the threshold */
 	uint32_t credit;

@@ -13,6 +13,7 @@
 
 #define PIECES_PER_FRAME 3
 #define MESSAGES_PER_CALL 64
+#define PIECES_PER_CALL 384
 
 struct control {
 	_Alignas(struct cmsghdr) char bytes[3 * CMSG_SPACE(sizeof(int))];
@@ -25,7 +26,7 @@ struct burst {
 	unsigned count, piece_count;
 	struct mmsghdr messages[MESSAGES_PER_CALL];
 	struct control controls[MESSAGES_PER_CALL];
-	struct iovec pieces[PIECES_PER_FRAME * AV_OUTBOX_FRAMES];
+	struct iovec pieces[PIECES_PER_CALL];
 };
 _Static_assert(sizeof(struct burst) <= AV_POOLED_SCRATCH_BYTES, "each send would call mmap");
 
@@ -143,7 +144,7 @@ static int transmit(struct av_send_socket *send_socket, struct burst *burst, uns
 static int send_frames(struct av_send_socket *send_socket, const struct av_envelope *envelope,
 		       const struct av_frame *frames, unsigned count, bool in_runs, unsigned *sent)
 {
-	uint8_t starts[MESSAGES_PER_CALL + 1];
+	uint16_t starts[MESSAGES_PER_CALL + 1];
 	AV_SCRATCH(struct burst, burst, 1);
 	int error = 0;
 
@@ -153,10 +154,12 @@ static int send_frames(struct av_send_socket *send_socket, const struct av_envel
 		begin_burst(burst, send_socket->ifindex, envelope);
 		for (; at < count && burst->count < MESSAGES_PER_CALL; at += run) {
 			run = in_runs ? run_length(frames + at, count - at) : 1;
-			starts[burst->count] = (uint8_t)at;
+			if (burst->piece_count + PIECES_PER_FRAME * run > PIECES_PER_CALL)
+				break;
+			starts[burst->count] = (uint16_t)at;
 			add_run(burst, frames + at, run);
 		}
-		starts[burst->count] = (uint8_t)at;
+		starts[burst->count] = (uint16_t)at;
 		error = transmit(send_socket, burst, &messages);
 		*sent = starts[messages];
 	}
