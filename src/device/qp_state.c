@@ -46,6 +46,9 @@ static void stop(struct av_qp *qp, enum ibv_qp_state state)
 
 	if (cq) {
 		av_lock(&cq->lock);
+		/* An adapter placed these datagrams long ago. Their buffers may be gone by now. */
+		if (state == IBV_QPS_RESET && av_qp_is_datagram(qp))
+			av_record_renew(qp->record);
 		av_cq_collect(cq);
 	}
 	qp->failed_incarnation = av_load(&qp->record->incarnation);

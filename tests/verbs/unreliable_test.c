@@ -1,4 +1,6 @@
 /* UD, multicast and UC. */
+#include <stdlib.h>
+
 #include "verbs/common.h"
 
 #define MULTICAST_QPN 0xffffff
@@ -296,4 +298,22 @@ TEST(ud__to_an_address_that_nobody_has_succeeds)
 	post_receive(e);
 	perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
 	expect_no_completion(e->recv_cq);
+}
+
+/* UCX frees the buffers of its UD receives, and only then destroys the QP. */
+TEST(ud__qp_is_destroyed_after_the_buffer_of_an_unpolled_message_was_freed)
+{
+	enum {
+		BYTES = 64 << 20 /* so that free unmaps it */
+	};
+	struct endpoint *e = open_endpoint(.type = IBV_QPT_UD);
+	void *buffer = malloc(BYTES);
+	struct ibv_mr *mr = register_memory(e->pd, buffer, 4096, IBV_ACCESS_LOCAL_WRITE);
+
+	connect_locally(e, e);
+	post_receive(e, .local = buffer, .length = 4096, .lkey = mr->lkey);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
+	free(buffer);
+	assert_ok(ibv_destroy_qp(e->qp));
+	assert_ok(ibv_dereg_mr(mr));
 }
