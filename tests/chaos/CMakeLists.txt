@@ -21,3 +21,16 @@ av_add_program_test(chaos_scif SOURCES scif_test.c LIBRARIES scif_test_support L
 av_add_program(has_watchpoints SOURCES has_watchpoints.c)
 av_add_test(explore COMMAND /usr/bin/python3 ${CMAKE_CURRENT_SOURCE_DIR}/test_explore.py BARE
   TIMEOUT 300)
+
+# No false alarm in other people's programs. docs/races.md describes perftest's two real races.
+set(clients ${PROJECT_SOURCE_DIR}/tests/clients/run --wait "anyverbs wait" --forbid "anyverbs: error")
+set(late_listeners "ib_*-cm")
+foreach(seed RANGE 1 5)
+  set(long BARE NETNS LONG SERIAL TIMEOUT 600)
+  av_add_test(clients_chaos_${seed} COMMAND ${clients} --skip ib_send_lat-events
+    --skip ${late_listeners} --wrap "anyverbs run --chaos ${seed} --" ${long})
+  av_add_test(clients_chaos_perftest_${seed} COMMAND ${clients} ib_send_lat-events ${late_listeners}
+    --wrap "anyverbs run --chaos ${seed},-late-completion,-resend,-deadlines --" ${long})
+  av_add_test(mpi_alltoall_chaos_${seed} RUN --chaos ${seed} NETNS LONG TIMEOUT 600
+    COMMAND ${PROJECT_SOURCE_DIR}/tests/mpi/run ${CMAKE_BINARY_DIR}/tests/mpi/alltoall)
+endforeach()

@@ -369,3 +369,32 @@ TEST(seed__gives_the_same_decisions_in_every_run)
 	assert_int_not_equal(lost[0], lost[2]);
 	assert_in_range(__builtin_popcountll(lost[0]), 1, 24);
 }
+
+static struct endpoint *looped_at(void *word, uint8_t device)
+{
+	struct endpoint *e = looped(open_endpoint(.device = device));
+
+	e->remote.address = (uintptr_t)word;
+	e->remote.rkey = register_memory(e->pd, word, 8, FULL_ACCESS)->rkey;
+	return e;
+}
+
+/* The first add is split, and the second comes in between. */
+static uint64_t sum_of_two_adds(uint8_t second_device)
+{
+	uint64_t *word = map_pages(page_size());
+	struct endpoint *first = looped_at(word, 0), *second = looped_at(word, second_device);
+
+	post(first, IBV_WR_ATOMIC_FETCH_AND_ADD, .compare_add = 1);
+	post(second, IBV_WR_ATOMIC_FETCH_AND_ADD, .compare_add = 1);
+	expect_completions(first->send_cq, 1);
+	expect_completions(second->send_cq, 1);
+	return *word;
+}
+
+TEST(split_atomic__excludes_only_those_of_its_adapter,
+     CHAOS("split-atomic=300ms ANYVERBS_DEVICES=2"))
+{
+	assert_int_equal(sum_of_two_adds(0), 2);
+	assert_int_equal(sum_of_two_adds(1), 1);
+}

@@ -112,10 +112,11 @@ bool av_chaos_atomic(struct av_qp *qp, const struct av_buffers *word,
 	struct av_choice choice;
 	bool done;
 
-	if (!av_chaos_takes(AV_SPLIT_ATOMIC, &chance, &choice) || !av_split_begin(&split, atomic)) {
-		av_atomic_begins();
+	if (!av_chaos_takes(AV_SPLIT_ATOMIC, &chance, &choice) ||
+	    !av_split_begin(&split, qp->port->id, atomic)) {
+		av_atomic_begins(qp->port->id);
 		done = apply(word, atomic, old_value, cause);
-		av_atomic_ends();
+		av_atomic_ends(qp->port->id);
 		return done;
 	}
 	done = apply(word, &split.next, old_value, cause);

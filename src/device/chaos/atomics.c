@@ -5,9 +5,15 @@
 #include "os/scratch.h"
 
 #define MOST_TRIES 32
+/* Adapters beyond these share counts, which only splits fewer atomics. */
+#define ADAPTERS 1024
+
+struct counts {
+	_Atomic uint32_t begun, ended;
+};
 
 static struct table {
-	_Atomic uint32_t begun, ended;
+	struct counts any, adapters[ADAPTERS];
 	_Atomic av_member_id counting[AV_MAX_MEMBERS];
 } * table;
 
@@ -20,16 +26,28 @@ void av_atomics_start(void)
 		atomic_store(&table->counting[self % AV_MAX_MEMBERS], self);
 }
 
-void av_atomic_begins(void)
+static struct counts *counts_of(av_port_id id)
 {
-	if (table)
-		atomic_fetch_add(&table->begun, 1);
+	const struct av_port *port = id ? av_port_by_id(id) : NULL;
+
+	return port ? &table->adapters[port->device->ports[0].id % ADAPTERS] : &table->any;
 }
 
-void av_atomic_ends(void)
+void av_atomic_begins(av_port_id port)
 {
 	if (table)
-		atomic_fetch_add(&table->ended, 1);
+		atomic_fetch_add(&counts_of(port)->begun, 1);
+}
+
+void av_atomic_ends(av_port_id port)
+{
+	if (table)
+		atomic_fetch_add(&counts_of(port)->ended, 1);
+}
+
+static uint32_t begun_through(av_port_id port)
+{
+	return atomic_load(&counts_of(port)->begun) + atomic_load(&table->any.begun);
 }
 
 static bool all_members_count(void)
@@ -53,15 +71,17 @@ static struct av_atomic compare_and_swap(uint64_t expected, uint64_t value)
 				  .compare_mask = UINT64_MAX};
 }
 
-bool av_split_begin(struct av_split_atomic *split, const struct av_atomic *whole)
+bool av_split_begin(struct av_split_atomic *split, av_port_id port, const struct av_atomic *whole)
 {
-	if (!table || whole->size != sizeof(uint64_t) || whole->big_endian || !all_members_count())
+	if (!table || counts_of(port) == &table->any || whole->size != sizeof(uint64_t) ||
+	    whole->big_endian || !all_members_count())
 		return false;
-	uint32_t ended = atomic_load(&table->ended);
+	uint32_t ended = atomic_load(&counts_of(port)->ended) + atomic_load(&table->any.ended);
 
 	*split = (struct av_split_atomic){.whole = *whole,
 					  .next = {.kind = AV_FETCH_ADD, .size = sizeof(uint64_t)},
-					  .begun = atomic_load(&table->begun)};
+					  .begun = begun_through(port),
+					  .port = port};
 	return split->begun == ended;
 }
 
@@ -78,9 +98,9 @@ bool av_split_continue(struct av_split_atomic *split, uint64_t returned)
 		    (returned ^ split->whole.compare) & split->whole.compare_mask)
 			return true;
 		split->counted = true;
-		av_atomic_begins();
+		av_atomic_begins(split->port);
 	} else if (split->tries == MOST_TRIES || !all_members_count() ||
-		   atomic_load(&table->begun) != split->begun + 1) {
+		   begun_through(split->port) != split->begun + 1) {
 		split->gave_up = true;
 		split->next = split->whole;
 		return false;
@@ -96,6 +116,6 @@ bool av_split_continue(struct av_split_atomic *split, uint64_t returned)
 void av_split_end(struct av_split_atomic *split)
 {
 	if (split->counted)
-		av_atomic_ends();
+		av_atomic_ends(split->port);
 	split->counted = false;
 }

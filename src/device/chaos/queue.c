@@ -73,14 +73,15 @@ void av_step_issue(struct av_chaos_qp *chaos, const struct av_link_step *given)
 	plan->steps_in_flight++;
 	step->counted =
 		av_opcode_in(wr->opcode, AV_ATOMICS) && !plan->shape && !keeps_steps_in_flight(qp);
+	step->target_port = av_transport_type(qp->type)->dynamic ? 0 : qp->route.dest_port;
 	if (step->counted)
-		av_atomic_begins();
+		av_atomic_begins(step->target_port);
 }
 
 static void release_step(struct av_link_step *step)
 {
 	if (step->counted)
-		av_atomic_ends();
+		av_atomic_ends(step->target_port);
 	free(step->orphaned_staging);
 	step->orphaned_staging = NULL;
 }

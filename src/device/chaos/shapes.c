@@ -153,7 +153,8 @@ static bool apply_split(struct turn *turn)
 	struct av_atomic whole = av_wr_atomic(&turn->wqe->wr);
 	uint64_t returned;
 
-	if (!turn->plan->phase && !av_split_begin(split, &whole)) {
+	if (!turn->plan->phase &&
+	    !av_split_begin(split, turn->chaos->qp->route.dest_port, &whole)) {
 		turn->plan->shape = AV_NO_LIBERTY;
 		return issue_whole(turn);
 	}

@@ -35,6 +35,7 @@ struct av_link_step {
 	struct ibv_sge staged;
 	uint32_t count, offset; /* of its request, and within it */
 	char *orphaned_staging; /* its request has been let go, and the step owns this */
+	av_port_id target_port; /* 0 if each request names its own */
 	bool counted;           /* as an atomic of the adapter */
 };
 
