@@ -28,10 +28,11 @@
 #define LONGEST_LOOK_GAP (100 * AV_MICROSECOND)
 #define SHORTEST_SPIN (5 * AV_MICROSECOND)
 #define LONG_YIELD (500 * AV_MICROSECOND)
-/* Yields that serve nobody, and long ones, each take at most one part in this many of the time. */
-#define SHARE 16
+/* Yields that serve nobody take at most one part in this many of the time. Long ones likewise. */
+#define IDLE_SHARE 16
+#define LONG_SHARE 64
 /* How far long yields may run ahead of their share, so that a single one causes no pause. */
-#define CREDIT (100 * AV_MILLISECOND)
+#define CREDIT (300 * AV_MILLISECOND)
 
 struct cpu {
 	AV_OWN_LINE _Atomic uint64_t poller;
@@ -63,7 +64,7 @@ void av_yield_about_to_sleep(void)
 
 static AV_COLD void yield_if_spinning(void)
 {
-	uint64_t now = av_now(), spin = AV_MAX(SHORTEST_SPIN, SHARE * thread.quickest_yield);
+	uint64_t now = av_now(), spin = AV_MAX(SHORTEST_SPIN, IDLE_SHARE * thread.quickest_yield);
 
 	if (av_empty_polls == POLLS_PER_LOOK || now - thread.looked_at > LONGEST_LOOK_GAP)
 		thread.yield_at = AV_MAX(thread.yield_at, now + spin);
@@ -78,7 +79,7 @@ static AV_COLD void yield_if_spinning(void)
 	if (took < SHORTEST_SPIN && (!thread.quickest_yield || took < thread.quickest_yield))
 		thread.quickest_yield = took;
 	if (took > LONG_YIELD)
-		thread.paid_at = AV_MAX(thread.paid_at, now) + AV_MIN(SHARE * took, CREDIT);
+		thread.paid_at = AV_MAX(thread.paid_at, now) + AV_MIN(LONG_SHARE * took, CREDIT);
 	thread.yield_at = AV_MAX(thread.looked_at + spin + CREDIT, thread.paid_at) - CREDIT;
 }
 

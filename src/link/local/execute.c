@@ -54,7 +54,8 @@ static bool find_target(struct av_qp *qp, struct av_cause *cause)
 
 	if (!qp->route.dest_port)
 		return av_route_refuse(&qp->route, cause);
-	/* While a link is down, that is the reason for silence, whatever has become of the target.
+	/*
+	 * While a link is down, that is the reason for silence, whatever has become of the target.
 	 */
 	if (unlikely(av_link_changes()) &&
 	    !av_path_check(qp->port, av_port_by_id(qp->route.dest_port), cause))
@@ -252,7 +253,7 @@ static bool admit_and_run(struct av_qp *qp, const struct ibv_send_wr *wr, uint32
 	bool fetching = av_opcode_in(wr->opcode, AV_FETCHES);
 	struct av_admission admission;
 
-	/* What is sent is read first; what is fetched is stored last. */
+	/* As on hardware, a source's key is checked first, and a destination's last. */
 	if ((!fetching && !av_wr_check(qp, wr, false, cause)) || !find_target(qp, cause))
 		return false;
 	if (connection->queue == &connection->target)

@@ -53,7 +53,8 @@ struct av_peer_memory *av_peer_memory(struct av_peer *peer);
 
 /* Where the extent is in this process, mapping it if need be; NULL if it cannot be. */
 char *av_view_of(struct av_peer *peer, struct av_extent extent);
-/* Maps the views that were waiting for this file, which the peer has sent as an O_PATH descriptor.
+/*
+ * Maps the views that were waiting for this file, which the peer has sent as an O_PATH descriptor.
  */
 void av_take_file(struct av_peer *peer, int found);
 /* Unmaps what the peer no longer publishes. */
