@@ -6,6 +6,7 @@
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define POLYNOMIAL 0xedb88320U
 #define X_TO_THE_0 0x80000000U
@@ -73,12 +74,28 @@ __attribute__((constructor)) static void prepare_folding(void)
 	folds = true;
 }
 
-static inline WIDE __m256i moved(__m256i vector, size_t bytes)
+static inline WIDE __m256i factors(size_t bytes)
 {
-	__m256i both = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)by_bytes[bytes]));
+	return _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)by_bytes[bytes]));
+}
 
+static inline WIDE __m256i times_both(__m256i vector, __m256i both)
+{
 	return _mm256_clmulepi64_epi128(vector, both, 0x00) ^
 	       _mm256_clmulepi64_epi128(vector, both, 0x11);
+}
+
+static inline WIDE __m256i moved(__m256i vector, size_t bytes)
+{
+	return times_both(vector, factors(bytes));
+}
+
+/* A mask of a vector's last bytes. */
+static inline WIDE __m256i last_bytes(size_t count)
+{
+	static const uint64_t zeros_then_ones[] = {0, 0, 0, 0, -1, -1, -1, -1};
+
+	return *(const __m256i_u *)((const uint8_t *)zeros_then_ones + count);
 }
 
 static inline WIDE __m128i times(__m128i low_half, uint64_t factor)
@@ -102,7 +119,6 @@ static inline WIDE uint32_t reduce(__m256i vector)
 /* All in registers, so that the processor overlaps one packet's reduction with the next packet. */
 static WIDE uint32_t by_folding(uint32_t crc, const uint8_t *bytes, size_t length)
 {
-	static const uint64_t zeros_then_ones[] = {0, 0, 0, 0, -1, -1, -1, -1};
 	const __m256i_u *at = (const void *)bytes, *last = (const void *)(bytes + length - VECTOR);
 	__m256i a = at[0] ^ _mm256_setr_epi32((int)~crc, 0, 0, 0, 0, 0, 0, 0);
 	__m256i b = at[1], c = at[2], d = at[3];
@@ -118,9 +134,36 @@ static WIDE uint32_t by_folding(uint32_t crc, const uint8_t *bytes, size_t lengt
 		d = moved(d, VECTOR) ^ *at++;
 	/* The last vector overlaps bytes that have been taken, which the mask clears. */
 	if (length)
-		d = moved(d, length) ^
-		    (*last & *(const __m256i_u *)((const uint8_t *)zeros_then_ones + length));
+		d = moved(d, length) ^ (*last & last_bytes(length));
 	return ~reduce(d);
+}
+
+static inline WIDE __m256i copied(__m256i_u *to, const __m256i_u *from)
+{
+	__m256i vector = *(const volatile __m256i_u *)from;
+
+	*to = vector;
+	return vector;
+}
+
+/* The multiplier is the bottleneck, so the stores cost nothing. length is whole strides. */
+static WIDE uint32_t copy_by_folding(uint32_t crc, uint8_t *bytes, size_t lead,
+				     const __m256i_u *from, size_t length)
+{
+	__m256i front = (*(const __m256i_u *)bytes & ~last_bytes(VECTOR - lead)) ^
+			_mm256_setr_epi32((int)~crc, 0, 0, 0, 0, 0, 0, 0);
+	__m256i_u *to = (void *)(bytes + lead);
+	__m256i a = moved(front, lead) ^ copied(to, from), b = copied(to + 1, from + 1);
+	__m256i c = copied(to + 2, from + 2), d = copied(to + 3, from + 3);
+	const __m256i by_stride = factors(STRIDE);
+
+	for (size_t i = LANES; i < length / VECTOR; i += LANES) {
+		a = times_both(a, by_stride) ^ copied(to + i, from + i);
+		b = times_both(b, by_stride) ^ copied(to + i + 1, from + i + 1);
+		c = times_both(c, by_stride) ^ copied(to + i + 2, from + i + 2);
+		d = times_both(d, by_stride) ^ copied(to + i + 3, from + i + 3);
+	}
+	return ~reduce(moved(a, 3 * VECTOR) ^ moved(b, 2 * VECTOR) ^ moved(c, VECTOR) ^ d);
 }
 
 #endif
@@ -132,4 +175,14 @@ uint32_t av_crc(uint32_t crc, const void *bytes, size_t length)
 		return by_folding(crc, bytes, length);
 #endif
 	return length ? crc32_gzip_refl(crc, bytes, length) : crc;
+}
+
+uint32_t av_crc_copy(uint32_t crc, uint8_t *to, size_t lead, const void *from, size_t length)
+{
+#if defined(__x86_64__)
+	if (folds && length && length % STRIDE == 0)
+		return copy_by_folding(crc, to, lead, from, length);
+#endif
+	memcpy(to + lead, from, length);
+	return av_crc(crc, to, lead + length);
 }

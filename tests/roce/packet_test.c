@@ -53,6 +53,24 @@ TEST(crc__agrees_with_the_library_at_every_length)
 	}
 }
 
+TEST(crc__of_a_copy_covers_its_lead)
+{
+	static uint8_t whole[AV_MAX_PACKET], copy[AV_MAX_PACKET];
+
+	fill_pattern(whole, sizeof(whole), 1);
+	for (size_t lead = 4; lead <= 32; lead++) {
+		for (size_t length = 0; length <= AV_MAX_PAYLOAD; length += 64) {
+			uint32_t before = (uint32_t)random_number();
+
+			memset(mempcpy(copy, whole, lead), 0xa5, sizeof(copy) - lead);
+			assert_int_equal(av_crc_copy(before, copy, lead, whole + lead, length),
+					 crc32_gzip_refl(before, whole, lead + length));
+			assert_memory_equal(copy, whole, lead + length);
+			assert_int_equal(copy[lead + length], 0xa5);
+		}
+	}
+}
+
 TEST(icrc__known_answers)
 {
 	struct av_envelope ipv4 = between("192.0.2.1", "192.0.2.2");

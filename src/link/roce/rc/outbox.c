@@ -155,12 +155,15 @@ uint32_t av_outbox_add_train(struct av_outbox *outbox, const struct av_packet *p
 		if (lend) {
 			frame->lent = payload;
 			frame->lent_length = length;
+		} else if (source->lend) {
+			frame->uncopied = payload;
+			frame->uncopied_length = length;
 		} else {
 			av_copy(frame->head + template.length, payload, length);
 		}
 		end_frame(outbox, frame, length);
 	}
-	if (!has_lent && !(lend && count)) {
+	if (!has_lent && !(source->lend && count)) {
 		av_hazard_leave(outbox->section);
 		outbox->section = NULL;
 	}
@@ -211,6 +214,9 @@ void av_frame_seal(const struct av_frame *frame, const struct av_envelope *envel
 	if (frame->lent) {
 		icrc = av_crc(icrc, frame->head, frame->head_length);
 		icrc = av_crc(av_crc(icrc, frame->lent, frame->lent_length), tail, padding);
+	} else if (frame->uncopied) {
+		icrc = av_crc_copy(icrc, frame->head, frame->head_length - frame->uncopied_length,
+				   frame->uncopied, frame->uncopied_length);
 	} else {
 		icrc = av_crc(icrc, frame->head, frame->head_length + padding);
 	}
@@ -219,8 +225,10 @@ void av_frame_seal(const struct av_frame *frame, const struct av_envelope *envel
 
 size_t av_frame_flatten(const struct av_frame *frame, uint8_t to[AV_MAX_PACKET])
 {
-	uint8_t *at = mempcpy(to, frame->head, frame->head_length);
+	uint8_t *at = mempcpy(to, frame->head, frame->head_length - frame->uncopied_length);
 
+	if (frame->uncopied_length)
+		at = mempcpy(at, frame->uncopied, frame->uncopied_length);
 	if (frame->lent_length)
 		at = mempcpy(at, frame->lent, frame->lent_length);
 	memcpy(at, frame->head + frame->head_length, frame->tail_length);

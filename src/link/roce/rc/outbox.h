@@ -25,7 +25,8 @@ static inline uint32_t av_frames_per_run(uint32_t frame_length)
 struct av_frame {
 	uint8_t *head; /* the headers, and a payload that was copied */
 	const void *lent;
-	uint32_t head_length, lent_length;
+	const void *uncopied; /* the end of the head, which is copied as its ICRC is computed */
+	uint32_t head_length, lent_length, uncopied_length;
 	uint32_t tail_length; /* the padding and the ICRC, which follow the head in the outbox */
 	bool starts_run;
 };
