@@ -41,6 +41,7 @@ static void *take_buffer(struct av_transfer *transfer, uint32_t length, struct a
 							 .give_up_at = AV_NEVER};
 	av_peer_hold(connection->remote_copy.peer);
 	av_count_unmapped(transfer->remote->peer, transfer->grant.range_id, length);
+	av_count_round_trip(transfer->remote->peer, transfer->grant.range_id);
 	return av_bounce_add(buffer, transfer->address, length);
 }
 

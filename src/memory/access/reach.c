@@ -14,6 +14,7 @@
 /* Rough costs, in bytes copied by a slower method: of each such copy, and of adoption. */
 enum {
 	COST_OF_A_COPY = 32 << 10,
+	COST_OF_A_ROUND_TRIP = 256 << 10, /* to the engine, which wakes two threads */
 	COST_OF_A_HOLD = 1 << 20,
 	COST_OF_A_BYTE = 4
 };
@@ -103,11 +104,10 @@ void av_reach(struct av_peer *target, av_range_id range_id, uint64_t address, st
 	span->end = run.end;
 }
 
-void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t length)
+static void charge(struct av_peer *target, av_range_id range_id, size_t cost)
 {
 	struct av_memory_table *table = av_memory_table(target->arena);
 
-	av_sum(AV_SUM_UNMAPPED_BYTES, length);
 	if (!table || range_id >= AV_MAX_RANGES || target == av_self)
 		return;
 
@@ -116,11 +116,22 @@ void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t leng
 	if (!av_reason_may_pass(av_load(&entry->reason)) || av_load(&entry->wanted) ||
 	    !may_map(av_load(&entry->flags)))
 		return;
-	av_add(&entry->traffic, COST_OF_A_COPY + length); /* a lost addition does no harm */
+	av_add(&entry->traffic, cost); /* a lost addition does no harm */
 	if (av_load(&entry->traffic) >=
 		    COST_OF_A_HOLD + COST_OF_A_BYTE * av_range_length(av_entry_range(entry)) &&
 	    !atomic_exchange(&entry->wanted, true))
 		av_ask_for_mapping(target, range_id);
+}
+
+void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t length)
+{
+	av_sum(AV_SUM_UNMAPPED_BYTES, length);
+	charge(target, range_id, COST_OF_A_COPY + length);
+}
+
+void av_count_round_trip(struct av_peer *target, av_range_id range_id)
+{
+	charge(target, range_id, COST_OF_A_ROUND_TRIP);
 }
 
 enum av_copy_result av_span_copy(struct av_hazard *slot, struct av_peer *target,

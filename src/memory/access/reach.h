@@ -43,6 +43,8 @@ enum av_copy_result av_span_copy(struct av_hazard *slot, struct av_peer *target,
 
 /* For each copy by a slower method. Once they have cost what adoption would, the target is told. */
 void av_count_unmapped(struct av_peer *target, av_range_id range_id, size_t length);
+/* Besides that, for each bounce buffer that the target's engine must answer. */
+void av_count_round_trip(struct av_peer *target, av_range_id range_id);
 
 /* Maps part of a range over where, to outlive its registration. Returns 0 or an errno. */
 int av_reach_map(struct av_peer *target, av_range_id range_id, uint64_t address, size_t length,
