@@ -10,6 +10,7 @@
 #include "os/capability.h"
 #include "os/fork.h"
 #include "os/settings.h"
+#include "topology/hosts.h"
 
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define IPOIB_QKEY 0x0b1b
@@ -183,7 +184,7 @@ int av_cm_bind(struct av_cm_id *id, const struct av_cm_address *address)
 				     : error;
 	id->source = port;
 	/* Linux attaches no device to loopback. libfabric would tell other hosts that address. */
-	if (!av_settings()->net || !av_gid_is_loopback(&address->gid))
+	if (!(av_settings()->net || av_in_cluster()) || !av_gid_is_loopback(&address->gid))
 		id->path = path;
 	id->state = AV_CM_BOUND;
 	av_forget_tries();

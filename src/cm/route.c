@@ -62,7 +62,7 @@ static void own_address(uint16_t family, struct av_cm_address *source)
 {
 	const struct av_port *port = av_device(0)->ports;
 
-	source->gid = loopback_gid(family);
+	source->gid = av_in_cluster() && family == AF_INET ? port->address : loopback_gid(family);
 	for (unsigned i = port->gid_count; av_settings()->net && i--;) {
 		const union ibv_gid *gid = &port->gids[i].gid;
 
@@ -115,7 +115,8 @@ static int find_path(struct av_cm_id *id, const struct av_cm_address *destinatio
 		error = routed_source(*destination, &source);
 	}
 	/* Loopback is not on the interface, and libfabric tells other hosts this source. */
-	if (av_settings()->net && source.family != AF_IB && av_gid_is_loopback(&source.gid))
+	if ((av_settings()->net || av_in_cluster()) && source.family != AF_IB &&
+	    av_gid_is_loopback(&source.gid))
 		own_address(source.family, &source);
 	id->path.remote = !far.port;
 	if (!error && av_link_changes() &&

@@ -32,8 +32,12 @@ static void expect_unresolved(void)
 
 TEST_PAIR(devices__each_reaches_each_of_the_other_host)
 {
-	for (uint8_t pair = 0; pair < 4; pair++)
-		stop_stream(start_stream(connect_to(peer, .device = pair >> is_first(peer) & 1)));
+	for (uint8_t pair = 0; pair < 4; pair++) {
+		uint8_t device = pair >> is_first(peer) & 1;
+
+		stop_stream(start_stream(connect_to(peer, .device = device)));
+		stop_stream(start_stream(connect_to(peer, .device = device, .gid_index = 0)));
+	}
 }
 
 TEST_PAIR(cm__each_host_has_its_own_ports_and_the_address_picks_both_devices)
@@ -46,6 +50,18 @@ TEST_PAIR(cm__each_host_has_its_own_ports_and_the_address_picks_both_devices)
 
 	assert_string_equal(id->verbs->device->dev_name, "uverbs1");
 	expect_quiet(listener->channel);
+}
+
+TEST_PAIR(cm__loopback_stays_on_its_host_and_is_no_address_to_advertise)
+{
+	struct rdma_cm_id *listener = listen_on("127.0.0.1", RDMA_PS_TCP, 1);
+	struct rdma_cm_id *id = aim_at("127.0.0.1", RDMA_PS_TCP);
+
+	assert_null(listener->verbs);
+	assert_int_equal(ntohl(id->route.addr.src_sin.sin_addr.s_addr),
+			 0x0a000002 - is_first(peer));
+	assert_ok(rdma_connect(id, NULL));
+	await_event(listener->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
 TEST_PAIR(multicast__reaches_each_device_of_both_hosts_once)

@@ -188,6 +188,11 @@ class Life(Case):
             time.sleep(0.01)
         self.assertEqual((processes_named(word), traces()), ([], before))
 
+    def test_start__from_a_shell_that_has_the_device(self):
+        result = call("anyverbs", "run", "anyverbs", "cluster", "ssh", "host1", "ibv_devinfo")
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+        self.assertRegex(result.stdout, r"port_lid:\s+2\n")
+
     def test_check__a_finding_on_another_host_fails_the_run(self):
         result = call("anyverbs", "cluster", "--check", "ssh", "host1",
                       'printf x >>"$ANYVERBS_FINDINGS"')
@@ -246,6 +251,10 @@ class Tools(Case):
             listing = json.loads(Path("listing").read_text())["processes"]
             self.assertEqual(sorted((each["host"], each["qps"][0]["device"]) for each in listing),
                              [("host0", "anyverbs1"), ("host1", "anyverbs1")])
+
+    def test_link__a_program_hears_why_there_is_no_device(self):
+        self.lines("anyverbs link remove anyverbs0; ibv_devices")
+        self.assertIn("anyverbs link remove", self.stderr)
 
     def test_lstopo__places_each_device_with_and_without_a_cluster(self):
         for command in ("run", "cluster"):

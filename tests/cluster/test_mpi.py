@@ -41,10 +41,18 @@ class Mpich(Ranks):
 
 
 class OpenMpi5(Ranks):
-    def test_open_mpi_5__in_shared_memory_and_on_the_wire(self):
+    def setUp(self):
         if not (CONDA / "bin/mpirun").exists():
             print("skipped: run tests/clients/conda install first")
             os._exit(77)
+
+    def test_ucx__names_the_pci_addresses(self):
+        lines = self.lines(f"UCX_LOG_LEVEL=debug {CONDA}/bin/ucx_info -T", "--devices", "2",
+                           "--as", "mlx5")
+        self.assertRegex("\n".join(lines), r"(?s)mlx5_0: bdf_name 00a7:01:00.0.*"
+                         r"mlx5_1: bdf_name 00a7:11:00.0")
+
+    def test_open_mpi_5__in_shared_memory_and_on_the_wire(self):
         self.build(CONDA / "bin/mpicc", OMPI_CC="cc")
         self.run_ranks(f"{CONDA}/bin/mpirun --host")
         self.run_ranks(f"{CONDA}/bin/mpirun --host", "--wire")

@@ -113,9 +113,11 @@ static void take_event(void)
 	struct ibv_async_event event;
 
 	assert_ok(ibv_get_async_event(inbox.context, &event));
-	assert_int_equal(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
-	read_messages();
-	((struct reader *)event.element.qp->qp_context)->drained = true;
+	if (event.event_type != IBV_EVENT_PORT_ERR && event.event_type != IBV_EVENT_PORT_ACTIVE) {
+		assert_int_equal(event.event_type, IBV_EVENT_QP_LAST_WQE_REACHED);
+		read_messages();
+		((struct reader *)event.element.qp->qp_context)->drained = true;
+	}
 	ibv_ack_async_event(&event);
 }
 

@@ -83,6 +83,7 @@ void av_verbs_install_mlx5(const struct av_provider *provider)
 
 static int fill_list(struct ibv_device **list, int *count)
 {
+	static _Atomic bool noted;
 	bool outages = av_link_changes();
 
 	av_each_device(device) {
@@ -93,6 +94,9 @@ static int fill_list(struct ibv_device **list, int *count)
 		if (!list[(*count)++])
 			return ENOMEM;
 	}
+	if (!*count && !av_settings()->quiet && !atomic_exchange(&noted, true))
+		av_say(AV_NOTE,
+		       "there is no device, because of `anyverbs link remove`; see `anyverbs link`");
 	return 0;
 }
 

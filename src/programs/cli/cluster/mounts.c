@@ -121,7 +121,8 @@ static void replace_dev(void)
 	make_directory(NEW_DEV "/shm");
 	bind_mount("/dev", NEW_DEV "/" REAL_DEV);
 	av_must(!symlink(REAL_DEV "/ptmx", NEW_DEV "/ptmx"), "make /dev/ptmx");
-	repeat_entries("/dev", "/dev", NEW_DEV);
+	/* By its new name, since our own library may be preloaded, and would add to /dev. */
+	repeat_entries("/dev", NEW_DEV "/" REAL_DEV, NEW_DEV);
 	av_must(!mount(NEW_DEV, "/dev", NULL, MS_MOVE, NULL), "mount /dev");
 	make_directory("/dev/infiniband");
 }

@@ -20,6 +20,7 @@
 #define MTU 9000
 /* A bridge takes 1,023 ports, and a broadcast to more than 1,000 overflows the kernel's queue. */
 #define PORTS_PER_BRIDGE 512
+#define IPV6_DEFAULTS "/proc/sys/net/ipv6/conf/default/"
 #define CREATE (NLM_F_CREATE | NLM_F_EXCL)
 #define RUNNING_TIMEOUT (5 * AV_SECOND)
 
@@ -122,10 +123,18 @@ static void await_running(int fd, const char *name)
 		av_back_off(&round);
 }
 
-/* With IPv6, each new interface would send several broadcasts to all the others. */
+/* With IPv6, each new interface would send several multicasts to all the others. */
 static void disable_ipv6(void)
 {
-	av_write_text("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+	av_write_text(IPV6_DEFAULTS "disable_ipv6", "1");
+}
+
+/* On the wire, GID 0 needs its link-local address. We add that ourselves, with little noise. */
+static void quieten_ipv6(void)
+{
+	av_write_text(IPV6_DEFAULTS "addr_gen_mode", "1");
+	av_write_text(IPV6_DEFAULTS "router_solicitations", "0");
+	av_write_text(IPV6_DEFAULTS "accept_dad", "0");
 }
 
 void av_network_start(void)
@@ -191,6 +200,17 @@ static void add_address(int fd, int index, const struct av_port *port)
 	av_must(!av_route_call(fd, &request, CREATE), "give an interface its address");
 }
 
+/* A kernel without IPv6 refuses it, and the IPv4 GIDs still work. */
+static void add_link_local_address(int fd, int index, const struct av_port *port)
+{
+	struct ifaddrmsg head = {AF_INET6, 64, IFA_F_NODAD, RT_SCOPE_LINK, (uint32_t)index};
+	struct av_route_request request;
+
+	av_route_begin(&request, RTM_NEWADDR, &head, sizeof(head));
+	av_route_put(&request, IFA_LOCAL, &port->gids[0].gid, sizeof(port->gids[0].gid));
+	av_route_call(fd, &request, CREATE);
+}
+
 /* It leads nowhere, but programs look up a distant address to learn their own. */
 static void add_default_route(int fd)
 {
@@ -220,6 +240,8 @@ static void add_interface(int fd, const struct av_device *device, int namespace_
 	add_link(switch_end(FIRST_PORT + port->id), &own);
 	add_address(fd, own.index, port);
 	set_up(fd, own.index, -1);
+	if (av_settings()->net)
+		add_link_local_address(fd, own.index, port);
 	/*
 	 * The whole machine has room for only 1,024 entries that ARP has learnt, so the subnets
 	 * that carry traffic get permanent ones.
@@ -236,7 +258,10 @@ static void add_interface(int fd, const struct av_device *device, int namespace_
  */
 static void set_sysctls(void)
 {
-	disable_ipv6();
+	if (av_settings()->net)
+		quieten_ipv6();
+	else
+		disable_ipv6();
 	av_write_text("/proc/sys/net/ipv4/conf/all/arp_ignore", "1");
 	av_write_text("/proc/sys/net/ipv4/conf/all/rp_filter", "0");
 	av_write_text("/proc/sys/net/ipv4/conf/default/rp_filter", "0");

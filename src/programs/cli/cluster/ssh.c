@@ -156,6 +156,9 @@ static int exit_status(struct av_control_reply reply, unsigned host)
 		     name.text);
 	if (reply.error == ECONNRESET)
 		FAIL("%s has crashed", name.text);
+	/* Init has ended, and the kernel is about to kill us too. */
+	if (reply.error == EPIPE)
+		return EXIT_ERROR;
 	if (reply.error)
 		FAIL("cannot run a command on %s: %s", name.text, strerror(reply.error));
 	return WIFEXITED(reply.wait_status) ? WEXITSTATUS(reply.wait_status) : EXIT_ERROR;
