@@ -1,5 +1,6 @@
 """What the diagnostics cost: the default against a device without them, --check and --trace."""
 
+import os
 import tempfile
 
 from runner.launch import BUILD
@@ -32,6 +33,7 @@ def trace_row(name: str) -> Row:
     """Each run has a new file of some hundred megabytes."""
     def probe() -> dict[str, float]:
         with tempfile.TemporaryDirectory() as directory:
+            os.chmod(directory, 0o777)  # the programs run as another user
             link = both("--trace", f"{directory}/run.pftrace")
             return perftest("ib_write_bw", 8, link=link, iterations=2_000_000).probe()
 

@@ -63,6 +63,8 @@ void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *ask
 void av_watch_serving(const struct av_key_use *use);
 /* With the QP's lock held. */
 void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from);
+/* A request is about to be posted, and its buffers have been copied inline. */
+void av_watch_inlined(struct av_qp *qp, const struct ibv_send_wr *wr, const void *site);
 /* The request has count qp->sq.posted. The callee may set its deferred_error and its schedule. */
 void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe);
 

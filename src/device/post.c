@@ -206,8 +206,11 @@ static void enqueue(struct av_qp *qp, const struct ibv_send_wr *wr, const void *
 		wqe->link_data[AV_BIND_REGION_KEY] = info->length ? av_mr(info->mr)->key : 0;
 	}
 	check_later(qp, wqe, length, is_inline(wr), &wqe->deferred_error);
-	if (unlikely(av_load(&av_watching)))
+	if (unlikely(av_load(&av_watching))) {
+		if (is_inline(wr))
+			av_watch_inlined(qp, wr, wqe->site);
 		av_watch_posting(qp, wqe);
+	}
 	if (unlikely(qp->chaos))
 		av_chaos_plan(qp, wqe);
 	qp->sq.posted++;

@@ -108,6 +108,18 @@ MISTAKE(result_forwarded_on_another_qp)
 	expect_if_wrong("error[result-forwarded]", "on QP 0x%x is to land", e->qp->qp_num);
 }
 
+MISTAKE(result_forwarded_inline_behind_a_fence)
+{
+	struct endpoint *e = connect_to(peer);
+
+	if (!is_first(peer))
+		return;
+	post(e, IBV_WR_RDMA_READ);
+	post(e, IBV_WR_RDMA_WRITE, .flags = FENCED | (wrong ? IBV_SEND_INLINE : 0));
+	complete(e, 2);
+	expect_if_wrong("error[result-forwarded]", "unless it is inline");
+}
+
 TEST(a_read_may_refill_what_its_qp_has_sent)
 {
 	struct loop loop = open_loop();

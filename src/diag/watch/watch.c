@@ -193,6 +193,12 @@ void av_watch_modified(struct av_qp *qp, enum ibv_qp_state from)
 		av_check_modified(qp);
 }
 
+void av_watch_inlined(struct av_qp *qp, const struct ibv_send_wr *wr, const void *site)
+{
+	if (checking)
+		av_check_inlined(qp, wr, site);
+}
+
 void av_watch_posting(struct av_qp *qp, struct av_wqe *wqe)
 {
 	if (av_tracing)

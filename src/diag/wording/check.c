@@ -17,7 +17,7 @@ const struct av_wording av_check_wording[] = {
 	 "it sends {length} bytes at {address}, where the result of an outstanding "
 	 "{other_opcode} (wr_id {other_wr_id}) on QP {other_qp} is to land. An adapter may send "
 	 "the old bytes.",
-	 "poll that completion first. On one QP, IBV_SEND_FENCE on this request does the same."},
+	 "poll that completion first. On one QP, IBV_SEND_FENCE on this request does the same, unless it is inline."},
 	{AV_CAUSE_RESULTS_OVERLAP, "two results land in the same memory",
 	 "its result shares {length} bytes at {address} with that of an outstanding "
 	 "{other_opcode} (wr_id {other_wr_id}) on QP {other_qp}. One can overwrite the other "

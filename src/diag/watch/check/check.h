@@ -23,6 +23,7 @@ void av_check_exiting(void);
 
 void av_check_modified(struct av_qp *qp);
 void av_check_resetting(struct av_qp *qp);
+void av_check_inlined(struct av_qp *qp, const struct ibv_send_wr *wr, const void *site);
 void av_check_posting(struct av_qp *qp, const struct av_wqe *wqe);
 void av_check_starting(struct av_qp *qp, const struct av_wqe *wqe);
 void av_check_took_effect(const struct av_request_event *event);

@@ -221,6 +221,21 @@ static void track(struct av_checked_qp *checked, const struct av_wqe *wqe,
 		av_live_copy_sending(&checked->live_copy, request, finding);
 }
 
+/* The CPU has made the copy, so no fence holds it back: it counts as no QP's. */
+void av_check_inlined(struct av_qp *qp, const struct ibv_send_wr *wr, const void *site)
+{
+	struct av_finding finding = {.operation = av_name(AV_NAMES_OPCODE, wr->opcode),
+				     .wr_id = wr->wr_id,
+				     .queue = qp->ibv.qp_num,
+				     .site = site};
+
+	av_check_lock();
+	for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++)
+		if (sge->length)
+			av_fetches_check_source(NULL, sge->addr, sge->addr + sge->length, &finding);
+	av_check_conclude(&finding);
+}
+
 void av_check_posting(struct av_qp *qp, const struct av_wqe *wqe)
 {
 	struct av_finding finding = {0};
