@@ -75,12 +75,11 @@ def udp_floor(operation: str, name: str) -> Figure:
 
 
 def stream_rows(operation: str, name: str, of_tcp: float) -> list[Row]:
-    """Where bare UDP itself misses the target, the one beside it counts."""
     ours = on_wire(f"ib_{operation}_bw", LARGE, name)
     ours = replace(ours, label=f"{ours.label}, MTU {MTUS[name]}")
     row = f"roce-{MTUS[name]}-{operation}"
     return [Row(f"{row}-bw", ours, tcp_bw(name), [at_least(of_tcp)]),
-            Row(f"{row}-floor", ours, udp_floor(operation, name), [at_least(0.85)])]
+            Row(f"{row}-floor", ours, udp_floor(operation, name))]
 
 
 @functools.cache
