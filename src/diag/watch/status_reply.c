@@ -22,7 +22,7 @@ static void describe_qp(struct av_object *object, FILE *out)
 	av_lock(&qp->lock);
 	struct av_status_qp entry = {
 		.number = qp->ibv.qp_num,
-		.type = qp->ibv.qp_type,
+		.type = qp->type,
 		.state = qp->record ? av_load(&qp->record->state) : qp->state,
 		.port = qp->attr.port_num,
 		.pd = qp->pd_number,
