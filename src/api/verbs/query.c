@@ -95,6 +95,7 @@ static int query_device_ex(struct ibv_context *context,
 		.xrc_odp_caps = ODP_RELIABLE,
 		.completion_timestamp_mask = INT64_MAX,
 		.hca_core_clock = CLOCK_KHZ,
+		.cq_mod_caps = {AV_MAX_MODERATION_COUNT, AV_MAX_MODERATION_PERIOD},
 		.max_dm_size = AV_MAX_DEVICE_MEMORY,
 		.phys_port_cnt_ex = av_device_of(context)->port_count,
 	};
