@@ -104,19 +104,42 @@ static void show_verbs_node(struct av_walk *walk, const struct av_device *device
 	av_walk_text(walk, "ibdev", "%s", device->name);
 }
 
+/*
+ * UCX takes the directory two above a device for its PCI function. Newer versions then take all
+ * ports of that function for one, and send to the QPs of port 1 at the address of port 2. So a
+ * device with several ports lies a level deeper, where UCX finds what it is but not where.
+ */
+static void show_home(struct av_walk *walk, const struct av_device *device,
+		      const struct av_pci_place *place)
+{
+	bool deeper = device->port_count > 1;
+	char home[AV_SYSFS_PATH_BYTES], parent[32];
+
+	snprintf(home, sizeof(home), "%s%s/infiniband/%s", place->directory,
+		 deeper ? "/multiport" : "", device->name);
+	if (deeper) {
+		av_walk_enter(walk, "%s/multiport", place->directory);
+		av_walk_link(walk, "vendor", "%s/vendor", place->directory);
+		av_walk_link(walk, "device", "%s/device", place->directory);
+		av_walk_enter(walk, "%s/infiniband", place->directory);
+		av_walk_link(walk, device->name, "%s", home);
+	}
+	av_walk_enter(walk, "%s", home);
+	/* Scripts take the PCI address from the text of this link. */
+	snprintf(parent, sizeof(parent), "%s../../../%s", deeper ? "../" : "", place->address);
+	av_walk_offer(walk, "device", AV_SYSFS_LINK, parent, strlen(parent));
+	av_walk_link(walk, "subsystem", "sys/class/infiniband");
+	av_walk_enter(walk, "sys/class/infiniband");
+	av_walk_link(walk, device->name, "%s", home);
+}
+
 void av_show_device(struct av_walk *walk, const struct av_device *device)
 {
 	const struct av_identity *identity = device->identity;
 	struct av_pci_place place = av_pci_place(device);
-	char parent[32], description[AV_DESCRIPTION_BYTES];
+	char description[AV_DESCRIPTION_BYTES];
 
-	av_walk_enter(walk, "%s/infiniband/%s", place.directory, device->name);
-	/* Scripts take the PCI address from the text of this link. */
-	snprintf(parent, sizeof(parent), "../../../%s", place.address);
-	av_walk_offer(walk, "device", AV_SYSFS_LINK, parent, strlen(parent));
-	av_walk_link(walk, "subsystem", "sys/class/infiniband");
-	av_walk_enter(walk, "sys/class/infiniband");
-	av_walk_link(walk, device->name, "%s/infiniband/%s", place.directory, device->name);
+	show_home(walk, device, &place);
 	show_verbs_node(walk, device, &place);
 	av_walk_enter(walk, AV_CLASS_DIRECTORY, device->name);
 	av_walk_text(walk, "node_type", "1: CA");

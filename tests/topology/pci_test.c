@@ -87,6 +87,18 @@ TEST(pci__the_driver_is_the_identitys, .env = "ANYVERBS_AS=mlx5")
 	assert_ok(access("/sys/bus/pci/drivers/mlx5_core/00a7:01:00.0/vendor", R_OK));
 }
 
+TEST(pci__ucx_does_not_take_two_ports_for_one)
+{
+	char function[PATH_MAX], found[PATH_MAX];
+
+	resolve_function(0, function);
+	assert_string_equal(strrchr(function, '/'), "/00a7:01:00.0");
+	assert_ok(access(spell("%s/infiniband/anyverbs0/ports/2/lid", function), R_OK));
+	assert_non_null(realpath("/sys/class/infiniband/anyverbs0/../..", found));
+	assert_string_not_equal(found, function);
+	assert_ok(access(spell("%s/device", found), R_OK));
+}
+
 TEST(pci__local_cpus_are_those_of_the_numa_node, THREE_DEVICES)
 {
 	char function[PATH_MAX], cpus[4096];
