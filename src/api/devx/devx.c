@@ -28,44 +28,58 @@ static struct ibv_context *verbs_of(void *ctx)
 	return ctx ? ((struct context *)ctx)->verbs : NULL;
 }
 
-/* There is one device, and it lives as long as the process. */
-static struct ibv_device *find_device(void)
+/* A device lives as long as the process. NULL with errno. */
+static struct ibv_device *find_device(const char *name)
 {
-	struct ibv_device **list = ibv_get_device_list(NULL), *device = list ? list[0] : NULL;
+	struct ibv_device **list = ibv_get_device_list(NULL), *found = NULL;
 
-	if (list)
-		ibv_free_device_list(list);
-	return device;
+	if (!list)
+		return NULL;
+	for (size_t i = 0; list[i]; i++)
+		if (!strncmp(list[i]->name, name, sizeof(list[i]->name)))
+			found = list[i];
+	ibv_free_device_list(list);
+	if (!found)
+		errno = ENODEV;
+	return found;
+}
+
+static struct devx_device *describe(struct devx_device *to, const struct ibv_device *device)
+{
+	memcpy(to->name, device->name, sizeof(device->name));
+	memcpy(to->dev_name, device->dev_name, sizeof(device->dev_name));
+	memcpy(to->dev_path, device->dev_path, sizeof(device->dev_path));
+	memcpy(to->ibdev_path, device->ibdev_path, sizeof(device->ibdev_path));
+	return to;
 }
 
 struct devx_device **devx_get_device_list(int *num)
 {
-	struct ibv_device *device = find_device();
+	int count = 0;
+	struct ibv_device **devices = ibv_get_device_list(&count);
 	struct {
-		struct devx_device *pointers[2];
-		struct devx_device device;
-	} *list = device ? calloc(1, sizeof(*list)) : NULL;
+		struct devx_device *pointers[AV_MAX_DEVICES + 1];
+		struct devx_device devices[];
+	} *list = devices ? calloc(1, sizeof(*list) + (size_t)count * sizeof(struct devx_device))
+			  : NULL;
 
 	av_note_call_site();
+	if (!list || !av_settings()->as_mlx5)
+		count = 0;
+	for (int i = 0; i < count; i++)
+		list->pointers[i] = describe(&list->devices[i], devices[i]);
+	if (devices)
+		ibv_free_device_list(devices);
 	if (num)
-		*num = list && av_settings()->as_mlx5;
-	if (!list)
-		return NULL;
-	if (!av_settings()->as_mlx5) {
+		*num = count;
+	if (list && !av_settings()->as_mlx5)
 		av_report(&(struct av_report){
 			.severity = AV_WARNING,
 			.cause = &(struct av_cause){.code = AV_CAUSE_NOT_MLX5},
 			.what = "devx_get_device_list found no device",
 			.site = av_call_site,
 		});
-		return list->pointers;
-	}
-	list->pointers[0] = &list->device;
-	memcpy(list->device.name, device->name, sizeof(device->name));
-	memcpy(list->device.dev_name, device->dev_name, sizeof(device->dev_name));
-	memcpy(list->device.dev_path, device->dev_path, sizeof(device->dev_path));
-	memcpy(list->device.ibdev_path, device->ibdev_path, sizeof(device->ibdev_path));
-	return list->pointers;
+	return list ? list->pointers : NULL;
 }
 
 void devx_free_device_list(struct devx_device **list)
@@ -75,12 +89,12 @@ void devx_free_device_list(struct devx_device **list)
 
 void *devx_open_device(struct devx_device *device)
 {
-	struct context *context = av_enter(device) ? calloc(1, sizeof(*context)) : NULL;
+	struct ibv_device *found = av_enter(device) ? find_device(device->name) : NULL;
+	struct context *context = found ? calloc(1, sizeof(*context)) : NULL;
 
 	if (context)
 		context->verbs = mlx5dv_open_device(
-			find_device(),
-			&(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
+			found, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
 	if (!context || !context->verbs) {
 		free(context);
 		return NULL;
