@@ -398,3 +398,16 @@ TEST(split_atomic__excludes_only_those_of_its_adapter,
 	assert_int_equal(sum_of_two_adds(0), 2);
 	assert_int_equal(sum_of_two_adds(1), 1);
 }
+
+/* qperf polls once after each post, and never waits for a completion. */
+TEST(late_completion__ends_once_many_later_requests_are_acknowledged,
+     CHAOS("late-completion" ALWAYS))
+{
+	struct endpoint *e = looped(open_endpoint());
+	struct ibv_wc wc[2];
+
+	for (uint32_t i = 0; i < 4 * e->cap.max_send_wr; i++) {
+		post(e, IBV_WR_RDMA_WRITE);
+		assert_true(ibv_poll_cq(e->send_cq, 2, wc) >= 0);
+	}
+}

@@ -5,6 +5,8 @@
 
 /* After this a READ keeps its first sample: what has passed it may be waiting for its result. */
 #define LONGEST_WAIT_TO_REPEAT (20 * AV_MILLISECOND)
+/* An ACK covers all before it, so a completion cannot wait behind any number of later ones. */
+#define MOST_UNACKNOWLEDGED 16
 
 static bool has_come(struct av_chaos_qp *chaos, uint64_t time)
 {
@@ -255,7 +257,7 @@ static bool is_ready(struct av_chaos_qp *chaos)
 	if (count == chaos->cursor || plan->steps_in_flight || defers_step_of(chaos, count))
 		return false;
 	land(chaos, count);
-	if (plan->failed)
+	if (plan->failed || chaos->cursor - count > MOST_UNACKNOWLEDGED)
 		return true;
 	/* Nothing can hurry an ACK that was lost. */
 	if (plan->ending == AV_LOST_ACK)
