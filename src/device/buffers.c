@@ -2,6 +2,7 @@
 #include "device/buffers.h"
 
 #include "memory/access/own.h"
+#include "memory/maps.h"
 
 /* A run of bytes within one entry of the list. */
 struct piece {
@@ -124,6 +125,9 @@ bool av_buffers_write(const struct av_buffers *buffers, uint32_t offset, const v
 	for (uint32_t done = 0; done < length; done += (uint32_t)piece.use.length) {
 		if (!find(buffers, offset + done, length - done, &piece, cause))
 			return false;
+		if (unlikely(buffers->late) && piece.plain &&
+		    !av_can_touch(av_range_at(av_pointer(piece.address), piece.use.length), true))
+			continue;
 		if (piece.plain)
 			av_copy_ordered(av_pointer(piece.address), (const char *)from + done,
 					piece.use.length);

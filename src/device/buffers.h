@@ -14,6 +14,7 @@ struct av_buffers {
 	uint32_t pd, qp_number;
 	uint32_t access;              /* the flags that the keys need */
 	struct av_local_cache *cache; /* or NULL */
+	bool late; /* free() may have unmapped the buffers since the bytes came */
 };
 
 AV_INLINE bool av_cache_covers(const struct av_local_cache *cache, const struct ibv_sge *sge,

@@ -323,6 +323,7 @@ static bool place(struct av_qp *qp, uint32_t slot, const struct av_datagram *dat
 	uint32_t length = datagram->arrival.length;
 	uint64_t capacity = av_receive_capacity(&qp->receives->view, slot);
 
+	buffers.late = av_on_engine_thread();
 	if (AV_GRH_BYTES + length > capacity)
 		return av_refuse(cause, UD_RECV_TOO_SMALL, AV_GRH_BYTES + length, capacity);
 	return (!datagram->grh ||

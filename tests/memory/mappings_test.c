@@ -328,3 +328,33 @@ TEST(mprotect__outlasts_release)
 	expect_pattern(pages, 3 * LENGTH, 1);
 	assert_true(is_writable(pages + 2 * LENGTH));
 }
+
+static void send_datagram(struct peer *receiver)
+{
+	struct endpoint *e = connect_to(receiver, .type = IBV_QPT_UD);
+
+	barrier(receiver);
+	barrier(receiver);
+	perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
+	barrier(receiver);
+}
+
+/* An adapter would put it in the old pages. Our engine places it when the sender exits. */
+TEST(free__unseen_of_a_posted_receive_does_not_crash_the_engine)
+{
+	struct peer *sender = spawn(send_datagram);
+	struct endpoint *e = connect_to(sender, .type = IBV_QPT_UD);
+	uint8_t *chunk = __libc_malloc(CHUNK);
+
+	post_receive(e, .local = chunk + MIB, .length = 1000,
+		     .lkey = register_memory(e->pd, chunk + MIB, 1000, FULL_ACCESS)->lkey);
+	barrier(sender);
+	__libc_free(chunk);
+	/* Or the next mapping would fill the gap. */
+	syscall(SYS_mmap, page_of(chunk), CHUNK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+		-1, 0);
+	barrier(sender);
+	barrier(sender);
+	sleep_ms(200);
+	assert_ok(ibv_destroy_qp(e->qp));
+}

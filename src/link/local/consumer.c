@@ -114,6 +114,7 @@ static bool place(struct av_cq *cq, struct av_rq *rq, const struct av_entry_head
 {
 	struct av_buffers buffers = av_receive_buffers(rq, head->slot, &cq->placing);
 
+	buffers.late = av_on_engine_thread();
 	if (head->flags & AV_ENTRY_FAILED)
 		return av_set_cause(cause, (struct av_cause){.code = head->immediate});
 	return !(head->flags & AV_ENTRY_CARRIES) ||
