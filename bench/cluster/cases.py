@@ -86,7 +86,8 @@ small, large = life(16), life(128)
 
 TABLES = [
     Table("cluster", [
-        Row("cluster-start", Figure("Starting 16 hosts with 4 devices each", "s", small, "start", 3),
+        Row("cluster-start",
+            Figure("Starting 16 hosts with 4 devices each", "s", small, "start", 3),
             targets=[at_most(2)]),
         Row("cluster-idle", Figure("Their CPU when idle", "%", small, "idle", 3),
             targets=[at_most(2)]),

@@ -50,8 +50,8 @@ class Hosts(Case):
         self.assertEqual(Path("here/made").stat().st_uid, os.getuid())
 
     def test_host__is_not_taken_from_a_copied_environment(self):
-        lines = self.lines(f"""export -p >variables
-            ssh host1 'sh -c ". ./variables; ibv_devinfo"' | awk '/port_lid/ {{ print $2 }}'""")
+        lines = self.lines("""export -p >variables
+            ssh host1 'sh -c ". ./variables; ibv_devinfo"' | awk '/port_lid/ { print $2 }'""")
         self.assertEqual(lines, ["2"])
 
     def test_network__joins_every_address_and_nothing_else(self):
@@ -104,7 +104,8 @@ class Hosts(Case):
     def test_size__more_ports_than_one_bridge_takes(self):
         self.lines("""ssh -n host32 ibv_rc_pingpong -d anyverbs15 -g 1 -n 10 &
             until_true 'ssh host32 ss -ltn | grep -q 18515'
-            ibv_rc_pingpong -g 1 -n 10 host32; wait $!""", "--hosts", "33", "--devices", "16", "--wire")
+            ibv_rc_pingpong -g 1 -n 10 host32; wait $!""",
+                   "--hosts", "33", "--devices", "16", "--wire")
 
 
 class Ssh(Case):
@@ -132,8 +133,10 @@ class Ssh(Case):
             """)
 
     def test_ssh__refusals(self):
-        for words, text in [(["host2", "true"], "host0 to host1"), (["10.1.0.1", "true"], "no host"),
-                            (["-L", "1:host1:2", "host1"], "-L"), ([], "usage"), (["-l"], "value")]:
+        for words, text in [
+            (["host2", "true"], "host0 to host1"), (["10.1.0.1", "true"], "no host"),
+            (["-L", "1:host1:2", "host1"], "-L"), ([], "usage"), (["-l"], "value"),
+        ]:
             with self.subTest(words):
                 self.assert_refused(call("anyverbs", "cluster", "ssh", *words), 255, text)
 
@@ -175,7 +178,8 @@ class Life(Case):
 
     def test_end__sigkill_leaves_nothing(self):
         def traces():
-            own = Path("/dev/shm").glob(f"anyverbs-{os.getuid()}-net{os.stat('/proc/self/ns/net').st_ino}")
+            network = os.stat("/proc/self/ns/net").st_ino
+            own = Path("/dev/shm").glob(f"anyverbs-{os.getuid()}-net{network}")
             return [*own, *Path().rglob("*"), Path("/proc/self/mountinfo").read_text()]
 
         before = traces()
@@ -218,8 +222,10 @@ class Life(Case):
             ([*inside, "link", "down", "host01/anyverbs0"], "no host"),
             (["host", "crash", "host1"], "inside"), (["host", "melt", "host1"], '"melt"'),
             (["link", "down"], "one device"), (["link", "down", "eth0"], '"eth0"'),
-            (["link", "down", "anyverbs0:3"], "no port"), (["link", "remove", "anyverbs0:1"], "whole"),
-            (["run", "--net", "lo,,lo", "true"], "missing"), (["run", "--net", "lo, lo", "true"], "twice"),
+            (["link", "down", "anyverbs0:3"], "no port"),
+            (["link", "remove", "anyverbs0:1"], "whole"),
+            (["run", "--net", "lo,,lo", "true"], "missing"),
+            (["run", "--net", "lo, lo", "true"], "twice"),
             (["run", "--net", "lo", "--devices", "2", "true"], "names 1"),
         ]:
             with self.subTest(words):
@@ -230,8 +236,10 @@ class Tools(Case):
     def test_fault__strikes_one_device_of_one_host(self):
         Path("pair").write_text("""ibv_rc_pingpong -d $1 -n 5 >/dev/null 2>&1 &
             until ss -ltn | grep -q 18515; do sleep 0.02; done
-            ibv_rc_pingpong -d $1 -n 5 localhost >/dev/null 2>&1; echo $?; kill $! 2>/dev/null; wait""")
-        lines = self.lines("for h in host0 host1; do ssh $h 'sh pair anyverbs0; sh pair anyverbs1'; done",
+            ibv_rc_pingpong -d $1 -n 5 localhost >/dev/null 2>&1; echo $?
+            kill $! 2>/dev/null; wait""")
+        lines = self.lines("for h in 0 1; do for d in 0 1; do ssh host$h sh pair anyverbs$d; "
+                           "done; done",
                            "--devices", "2", "--fault", "fail:host=host1:device=anyverbs1")
         self.assertEqual(lines, ["0", "0", "0", "1"])
         for spec in ("fail:host=host2", "fail:device=anyverbs1"):
@@ -258,8 +266,10 @@ class Tools(Case):
 
     def test_lstopo__places_each_device_with_and_without_a_cluster(self):
         for command in ("run", "cluster"):
-            result = call("anyverbs", command, "--devices", "2", "--as", "mlx5", "lstopo-no-graphics")
-            self.assertRegex(result.stdout, r'(?s)PCI 00a7:01:00.0 \(InfiniBand\)\s+OpenFabrics "mlx5_0"'
+            result = call("anyverbs", command, "--devices", "2", "--as", "mlx5",
+                          "lstopo-no-graphics")
+            self.assertRegex(result.stdout,
+                             r'(?s)PCI 00a7:01:00.0 \(InfiniBand\)\s+OpenFabrics "mlx5_0"'
                              r'.*PCI 00a7:11:00.0 \(InfiniBand\)\s+OpenFabrics "mlx5_1"')
 
 

@@ -13,7 +13,8 @@ CONDA = Path(os.environ.get("AV_CONDA_PREFIX", BUILD / "conda"))
 
 class Ranks(Case):
     def build(self, compiler, **variables):
-        result = call(compiler, "-O2", SOURCE / "tests/cluster/on_mpi.c", "-o", "program", **variables)
+        result = call(compiler, "-O2", SOURCE / "tests/cluster/on_mpi.c", "-o", "program",
+                      **variables)
         self.assertEqual(result.returncode, 0, result.stderr)
 
     def run_ranks(self, launcher, *options):
