@@ -43,6 +43,20 @@ TEST(peer_writes_discarded_memory__is_reported_by_deregistration)
 	assert_int_equal(count_messages("error[stale-region]"), 1);
 }
 
+TEST(shared_memory__loses_nothing_by_being_discarded)
+{
+	struct loop loop = open_loop();
+	void *page =
+		mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *mr = register_memory(loop.b->pd, page, page_size(), FULL_ACCESS);
+
+	assert_ok(madvise(page, page_size(), MADV_DONTNEED));
+	perform(loop.a, IBV_WC_SUCCESS, IBV_WR_RDMA_WRITE, .remote = (uintptr_t)page,
+		.rkey = mr->rkey);
+	assert_ok(ibv_dereg_mr(mr));
+	expect_silence();
+}
+
 static void expect_refusal(int result, const char *call, const char *kind)
 {
 	assert_int_equal(result, EINVAL);

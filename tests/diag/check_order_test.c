@@ -268,6 +268,7 @@ TEST(changing_page__is_a_bug_if_it_is_never_sent_again)
 	expect_message("error[buffer-changed]", "offset 4101 of 16384");
 }
 
+#ifndef __SANITIZE_THREAD__ /* it starts a thread of its own */
 TEST(changing_page__is_a_bug_at_once_with_one_thread)
 {
 	struct endpoint *e = open_loop().a;
@@ -277,3 +278,4 @@ TEST(changing_page__is_a_bug_at_once_with_one_thread)
 	complete(e, 1);
 	expect_message("error[buffer-changed]", "offset 5 of 4096");
 }
+#endif
