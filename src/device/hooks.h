@@ -58,7 +58,8 @@ int av_watch_argument(const char *call, const void *pointer);
 bool av_watch_keeps(struct av_object *object, void *block);
 /* The program has asked for the device's limits; for a QP of these sizes, or an SRQ's receives. */
 void av_watch_queried(const void *site);
-void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *asked);
+void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *asked,
+		    uint32_t header_bytes);
 /* A request from another host is about to use our memory. */
 void av_watch_serving(const struct av_key_use *use);
 /* With the QP's lock held. */

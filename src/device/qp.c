@@ -9,6 +9,7 @@
 #include "device/object.h"
 #include "device/receive.h"
 #include "device/sq.h"
+#include "wire/mlx5_wqe.h"
 
 enum {
 	INLINE_HEADER = 4,
@@ -205,7 +206,7 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 		return NULL;
 	}
 	if (av_load(&av_watching) && !attr->exact_sizes)
-		av_watch_sizes(&qp->object, &init->cap);
+		av_watch_sizes(&qp->object, &init->cap, av_wqe_header_bytes(init));
 	init->cap = qp->attr.cap;
 	return qp;
 }

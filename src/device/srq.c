@@ -246,7 +246,7 @@ struct av_srq *av_srq_create(struct av_context *context, struct av_srq_attr *att
 	av_show_to_collectors(srq->cq);
 	if (av_load(&av_watching) && !attr->refill)
 		av_watch_sizes(&srq->object,
-			       &(struct ibv_qp_cap){.max_recv_sge = init->attr.max_sge});
+			       &(struct ibv_qp_cap){.max_recv_sge = init->attr.max_sge}, 0);
 	init->attr.max_wr = capacity;
 	init->attr.max_sge = srq->rq.view.max_sge;
 	return srq;

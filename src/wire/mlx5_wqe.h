@@ -34,6 +34,9 @@ struct av_wqe_shape {
 
 const struct av_wqe_shape *av_wqe_shape(uint8_t opcode);
 
+/* The segments before the data, for the largest operation that such a QP may be given. */
+uint32_t av_wqe_header_bytes(const struct ibv_qp_init_attr_ex *init);
+
 static inline uint32_t av_be32_at(const void *bytes)
 {
 	uint32_t word;

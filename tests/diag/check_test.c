@@ -227,11 +227,11 @@ TEST(the_devices_own_maximum_is_not_too_much)
 
 TEST(sizes_count_as_they_were_asked_for)
 {
-	open_endpoint(.depth = 32768, .sges = 1, .inline_size = 0, .cq_size = 32768);
-	open_endpoint(.depth = 9000, .sges = 10, .cq_size = 32768);
+	open_endpoint(.depth = 8192, .sges = 1, .inline_size = 0, .cq_size = 32768);
+	open_endpoint(.depth = 5461, .sges = 10, .cq_size = 32768);
 	expect_silence();
-	open_endpoint(.depth = 32768, .sges = 3, .inline_size = 0, .cq_size = 32768);
-	expect_message("warning[hardware-limit]", "takes only 16384");
+	open_endpoint(.depth = 8192, .sges = 5, .inline_size = 0, .cq_size = 32768);
+	expect_message("warning[hardware-limit]", "takes only 6553");
 }
 
 TEST(one_buffer_is_not_too_many_for_a_connectx, .env = "ANYVERBS_AS=mlx5")

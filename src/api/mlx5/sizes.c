@@ -3,40 +3,15 @@
 
 enum {
 	RING_BYTES = AV_MAX_WR * MLX5_SEND_WQE_BB,
-	BIND_BYTES = 192, /* the control, UMR and key segments, and a block of translations */
 	INLINE_HEADER = sizeof(struct mlx5_wqe_inl_data_seg),
-	RDMA_OPS = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-		   IBV_QP_EX_WITH_RDMA_READ,
-	ATOMIC_OPS = IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD,
-	WINDOW_OPS = IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_LOCAL_INV,
 };
-
-/* The segments before the data, for the largest operation that the QP may be given. */
-static uint32_t header_bytes(const struct ibv_qp_init_attr_ex *init)
-{
-	bool datagram = init->qp_type == IBV_QPT_UD;
-	uint64_t operations = datagram ? 0 : WINDOW_OPS;
-	uint32_t bytes = AV_WQE_UNIT;
-
-	if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-		operations = init->send_ops_flags;
-	if (operations & WINDOW_OPS)
-		bytes = BIND_BYTES;
-	else if (operations & ATOMIC_OPS)
-		bytes = 3 * AV_WQE_UNIT;
-	else if (operations & RDMA_OPS)
-		bytes = 2 * AV_WQE_UNIT;
-	if (datagram || init->qp_type == IBV_QPT_DRIVER)
-		bytes += sizeof(struct mlx5_wqe_av);
-	return init->qp_type == IBV_QPT_XRC_SEND ? bytes + AV_WQE_UNIT : bytes;
-}
 
 /* It is the ring's bytes that are rounded up to a power of two, and not its requests. */
 static bool size_send_ring(struct ibv_qp_init_attr_ex *init, struct av_qp_layout *layout)
 {
 	static const char call[] = "ibv_create_qp";
 	struct ibv_qp_cap *cap = &init->cap;
-	uint32_t headers = header_bytes(init);
+	uint32_t headers = av_wqe_header_bytes(init);
 	uint64_t inlined = cap->max_inline_data ? av_wqe_inline_bytes(cap->max_inline_data) : 0;
 	uint64_t data = AV_MAX((uint64_t)cap->max_send_sge * AV_WQE_UNIT, inlined);
 	uint64_t wqe = av_align_up(headers + data, MLX5_SEND_WQE_BB);

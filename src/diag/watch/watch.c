@@ -171,10 +171,11 @@ void av_watch_queried(const void *site)
 		av_check_queried(site);
 }
 
-void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *asked)
+void av_watch_sizes(const struct av_object *object, const struct ibv_qp_cap *asked,
+		    uint32_t header_bytes)
 {
 	if (checking)
-		av_check_sizes(object, asked);
+		av_check_sizes(object, asked, header_bytes);
 }
 
 void av_watch_serving(const struct av_key_use *use)

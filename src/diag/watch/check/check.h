@@ -17,7 +17,8 @@ void av_check_keep_destroyed(struct av_object *object, void *block);
 /* Reports and returns EINVAL if the pointer leads into such a block; else 0. */
 int av_check_alive(const char *call, const void *pointer);
 void av_check_queried(const void *site);
-void av_check_sizes(const struct av_object *object, const struct ibv_qp_cap *asked);
+void av_check_sizes(const struct av_object *object, const struct ibv_qp_cap *asked,
+		    uint32_t header_bytes);
 /* Under av_device_lock. */
 void av_check_exiting(void);
 

@@ -1,13 +1,12 @@
 /* What this device allows and hardware would refuse. */
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "diag/site.h"
 #include "diag/watch/check/state.h"
+#include "os/capability.h"
 
-/* A ConnectX builds each request from 64-byte blocks: two segments of 16, then buffers or data. */
+/* A ConnectX builds each request from 64-byte blocks: its headers, then buffers or data. */
 enum connectx {
 	MAX_SGE = 30,
 	MAX_SRQ_SGE = 31,
@@ -32,21 +31,13 @@ static uint64_t pinned_bytes(const struct av_object *object)
 	return av_align_up((uintptr_t)mr->ibv.addr % page + mr->ibv.length, page);
 }
 
-static bool may_lock_without_limit(void)
-{
-	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
-
-	return !syscall(SYS_capget, &header, sets) && sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK);
-}
-
 static void check_locked_memory(const struct av_object *object)
 {
 	struct rlimit limit;
 
 	locked_bytes += pinned_bytes(object);
 	if (pinned_bytes(object) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
-	    locked_bytes > limit.rlim_cur && !may_lock_without_limit())
+	    locked_bytes > limit.rlim_cur && !av_has_capability(CAP_IPC_LOCK))
 		av_check_advise(
 			&(struct av_cause){AV_CAUSE_MEMLOCK, {locked_bytes, limit.rlim_cur}},
 			"ibv_reg_mr works here, but would fail on hardware", NULL, object->site);
@@ -67,12 +58,13 @@ static uint64_t on_hardware(uint64_t sges, uint64_t limit)
 	return sges == AV_MAX_SGE && av_load(&limits_were_queried) ? limit : sges;
 }
 
-void av_check_sizes(const struct av_object *object, const struct ibv_qp_cap *asked)
+void av_check_sizes(const struct av_object *object, const struct ibv_qp_cap *asked,
+		    uint32_t header_bytes)
 {
 	uint64_t sges = on_hardware(asked->max_send_sge, MAX_SGE);
 	uint64_t data = AV_MAX(sges * SEGMENT,
 			       asked->max_inline_data ? asked->max_inline_data + INLINE_HEADER : 0);
-	uint64_t blocks = av_align_up(2 * SEGMENT + data, BLOCK) / BLOCK;
+	uint64_t blocks = av_align_up(header_bytes + data, BLOCK) / BLOCK;
 
 	if (object->kind == AV_SRQ) {
 		check_size(object, "max_sge", on_hardware(asked->max_recv_sge, MAX_SRQ_SGE),
