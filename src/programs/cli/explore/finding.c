@@ -168,8 +168,8 @@ static void compose(struct parts *parts, const struct av_finding *finding)
 	av_text_add(&parts->found, "with seed %lu, after %lu run%s. The replay ", finding->seed,
 		    finding->runs, av_plural(finding->runs));
 	add_ending(&parts->found, &finding->trial);
-	av_text_add(&parts->found, ", and failed %u times in %u.", finding->failures,
-		    finding->replays);
+	av_text_add(&parts->found, ", and failed %u time%s in %u.", finding->failures,
+		    av_plural(finding->failures), finding->replays);
 }
 
 static void print(const struct parts *parts, const struct av_finding *finding)

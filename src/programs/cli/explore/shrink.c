@@ -60,7 +60,7 @@ static char *spell(const struct shrinker *shrinker, const struct setting *settin
 /* A hold can make a run slow, so a timeout counts only if that is what was found. */
 static bool fails_alike(const struct shrinker *shrinker, const struct av_trial *trial)
 {
-	return av_trial_failed(trial) && trial->hung == shrinker->finding->trial.hung;
+	return av_trial_failed(trial) && (!trial->hung || shrinker->finding->trial.hung);
 }
 
 /* Runs until so many have failed, or so many have not. Keeps the last failure, and counts them. */
@@ -148,16 +148,11 @@ static size_t count_taken(const struct av_trial *trial)
 	return taken.count;
 }
 
-static unsigned replays_wanted(const struct av_finding *finding)
-{
-	return finding->trial.hung ? REPLAYS_OF_A_HANG : REPLAYS;
-}
-
 /* Adopts the value if it fails more often than the best so far, with at most so many liberties. */
 static void try_replay(const struct shrinker *shrinker, char *chaos, size_t most_taken)
 {
 	struct av_finding *finding = shrinker->finding;
-	unsigned wanted = replays_wanted(finding), runs;
+	unsigned wanted = finding->replays, runs;
 	struct av_trial failure = {0};
 
 	av_progress("seed %lu fails; trying a replay, run %lu", finding->seed,
@@ -208,7 +203,6 @@ void av_shrink(struct av_trials *trials, struct av_finding *finding)
 	struct av_taken_list taken = av_taken_read(finding->trial.log);
 	struct setting setting = setting_of(&taken, false);
 
-	finding->replays = replays_wanted(finding);
 	if (fails_without(&shrinker, &setting, 0, setting.count))
 		setting.count = 0;
 	minimise(&shrinker, &setting);
@@ -219,6 +213,7 @@ void av_shrink(struct av_trials *trials, struct av_finding *finding)
 		setting = setting_of(&taken, true);
 		minimise(&shrinker, &setting);
 	}
+	finding->replays = finding->trial.hung ? REPLAYS_OF_A_HANG : REPLAYS;
 	make_reliable(&shrinker, &setting);
 	free(setting.words);
 	av_taken_free(&taken);
