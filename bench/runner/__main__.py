@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -76,6 +77,8 @@ def run_plot(plot: Plot, results: Results, directory: Path) -> bool:
 
 
 def main() -> int:
+    # The programs have process groups of their own, and only our unwinding ends them.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     arguments = parse_arguments()
     cases = load_cases()
     if arguments.list:
