@@ -28,7 +28,8 @@ static struct bystanders start_bystanders(void)
 	pair.b = connect_here(&pair.a, RDMA_PORT + 100);
 	expect_working_pair(&pair.a, &pair.b);
 	pair.threads = count_in_proxy(&pair, "task");
-	/* Each of the two takes a descriptor when it first wakes the other, which may come later. */
+	/* Each of the two takes a descriptor when it first wakes the other, which may come later.
+	 */
 	pair.descriptors = count_in_proxy(&pair, "fd") + 2;
 	return pair;
 }

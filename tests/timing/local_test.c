@@ -22,7 +22,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
 	if (!simulated)
 		return __real_clock_gettime(clock, time);
-	*time = av_timespec(simulated += 100);
+	*time = av_timespec(atomic_fetch_add(&simulated, 100) + 100);
 	return 0;
 }
 
