@@ -105,7 +105,7 @@ MISTAKE(result_forwarded_on_another_qp)
 	complete(e, !wrong);
 	post(other, IBV_WR_RDMA_WRITE, .flags = FENCED);
 	complete(e, 1 + wrong);
-	expect_if_wrong("error[result-forwarded]", "on QP 0x%x is to land", e->qp->qp_num);
+	expect_if_wrong("error[result-forwarded]", "on QP 0x%06x is to land", e->qp->qp_num);
 }
 
 MISTAKE(result_forwarded_inline_behind_a_fence)

@@ -89,12 +89,13 @@ TEST(pci__the_driver_is_the_identitys, .env = "ANYVERBS_AS=mlx5")
 
 TEST(pci__ucx_does_not_take_two_ports_for_one)
 {
+	const char *name = ibv_get_device_name(open_device()->device);
 	char function[PATH_MAX], found[PATH_MAX];
 
 	resolve_function(0, function);
 	assert_string_equal(strrchr(function, '/'), "/00a7:01:00.0");
-	assert_ok(access(spell("%s/infiniband/anyverbs0/ports/2/lid", function), R_OK));
-	assert_non_null(realpath("/sys/class/infiniband/anyverbs0/../..", found));
+	assert_ok(access(spell("%s/infiniband/%s/ports/2/lid", function, name), R_OK));
+	assert_non_null(realpath(spell("/sys/class/infiniband/%s/../..", name), found));
 	assert_string_not_equal(found, function);
 	assert_ok(access(spell("%s/device", found), R_OK));
 }
