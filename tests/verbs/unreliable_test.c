@@ -300,6 +300,10 @@ TEST(ud__to_an_address_that_nobody_has_succeeds)
 	expect_no_completion(e->recv_cq);
 }
 
+/* glibc's own, which unmap at once where a sanitizer's would not. */
+void *__libc_malloc(size_t size);
+void __libc_free(void *memory);
+
 /* UCX frees the buffers of its UD receives, and only then destroys the QP. */
 TEST(ud__qp_is_destroyed_after_the_buffer_of_an_unpolled_message_was_freed)
 {
@@ -307,13 +311,13 @@ TEST(ud__qp_is_destroyed_after_the_buffer_of_an_unpolled_message_was_freed)
 		BYTES = 64 << 20 /* so that free unmaps it */
 	};
 	struct endpoint *e = open_endpoint(.type = IBV_QPT_UD);
-	void *buffer = malloc(BYTES);
+	void *buffer = __libc_malloc(BYTES);
 	struct ibv_mr *mr = register_memory(e->pd, buffer, 4096, IBV_ACCESS_LOCAL_WRITE);
 
 	connect_locally(e, e);
 	post_receive(e, .local = buffer, .length = 4096, .lkey = mr->lkey);
 	perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
-	free(buffer);
+	__libc_free(buffer);
 	assert_ok(ibv_destroy_qp(e->qp));
 	assert_ok(ibv_dereg_mr(mr));
 }
