@@ -391,13 +391,14 @@ MISTAKE(event_not_acknowledged)
 	assert_ok(pthread_join(destroyer, NULL));
 }
 
+/* Not a whole page: beside a sanitizer's thread, that could be a live copy until the QP ends. */
 MISTAKE(send_buffer_overwritten, .env = "ANYVERBS_CHECK=1")
 {
 	struct endpoint *e = connect_to(peer);
 
 	if (!is_first(peer))
 		return;
-	post(e, IBV_WR_RDMA_WRITE, .id = 21, .length = 4096);
+	post(e, IBV_WR_RDMA_WRITE, .id = 21, .length = 4000);
 	if (wrong)
 		memset(e->buffer + 1234, 0x5a, 100);
 	expect_completion(e->send_cq, IBV_WC_SUCCESS);
@@ -405,7 +406,7 @@ MISTAKE(send_buffer_overwritten, .env = "ANYVERBS_CHECK=1")
 	expect_if_wrong("error[buffer-changed]", "RDMA WRITE (wr_id 21) on QP 0x%06x",
 			e->local.qpn);
 	expect_if_wrong("error[buffer-changed]",
-			"%p, offset 1234 of 4096, changed from 0x0 to 0x5a",
+			"%p, offset 1234 of 4000, changed from 0x0 to 0x5a",
 			(void *)(e->buffer + 1234));
 }
 
