@@ -26,7 +26,7 @@ bool av_cm_locate(const struct av_cm_address *address, struct av_cm_path *path)
 		return false;
 	path->port = port;
 	path->gid_index = (uint8_t)index;
-	path->sgid = port->gids[index].gid;
+	path->sgid = av_port_gids(port)[index].gid;
 	return true;
 }
 
@@ -64,7 +64,7 @@ static void own_address(uint16_t family, struct av_cm_address *source)
 
 	source->gid = av_in_cluster() && family == AF_INET ? port->address : loopback_gid(family);
 	for (unsigned i = port->gid_count; av_settings()->net && i--;) {
-		const union ibv_gid *gid = &port->gids[i].gid;
+		const union ibv_gid *gid = &av_port_gids(port)[i].gid;
 
 		if (!av_gid_is_zero(gid) && av_gid_is_ipv4(gid) == (family == AF_INET) &&
 		    (!av_gid_is_link_local(gid) || av_gid_is_loopback(&source->gid)))
@@ -80,8 +80,9 @@ static void cross_cluster(const struct av_port *far_port, struct av_cm_address *
 
 	far->port = far_port;
 	if (av_port_find_gid(far_port, &far->sgid) < 0)
-		far->sgid = far_port->gids[0].gid;
-	source->gid = av_gid_is_ipv4(&source->gid) ? near_port->address : near_port->gids[0].gid;
+		far->sgid = av_port_gids(far_port)[0].gid;
+	source->gid =
+		av_gid_is_ipv4(&source->gid) ? near_port->address : av_port_gids(near_port)[0].gid;
 }
 
 static int check_ends(const struct av_cm_id *id, const struct av_cm_address *source,

@@ -44,7 +44,7 @@ bool av_route_resolve(const struct av_device *device, const struct ibv_ah_attr *
 
 	*route = (struct av_route){
 		.attr = *attr,
-		.sgid = source->gids[attr->is_global ? attr->grh.sgid_index : 0].gid,
+		.sgid = av_port_gids(source)[attr->is_global ? attr->grh.sgid_index : 0].gid,
 		.port = source,
 		.link = leaves ? device->network_link : device->local_link,
 		.dest_port = destination ? destination->id : 0,

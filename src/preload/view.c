@@ -69,7 +69,7 @@ static uint64_t circumstances(void)
 
 	av_each_device(device)
 		av_each_port(port, device)
-			sum = sum * 1000003 + (uintptr_t)port->gids + av_port_is_up(port);
+			sum = sum * 1000003 + (uintptr_t)av_port_gids(port) + av_port_is_up(port);
 	return sum ?: 1;
 }
 

@@ -77,8 +77,8 @@ static void forward(const struct datagram *datagram, av_agent_id agent)
 	memset(&message->arrival, 0, sizeof(message->arrival));
 	message->arrival.source = *datagram->destination;
 	message->arrival.source.lid = datagram->port->lid;
-	message->arrival.source.gid =
-		datagram->port->ethernet ? datagram->port->address : datagram->port->gids->gid;
+	message->arrival.source.gid = datagram->port->ethernet ? datagram->port->address
+							       : av_port_gids(datagram->port)->gid;
 	message->arrival.agent = agent;
 	message->arrival.port = av_node_adapter(datagram->arrival)->id;
 	memcpy(message->mad, datagram->mad, datagram->length);

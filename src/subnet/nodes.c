@@ -76,7 +76,8 @@ uint64_t av_node_guid(struct av_node_port at)
 
 uint64_t av_node_port_guid(struct av_node_port at)
 {
-	return at.device ? be64toh(av_port(at.device, at.number)->gids->gid.global.interface_id)
+	return at.device ? be64toh(av_port_gids(av_port(at.device, at.number))
+					   ->gid.global.interface_id)
 			 : av_node_guid(at);
 }
 

@@ -24,7 +24,8 @@ static void show_groups(struct av_walk *walk, const char *name, const void *valu
 static void show_gid(struct av_walk *walk, const struct av_port *port, unsigned index)
 {
 	static const struct av_gid unused;
-	const struct av_gid *gid = av_port_has_gid(port, index) ? &port->gids[index] : &unused;
+	const struct av_gid *gid =
+		av_port_has_gid(port, index) ? &av_port_gids(port)[index] : &unused;
 	char name[32], interface[IF_NAMESIZE];
 
 	snprintf(name, sizeof(name), "gids/%u", index);

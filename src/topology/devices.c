@@ -71,7 +71,7 @@ int av_describe_device(struct av_device *device, unsigned host, unsigned index,
 	snprintf(device->name, sizeof(device->name), "%.15s", av_device_name(index).text);
 	av_each_port(port, device) {
 		port->device = device;
-		port->gids = port->first_gids;
+		port->gid_table = port->first_gids;
 		port->number = (uint8_t)(port - device->ports + 1);
 		port->id = (av_port_id)(earlier + port->number);
 		port->ethernet = av_settings()->link == AV_LINK_ROCE;

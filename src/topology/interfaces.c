@@ -175,7 +175,7 @@ static int describe_interface(struct av_port *port, const struct ifaddrs *list, 
 	snprintf(port->netdev, sizeof(port->netdev), "%s", name);
 	read_identity(port, interface);
 	add_interface_addresses(port, list, name);
-	if (av_gid_is_link_local(&port->gids[port->gid_count - 1].gid)) {
+	if (av_gid_is_link_local(&av_port_gids(port)[port->gid_count - 1].gid)) {
 		av_say(AV_ERROR,
 		       "--net %s: the interface has no IP address (a link-local one is not enough). "
 		       "Try: ip address add ADDRESS/PREFIX dev %s",
@@ -210,7 +210,7 @@ static struct av_name_text current_name(const struct av_port *port)
 {
 	struct av_name_text name;
 
-	if (!if_indextoname(port->gids[0].ifindex, name.text))
+	if (!if_indextoname(av_port_gids(port)[0].ifindex, name.text))
 		name.text[0] = '\0';
 	return name;
 }
@@ -247,7 +247,8 @@ static bool has_link_local_address(const struct ifaddrs *list, const char *inter
 /* An adapter always has its default GID, so a link-local one goes only for another. */
 static void drop_lost_addresses(struct av_port *port, const struct ifaddrs *list, const char *name)
 {
-	for (struct av_gid *slot = port->gids; slot < port->gids + port->gid_count; slot++)
+	for (struct av_gid *slot = av_port_gids(port); slot < av_port_gids(port) + port->gid_count;
+	     slot++)
 		if (!is_listed(list, name, &slot->gid) &&
 		    (!av_gid_is_link_local(&slot->gid) || has_link_local_address(list, name)))
 			slot->gid = (union ibv_gid){0};
@@ -262,15 +263,15 @@ static bool publish_gids(struct av_port *port, const struct av_port *draft)
 	bool same = true;
 
 	for (unsigned i = 0; i < draft->gid_count; i++)
-		same &= av_gid_equal(&port->gids[i].gid, &draft->gids[i].gid);
+		same &= av_gid_equal(&av_port_gids(port)[i].gid, &av_port_gids(draft)[i].gid);
 	struct table *table = same ? NULL : malloc(sizeof(*table));
 
 	if (!table)
 		return false;
-	memcpy(table->gids, draft->gids, sizeof(table->gids));
+	memcpy(table->gids, av_port_gids(draft), sizeof(table->gids));
 	table->older = newest;
 	newest = table;
-	port->gids = table->gids;
+	port->gid_table = table->gids;
 	port->gid_count = draft->gid_count;
 	return true;
 }
@@ -284,7 +285,7 @@ static bool change_gids(struct av_port *port,
 
 	if (getifaddrs(&list))
 		return false;
-	draft.gids = memcpy(draft.first_gids, port->gids, sizeof(draft.first_gids));
+	draft.gid_table = memcpy(draft.first_gids, av_port_gids(port), sizeof(draft.first_gids));
 	change(&draft, list, current_name(port).text);
 	freeifaddrs(list);
 	return publish_gids(port, &draft);

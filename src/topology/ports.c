@@ -12,12 +12,12 @@
 
 bool av_port_has_gid(const struct av_port *port, unsigned index)
 {
-	return index < port->gid_count && !av_gid_is_zero(&port->gids[index].gid);
+	return index < port->gid_count && !av_gid_is_zero(&av_port_gids(port)[index].gid);
 }
 
 int av_port_find_gid(const struct av_port *port, const union ibv_gid *gid)
 {
-	const struct av_gid *gids = port->gids;
+	const struct av_gid *gids = av_port_gids(port);
 
 	for (unsigned i = 0; i < port->gid_count; i++)
 		if (av_gid_equal(&gids[i].gid, gid) && gids[i].type != IBV_GID_TYPE_ROCE_V1)
@@ -37,8 +37,8 @@ void av_port_add_gid(struct av_port *port, const union ibv_gid *gid, uint32_t if
 	if (slot == identity->gid_table_length || av_port_find_gid(port, gid) >= 0)
 		return;
 	if (port->ethernet && identity->roce_v1)
-		port->gids[slot++] = (struct av_gid){*gid, IBV_GID_TYPE_ROCE_V1, ifindex};
-	port->gids[slot++] = (struct av_gid){*gid, type, ifindex};
+		av_port_gids(port)[slot++] = (struct av_gid){*gid, IBV_GID_TYPE_ROCE_V1, ifindex};
+	av_port_gids(port)[slot++] = (struct av_gid){*gid, type, ifindex};
 	port->gid_count = AV_MAX(av_load(&port->gid_count), slot);
 }
 
@@ -101,8 +101,9 @@ static unsigned nearest_gid(const struct av_port *port, const union ibv_gid *gid
 	int index = av_port_find_gid(port, gid);
 
 	for (unsigned i = 0; index < 0 && i < port->gid_count; i++)
-		if (av_port_has_gid(port, i) && av_gid_kind(&port->gids[i].gid) == av_gid_kind(gid))
-			index = av_port_find_gid(port, &port->gids[i].gid);
+		if (av_port_has_gid(port, i) &&
+		    av_gid_kind(&av_port_gids(port)[i].gid) == av_gid_kind(gid))
+			index = av_port_find_gid(port, &av_port_gids(port)[i].gid);
 	return (unsigned)AV_MAX(index, 0);
 }
 

@@ -44,7 +44,7 @@ struct av_port {
 	 * never changed or freed, only replaced. An empty slot holds a zero GID.
 	 */
 	_Atomic unsigned gid_count;
-	struct av_gid *_Atomic gids;
+	struct av_gid *_Atomic gid_table;
 	struct av_gid first_gids[AV_MAX_GIDS];
 };
 
@@ -84,6 +84,12 @@ static inline const struct av_port *av_port(const struct av_device *device, unsi
 #define av_each_port(p, d) \
 	for (struct av_port *p = (d)->ports; p < (d)->ports + (d)->port_count; p++)
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Use this to subscript the table: gcc 12 compiles `&port->gid_table[i]` to a plain load. */
+static inline struct av_gid *av_port_gids(const struct av_port *port)
+{
+	return atomic_load_explicit(&port->gid_table, memory_order_acquire);
+}
 
 static inline bool av_port_is_up(const struct av_port *port)
 {

@@ -52,7 +52,7 @@ static void reply_port(struct av_exchange *exchange, const struct av_port *port)
 	} else {
 		av_reply_u64(exchange, RDMA_NLDEV_ATTR_CAP_FLAGS, av_port_capabilities(port));
 		av_reply_u64(exchange, RDMA_NLDEV_ATTR_SUBNET_PREFIX,
-			     be64toh(port->gids->gid.global.subnet_prefix));
+			     be64toh(av_port_gids(port)->gid.global.subnet_prefix));
 		av_reply_u32(exchange, RDMA_NLDEV_ATTR_LID, port->lid);
 		av_reply_u32(exchange, RDMA_NLDEV_ATTR_SM_LID, AV_SM_LID);
 		av_reply_u8(exchange, RDMA_NLDEV_ATTR_LMC, 0);

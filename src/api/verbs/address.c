@@ -102,7 +102,7 @@ static int reply_address(const char *call, const struct av_device *device, uint8
 	int index = av_port_find_gid(port, &local);
 
 	/* A RoCE v1 packet has InfiniBand's GRH, and its GID comes before the v2 one. */
-	if (index > 0 && port->gids[index - 1].type == IBV_GID_TYPE_ROCE_V1 &&
+	if (index > 0 && av_port_gids(port)[index - 1].type == IBV_GID_TYPE_ROCE_V1 &&
 	    is_infiniband_grh(grh))
 		index--;
 	attr->grh.sgid_index = (uint8_t)AV_MAX(index, 0);

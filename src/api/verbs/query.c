@@ -194,7 +194,7 @@ static int read_gid(const char *call, struct ibv_context *context, uint32_t port
 		return EINVAL;
 	if (index >= port->device->identity->gid_table_length)
 		return av_fail_call(call, NULL, NO_SUCH_GID, port_num, index, port->gid_count);
-	const struct av_gid *slot = &port->gids[index];
+	const struct av_gid *slot = &av_port_gids(port)[index];
 
 	if (av_gid_is_zero(&slot->gid))
 		return ENODATA;

@@ -122,8 +122,8 @@ static void address(struct exchange *exchange, const struct av_route *route)
 	union ibv_gid source = route->sgid, dest = route->attr.grh.dgid;
 
 	if (!route->attr.is_global) {
-		source = from ? from->gids[0].gid : (union ibv_gid){0};
-		dest = to ? to->gids[0].gid : (union ibv_gid){0};
+		source = from ? av_port_gids(from)[0].gid : (union ibv_gid){0};
+		dest = to ? av_port_gids(to)[0].gid : (union ibv_gid){0};
 	}
 	/* On one host the two need not be of one family, as they must in a packet. */
 	if (av_gid_is_ipv4(&source) != av_gid_is_ipv4(&dest))

@@ -23,7 +23,7 @@ enum {
 static bool is_roce_v2(const struct av_route *route)
 {
 	return route->port->ethernet &&
-	       route->port->gids[route->attr.grh.sgid_index].type == IBV_GID_TYPE_ROCE_V2;
+	       av_port_gids(route->port)[route->attr.grh.sgid_index].type == IBV_GID_TYPE_ROCE_V2;
 }
 
 static void build_grh(const struct av_route *route, const struct ibv_send_wr *wr, uint32_t length,

@@ -28,7 +28,7 @@ static struct way way_to(const struct av_route *route)
 	bool ipv4 = av_gid_is_ipv4(dest);
 	union av_address address;
 	socklen_t length =
-		av_address_of(dest, AV_ROCE_PORT, route->port->gids[0].ifindex, &address);
+		av_address_of(dest, AV_ROCE_PORT, av_port_gids(route->port)[0].ifindex, &address);
 	int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct way way = {0};
 
@@ -63,7 +63,7 @@ static bool is_beyond_link_local(const struct av_route *route)
 
 	return (av_gid_is_link_local(dest) || av_gid_is_link_local(&route->sgid)) &&
 	       !av_gid_is_ipv4(dest) && !av_gid_is_ipv4(&route->sgid) &&
-	       av_is_no_neighbour(dest, route->port->gids[0].ifindex);
+	       av_is_no_neighbour(dest, av_port_gids(route->port)[0].ifindex);
 }
 
 /* Of the peer's kind, if the peer has a routable address and the port has one like it. */
@@ -73,7 +73,7 @@ static unsigned routable_gid(const struct av_route *route)
 	int first = -1;
 
 	for (unsigned i = 0; i < port->gid_count; i++) {
-		const union ibv_gid *gid = &port->gids[i].gid;
+		const union ibv_gid *gid = &av_port_gids(port)[i].gid;
 		int index = av_gid_is_link_local(gid) ? -1 : av_port_find_gid(port, gid);
 
 		if (index >= 0 && av_gid_kind(gid) == av_gid_kind(&route->attr.grh.dgid))

@@ -120,7 +120,7 @@ static const struct av_port *port_for(const struct av_envelope *envelope,
 	const struct av_port *arrival = av_device(1) ? NULL : av_device(0)->ports;
 
 	for (unsigned i = 0; !arrival && av_device(i); i++)
-		if (av_device(i)->ports->gids[0].ifindex == envelope->ifindex)
+		if (av_port_gids(av_device(i)->ports)[0].ifindex == envelope->ifindex)
 			arrival = av_device(i)->ports;
 	if (packet->dest_qp == AV_MULTICAST_QP)
 		return av_gid_is_multicast(&envelope->dest) ? arrival : NULL;

@@ -102,7 +102,7 @@ bool av_query_hca_vport(struct av_command *command)
 	DEVX_SET(hca_vport_context, context, port_state,
 		 av_port_is_up(port) ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
 	DEVX_SET64(hca_vport_context, context, port_guid,
-		   be64toh(port->gids[0].gid.global.interface_id));
+		   be64toh(av_port_gids(port)[0].gid.global.interface_id));
 	DEVX_SET64(hca_vport_context, context, node_guid, be64toh(port->device->guid));
 	DEVX_SET64(hca_vport_context, context, system_image_guid, be64toh(port->device->guid));
 	DEVX_SET(hca_vport_context, context, lid, port->lid);
@@ -139,7 +139,7 @@ bool av_query_roce_address(struct av_command *command)
 				       MLX5_CAP_PORT_TYPE_IB);
 	if (!av_port_has_gid(port, index))
 		return true;
-	const union ibv_gid *gid = &port->gids[index].gid;
+	const union ibv_gid *gid = &av_port_gids(port)[index].gid;
 	bool ipv4 = !gid->global.subnet_prefix && av_be32_at(gid->raw + 8) == 0xffff;
 
 	memcpy(DEVX_ADDR_OF(roce_addr_layout, address, source_l3_address), gid, sizeof(*gid));
@@ -147,7 +147,7 @@ bool av_query_roce_address(struct av_command *command)
 	       sizeof(port->mac));
 	DEVX_SET(roce_addr_layout, address, roce_l3_type, !ipv4);
 	DEVX_SET(roce_addr_layout, address, roce_version,
-		 port->gids[index].type == IBV_GID_TYPE_ROCE_V1 ? ROCE_V1 : ROCE_V2);
+		 av_port_gids(port)[index].type == IBV_GID_TYPE_ROCE_V1 ? ROCE_V1 : ROCE_V2);
 	return true;
 }
 

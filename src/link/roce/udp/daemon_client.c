@@ -102,7 +102,7 @@ static int say_hello(int fds[2])
 	int error = av_fabric_identify(&request.hello.fabric_device, &request.hello.fabric_inode);
 
 	if (!error)
-		error = av_daemon_connect(av_device(1) ? 0 : port->gids[0].ifindex,
+		error = av_daemon_connect(av_device(1) ? 0 : av_port_gids(port)[0].ifindex,
 					  &client.control_fd);
 	if (error)
 		return error;

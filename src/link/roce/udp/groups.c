@@ -21,7 +21,7 @@ static unsigned group_count;
 
 static int join(const struct av_port *port, const union ibv_gid *gid)
 {
-	struct group_req request = {.gr_interface = port->gids[0].ifindex};
+	struct group_req request = {.gr_interface = av_port_gids(port)[0].ifindex};
 	union av_address address;
 	socklen_t length = av_address_of(gid, 0, request.gr_interface, &address);
 	int fd = av_descriptor_claim(socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0),

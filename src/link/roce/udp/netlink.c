@@ -51,7 +51,7 @@ int av_netlink_subscribe(void)
 static struct av_port *port_on(unsigned ifindex)
 {
 	av_each_device(device)
-		if (device->ports->gids[0].ifindex == ifindex)
+		if (av_port_gids(device->ports)[0].ifindex == ifindex)
 			return device->ports;
 	return NULL;
 }

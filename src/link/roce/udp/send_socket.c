@@ -85,7 +85,7 @@ struct av_send_socket *av_send_socket(const struct av_port *port, const union ib
 		return send_socket;
 	av_lock(&lock);
 	if (!av_load(&send_socket->open))
-		error = open_send_socket(send_socket, port->netdev, &port->gids[gid_index]);
+		error = open_send_socket(send_socket, port->netdev, &av_port_gids(port)[gid_index]);
 	av_unlock(&lock);
 	errno = error;
 	return error ? NULL : send_socket;

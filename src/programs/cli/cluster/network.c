@@ -207,7 +207,8 @@ static void add_link_local_address(int fd, int index, const struct av_port *port
 	struct av_route_request request;
 
 	av_route_begin(&request, RTM_NEWADDR, &head, sizeof(head));
-	av_route_put(&request, IFA_LOCAL, &port->gids[0].gid, sizeof(port->gids[0].gid));
+	av_route_put(&request, IFA_LOCAL, &av_port_gids(port)[0].gid,
+		     sizeof(av_port_gids(port)[0].gid));
 	av_route_call(fd, &request, CREATE);
 }
 
