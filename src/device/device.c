@@ -68,18 +68,19 @@ static void lock_start(void)
 
 void av_link_install(const struct av_link *link, bool network)
 {
-	lock_start();
-	av_each_device(device)
-		*(network ? &device->network_link : &device->local_link) = link;
-	if (link->poll)
-		av_link_poll = link->poll;
-
 	bool known = false;
 
+	lock_start();
 	for (unsigned i = 0; i < av_link_count; i++)
 		known |= av_links[i] == link;
-	if (!known && av_link_count < AV_MAX_LINKS)
+	/* Other threads read all this without the lock, so it is written only once. */
+	if (!known && av_link_count < AV_MAX_LINKS) {
 		av_links[av_link_count++] = link;
+		av_each_device(device)
+			*(network ? &device->network_link : &device->local_link) = link;
+		if (link->poll)
+			av_link_poll = link->poll;
+	}
 	pthread_mutex_unlock(&start_lock);
 }
 
