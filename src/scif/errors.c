@@ -30,8 +30,8 @@ int check_buffer(const char *call, const void *buffer, size_t length, bool writa
 {
 	uint64_t start = (uintptr_t)buffer, bad_address = start;
 
-	/* Asking about mappings costs the same for any length, but only where they are indexed. */
-	if (!av_maps_are_indexed() &&
+	/* Where mappings are indexed, asking about them beats touching more than a page. */
+	if ((length <= av_page_size() || !av_maps_are_indexed()) &&
 	    av_can_touch((struct av_range){start, start + length}, writable))
 		return 0;
 	if (!av_memory_check(start, length, writable, &bad_address))
