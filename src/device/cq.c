@@ -281,6 +281,29 @@ AV_INLINE bool has_entries(struct av_cq *cq)
 }
 
 /* Exactly one of wc and entries is given. */
+AV_INLINE void hand_over(const struct av_cqe *cqe, int index, struct ibv_wc *wc,
+			 struct av_cqe *entries)
+{
+	if (cqe->retired)
+		av_release(cqe->retired, cqe->retired_value);
+	if (wc)
+		av_cqe_export(&wc[index], cqe);
+	else
+		entries[index] = *cqe;
+}
+
+static AV_COLD int take_watched(struct av_cq *cq, int wanted, struct ibv_wc *wc,
+				struct av_cqe *entries)
+{
+	int taken = 0;
+
+	for (; taken < wanted && !entry_at(cq, 0)->held; taken++, cq->head++) {
+		av_watch_polled(cq, entry_at(cq, 0));
+		hand_over(entry_at(cq, 0), taken, wc, entries);
+	}
+	return taken;
+}
+
 AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cqe *entries)
 {
 	if (unlikely(av_inherited(&cq->object)))
@@ -291,32 +314,26 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 		return 0;
 	}
 	av_empty_polls = 0;
-
-	bool watching = av_load(&av_watching);
-	int taken = 0;
-
 	av_lock(&cq->lock);
 	if (!av_load(&cq->count) || is_pending(cq))
 		av_cq_collect(cq);
 	uint32_t count = av_load(&cq->count);
+	int taken = AV_MAX(0, AV_MIN(wanted, (int)count));
 
-	if (unlikely(watching) && av_chaos)
-		wanted = av_chaos_poll_limit(cq, wanted, count);
-	for (; taken < wanted && count; taken++, count--, cq->head++) {
-		const struct av_cqe *cqe = entry_at(cq, 0);
+	if (unlikely(av_load(&av_watching))) {
+		if (av_chaos)
+			taken = AV_MIN(taken, av_chaos_poll_limit(cq, wanted, count));
+		taken = take_watched(cq, taken, wc, entries);
+	} else {
+		/* Copies, or each store to the program's array would have them read again. */
+		const struct av_cqe *ring = cq->ring;
+		uint32_t head = cq->head, mask = cq->mask;
 
-		if (unlikely(watching)) {
-			if (cqe->held)
-				break;
-			av_watch_polled(cq, cqe);
-		}
-		if (cqe->retired)
-			av_release(cqe->retired, cqe->retired_value);
-		if (wc)
-			av_cqe_export(&wc[taken], cqe);
-		else
-			entries[taken] = *cqe;
+		for (int i = 0; i < taken; i++)
+			hand_over(&ring[head++ & mask], i, wc, entries);
+		cq->head = head;
 	}
+	count -= (uint32_t)taken;
 	av_store(&cq->count, count);
 	if (!count)
 		cq->head = 0; /* a large CQ that is kept empty stays in a few cache lines */
