@@ -343,7 +343,9 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 
 int av_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
-	return wc || count <= 0 ? take(av_cq(cq), count, wc, NULL) : -EINVAL;
+	if (unlikely(!wc))
+		return count > 0 ? -EINVAL : av_cq_poll_entries(av_cq(cq), 0, NULL);
+	return take(av_cq(cq), count, wc, NULL);
 }
 
 int av_cq_poll_entries(struct av_cq *cq, int count, struct av_cqe *entries)
