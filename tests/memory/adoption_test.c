@@ -330,6 +330,32 @@ TEST(region__that_follows_short_lived_ones_is_adopted_once_it_carries_traffic,
 	assert_int_equal(remote_write(rig, mr).attach_calls, 0);
 }
 
+/* As in storage initiators, where each receive has a region of its own. */
+TEST_PAIR(regions__that_take_small_messages_in_turn_are_adopted, .env = "ANYVERBS_MEMORY=auto")
+{
+	struct endpoint *e = connect_to(peer);
+	struct ibv_mr *regions[2];
+	bool adopted = false;
+
+	for (int i = 0; i < 2 && !is_first(peer); i++)
+		regions[i] = register_after_short_lived((struct rig){.end = e},
+							memset(map_pages(MIB), 1, MIB));
+	for (int round = 0; !adopted; round++) {
+		assert_in_range(round, 0, 100000);
+		if (is_first(peer)) {
+			adopted = exchange_number(peer, 0);
+			perform(e, IBV_WC_SUCCESS, IBV_WR_SEND);
+			continue;
+		}
+		post_receive(e, .local = regions[round % 2]->addr,
+			     .lkey = regions[round % 2]->lkey);
+		adopted = adopted_bytes(regions[0]->addr, MIB) &&
+			  adopted_bytes(regions[1]->addr, MIB);
+		exchange_number(peer, adopted);
+		expect_completion(e->recv_cq, IBV_WC_SUCCESS);
+	}
+}
+
 TEST(region__inside_a_huge_page_is_adopted_only_once_it_carries_traffic,
      .env = "ANYVERBS_MEMORY=auto")
 {

@@ -44,6 +44,7 @@ struct av_local_qp {
 	bool returning;     /* so the ring of its new target may hold some of them */
 	uint16_t source_lid;
 	uint32_t last_carried;
+	av_range_id carried_range; /* where that payload goes, to be charged for it; or 0 */
 	uint32_t doubted_key;
 	uint32_t served_ahead;            /* WRITEs that took effect along with an earlier one */
 	struct av_entry_head plain_entry; /* while fast: for a SEND with no options */

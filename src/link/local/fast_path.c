@@ -163,6 +163,7 @@ AV_INLINE bool carry(struct av_qp *qp, struct av_remote *target, const struct ib
 	    !av_producer_publish(target->producer, head, NULL, &payload, &cause))
 		return false;
 	av_count_unmapped(target->peer, target->unmapped_receive_memory.range_id, head->length);
+	av_local_qp(qp)->carried_range = target->unmapped_receive_memory.range_id;
 	av_local_qp(qp)->last_carried = av_load(&target->producer->produced);
 	return true;
 }

@@ -1,7 +1,7 @@
 /* Requests that take a receive: claiming it, filling it, and telling its CQ. */
 #include "link/local/connection.h"
+#include "memory/access/reach.h"
 #include "memory/access/sections.h"
-#include "os/summary.h"
 
 void av_local_hold_claim(struct av_local_qp *connection, uint32_t slot)
 {
@@ -88,7 +88,7 @@ bool av_local_complete_receive(struct av_qp *qp, const struct av_entry_head *hea
 		return false;
 	connection->claim.held = false;
 	if (payload) {
-		av_sum(AV_SUM_UNMAPPED_BYTES, head->length);
+		av_count_unmapped(queue->peer, connection->carried_range, head->length);
 		connection->unplaced = true;
 		connection->last_carried = av_load(&queue->producer->produced);
 	}
@@ -108,9 +108,12 @@ bool av_local_await_placement(struct av_local_qp *connection, struct av_cause *c
 		connection->last_carried - av_acquire(&av_load(&queue->producer->ring)->consumed);
 
 	connection->unplaced = ahead && ahead <= av_producer_backlog(queue->producer);
-	if (connection->unplaced)
-		connection->wait.need = AV_NEED_COLLECTION;
-	return !connection->unplaced || av_remote_busy(queue, cause);
+	if (!connection->unplaced)
+		return true;
+	av_count_round_trip(queue->peer, connection->carried_range);
+	connection->carried_range = 0; /* one wait counts once */
+	connection->wait.need = AV_NEED_COLLECTION;
+	return av_remote_busy(queue, cause);
 }
 
 static uint32_t buffer_count(const struct av_target *target)
@@ -118,9 +121,9 @@ static uint32_t buffer_count(const struct av_target *target)
 	return av_receive_sge_count(target->rq, av_receive_at(target->rq, target->slot));
 }
 
-/* Checks the receive's keys, and finds out whether every part of it is mapped here. */
+/* Checks the receive's keys. *unmapped gets the range of a part that is not mapped here, if any. */
 static bool check_mapped(struct av_remote *queue, const struct av_target *target, uint32_t length,
-			 bool *all_mapped, struct av_cause *cause)
+			 bool *all_mapped, av_range_id *unmapped, struct av_cause *cause)
 {
 	struct av_admission part;
 
@@ -128,7 +131,10 @@ static bool check_mapped(struct av_remote *queue, const struct av_target *target
 	for (uint32_t i = 0, offset = 0; i < buffer_count(target) && offset < length; i++) {
 		if (!av_responder_admit_buffer(target, i, length - offset, &part, cause))
 			return false;
-		*all_mapped &= !part.use.length || av_local_is_mapped(queue, &part);
+		if (part.use.length && !av_local_is_mapped(queue, &part)) {
+			*all_mapped = false;
+			*unmapped = part.grant.range_id;
+		}
 		offset += (uint32_t)part.use.length;
 	}
 	return true;
@@ -159,7 +165,8 @@ bool av_local_send(struct av_qp *qp, const struct ibv_send_wr *wr, uint32_t leng
 	struct av_entry_head head = av_entry_for(qp, queue, wr, length, connection->claim.slot);
 	bool direct = length > AV_RING_MAX_CARRIED || connection->moved;
 
-	if (!direct && !check_mapped(queue, target, length, &direct, cause))
+	if (!direct &&
+	    !check_mapped(queue, target, length, &direct, &connection->carried_range, cause))
 		return false;
 	if (direct)
 		return av_local_await_placement(connection, cause) &&
