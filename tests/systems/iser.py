@@ -46,7 +46,7 @@ def measure(host, image):
 
     host.report("read", rate(LARGEST, 4000) * LARGEST / 1e9)
     host.report("write", rate(LARGEST, 4000, "-w") * LARGEST / 1e9)
-    host.report("small", rate(4096, 30000))
+    host.report("small", rate(4096, 120000))
 
 
 def run(host):
