@@ -362,6 +362,13 @@ void av_timer_arm(struct av_timer *timer, uint64_t deadline)
 	errno = saved;
 }
 
+void av_timer_withdraw(struct av_timer *timer)
+{
+	pthread_mutex_lock(&lock);
+	disarm(timer);
+	pthread_mutex_unlock(&lock);
+}
+
 void av_timer_cancel(struct av_timer *timer)
 {
 	pthread_mutex_lock(&lock);

@@ -57,3 +57,5 @@ void av_engine_unwatch(struct av_watcher *watcher);
 void av_timer_arm(struct av_timer *timer, uint64_t deadline);
 /* As av_engine_unwatch. */
 void av_timer_cancel(struct av_timer *timer);
+/* The same without the wait, so it may be called under a lock that the callback takes. */
+void av_timer_withdraw(struct av_timer *timer);

@@ -71,6 +71,10 @@ static void rest_until(struct av_session *session, uint64_t deadline, uint64_t n
 	session->outbox = NULL;
 	if (session->parting && (!session->flow.responder.unacknowledged || session->flow.halted))
 		av_store(&session->parting->message, 0);
+	/* A QP that waits for its turn will not run soon, so its old deadline would wake the
+	 * engine. */
+	if (session->flow.share.stalled_since && deadline > av_load(&session->deadline))
+		av_timer_withdraw(&session->timer);
 	av_store(&session->deadline, deadline);
 	av_full_fence();
 	av_timer_arm(&session->timer, deadline);
