@@ -31,6 +31,12 @@
 
 static unsigned own_copies; /* under av_device_lock */
 
+static AV_THREAD_LOCAL struct {
+	bool active;
+	unsigned count;
+	struct av_channel *channels[4];
+} postponed;
+
 struct av_scanned_cq {
 	const struct av_cq_record *record;
 	struct av_cq *cq;
@@ -162,6 +168,8 @@ int av_channel_destroy(struct av_channel *channel)
 	pthread_mutex_unlock(&av_device_lock);
 	if (error)
 		return error;
+	for (unsigned round = 0; av_acquire(&channel->postponed);)
+		av_back_off(&round);
 	av_timer_cancel(&channel->repair);
 	av_wakeup_close(&channel->wakeup);
 	av_descriptor_drop(&channel->fd, AV_FD_EVENTS);
@@ -205,7 +213,27 @@ void av_channel_notify(struct av_cq *cq)
 	av_lock(&channel->lock);
 	enqueue_if_fired(channel, cq);
 	av_unlock(&channel->lock);
-	add_signal(channel);
+	if (!postponed.active || postponed.count == AV_COUNT(postponed.channels)) {
+		add_signal(channel);
+		return;
+	}
+	atomic_fetch_add(&channel->postponed, 1);
+	postponed.channels[postponed.count++] = channel;
+}
+
+void av_postpone_signals(void)
+{
+	postponed.active = true;
+}
+
+void av_send_postponed_signals(void)
+{
+	for (unsigned i = 0; i < postponed.count; i++) {
+		add_signal(postponed.channels[i]);
+		atomic_fetch_sub(&postponed.channels[i]->postponed, 1);
+	}
+	postponed.count = 0;
+	postponed.active = false;
 }
 
 void av_channel_expect_signal(struct av_cq *cq)

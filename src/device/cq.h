@@ -25,6 +25,7 @@ struct av_channel {
 	struct av_wakeup wakeup; /* a copy of fd, for our own signals */
 	bool copied;
 	struct av_timer repair;
+	_Atomic unsigned postponed; /* signals that other threads have yet to send */
 
 	struct av_lock lock;           /* guards the rest */
 	struct av_list events;         /* CQs that are known to have fired, the oldest first */
@@ -113,6 +114,12 @@ int av_cq_arm(struct av_cq *cq, bool solicited_only);
 bool av_cq_is_armed(const struct av_cq *cq);
 /* Under the CQ's lock: the entry that a poll would give after this many others, or NULL. */
 const struct av_cqe *av_cq_unpolled(struct av_cq *cq, uint32_t age);
+/*
+ * Between these two, this thread's signals to channels wait. A program that woke at once could take
+ * the thread's CPU, only to find the CQ and the QP locked.
+ */
+void av_postpone_signals(void);
+void av_send_postponed_signals(void);
 /* The eventfd that a sender signals after firing the CQ, or -1 if none may. */
 int av_channel_descriptor_for_senders(const struct av_cq *cq);
 

@@ -14,6 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "device/cq.h"
 #include "link/roce/dispatch.h"
 #include "link/roce/udp/udp.h"
 #include "os/descriptor.h"
@@ -121,11 +122,13 @@ static struct batch take_batch(enum holding holding)
 			.backlogged = backlogged};
 
 		av_store(&receiver.dispatching, true);
+		av_postpone_signals();
 		for (long i = 0; i < count; i++) {
 			take_message(&dispatch, &messages[i]);
 			batch.bytes += messages[i].msg_len;
 		}
 		av_dispatch_finish(&dispatch);
+		av_send_postponed_signals();
 		av_store(&receiver.dispatching, false);
 		av_store(&receiver.packet_at, dispatch.now);
 		batch.full = count == SLOTS;
