@@ -25,6 +25,8 @@
  * Any sooner, their packets would swamp a host that has only lost its CPU for a moment.
  */
 #define LONGEST_SILENCE (500 * AV_MILLISECOND)
+/* They look for that at multiples of this time, so that hundreds wake the engine only once. */
+#define SILENCE_STEP (UINT64_C(1) << 26)
 /* Many processes may share the host's socket, and each adds this much in a round trip. */
 #define GROWTH_PER_ROUND_TRIP 1
 
@@ -206,7 +208,7 @@ void av_host_settle(struct av_flow *flow, uint64_t now)
 	else if (!wants_turn && av_list_linked(&share->node))
 		av_list_remove(&share->node);
 	av_store(&host->turn_at, next_turn_at(host));
-	share->silent_at = host->silent_since + LONGEST_SILENCE;
+	share->silent_at = av_align_up(host->silent_since + LONGEST_SILENCE, SILENCE_STEP);
 	av_unlock(&host->lock);
 	share->waiting = wants_turn;
 	if (!wants_turn || flow->requester.next != flow->requester.oldest)
