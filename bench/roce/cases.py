@@ -121,6 +121,8 @@ def incast(name: str, label: str, rmem_max: int) -> Row:
                Figure("one sender", BANDWIDTH, senders(1)), [at_least(0.7)])
 
 
+tcp_lat = qperf("tcp_lat", 8, veth("jumbo"))
+
 TABLES = [
     Table("incast", [incast("incast-large-buffer", "4 MiB", 4 << 20),
                      incast("incast-default-buffer", "208 KiB", 212992)]),
@@ -130,8 +132,10 @@ TABLES = [
         *stream_rows("write", "jumbo", 1),
         *stream_rows("read", "jumbo", 0.9),
         Row("roce-send-bw", on_wire("ib_send_bw", LARGE), tcp_bw("jumbo")),
-        Row("roce-send-lat", on_wire("ib_send_lat", 8), qperf("tcp_lat", 8, veth("jumbo")),
-            [at_most(0.75)]),
+        Row("roce-send-lat", on_wire("ib_send_lat", 8), tcp_lat, [at_most(0.75)]),
+        Row("roce-event-lat",
+            perftest("ib_send_lat", 8, "-x", "1", "-e", link=veth("jumbo"), iterations=10_000,
+                     label="`ib_send_lat -e`, 8 B"), tcp_lat),
         with_loss("write"),
         with_loss("read"),
     ]),
