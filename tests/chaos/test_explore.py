@@ -28,7 +28,8 @@ RACES = {
                      "region without IBV_ACCESS_RELAXED_ORDERING"),
     "reused_source": ("POST(qp", WATCHPOINTS and "= 43", "wait for the completion"),
     "result_used_early": ("POST(qp", WATCHPOINTS and "count = ", "before its result is used"),
-    "cpu_and_adapter_atomics": ("POST(qp", None, "by RDMA atomics alone"),
+    "cpu_and_adapter_atomics": ("POST(qp", WATCHPOINTS and "__atomic_fetch_add",
+                                "by RDMA atomics alone"),
 }
 
 

@@ -26,6 +26,8 @@ void av_chaos_stop(struct av_qp *qp, bool discard);
 /* av_sq_peek and av_sq_complete for the steps that a link sees in place of requests. */
 struct av_wqe *av_chaos_peek(struct av_qp *qp, uint32_t count);
 void av_chaos_complete(struct av_qp *qp, const struct av_cause *cause);
+/* Whether the step that a link is running is part of a split atomic. */
+bool av_chaos_is_splitting(const struct av_qp *qp);
 
 /* The responder on a wire, under the QP's lock. */
 

@@ -86,7 +86,7 @@ static struct av_watchpoint *watch_buffer(struct av_qp *qp, const struct av_wqe 
 	bool found = av_wr_locate(qp, &wqe->wr, 0, 1, fetching, &start, &cause);
 
 	av_hazard_leave(slot);
-	return found && start.iov_base ? av_watchpoint_set(start.iov_base, fetching) : NULL;
+	return found && start.iov_base ? av_watchpoint_set(0, start.iov_base, fetching) : NULL;
 }
 
 void av_witness_posted(struct av_chaos_qp *chaos, uint32_t count)
@@ -162,6 +162,11 @@ void av_witness_beginning(struct av_chaos_qp *chaos, uint32_t count)
 		else if (slot->chaos && slot->chaos != chaos && slot->posted_at < plan->posted_at)
 			av_chaos_log(slot->kind, AV_FACT_OTHER_QP, slot->place, plan->place);
 	av_unlock(&lock);
+}
+
+bool av_chaos_is_splitting(const struct av_qp *qp)
+{
+	return qp->chaos && qp->chaos->atomic.counted;
 }
 
 void av_witness_stopped(struct av_chaos_qp *chaos)

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "diag/chaos/contender.h"
 #include "diag/chaos/log.h"
 #include "diag/chaos/spec.h"
 #include "os/clock.h"
@@ -61,6 +62,7 @@ static void in_child(void)
 	process_counts = (struct av_chaos_counts){0};
 	av_chaos_places_forget();
 	av_chaos_log_forget();
+	av_contender_forget();
 }
 
 static void read_setting(void)

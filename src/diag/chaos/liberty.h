@@ -58,5 +58,6 @@ enum av_chaos_fact {
 	AV_FACT_BUFFER_CHANGED, /* between the post and the start */
 	AV_FACT_SAME_LOCAL,     /* the request that went first sends what this one fetches */
 	AV_FACT_SAME_REMOTE,    /* it changes what this one reads */
+	AV_FACT_WORD_STORED,    /* by a thread of the target, while an atomic was split */
 	AV_CHAOS_FACTS
 };

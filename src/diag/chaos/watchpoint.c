@@ -33,7 +33,7 @@ static size_t mapping_size(void)
 	return 2 * (size_t)getpagesize();
 }
 
-struct av_watchpoint *av_watchpoint_set(const void *address, bool on_loads_too)
+struct av_watchpoint *av_watchpoint_set(int thread, const void *address, bool on_loads_too)
 {
 	struct perf_event_attr attr = {
 		.type = PERF_TYPE_BREAKPOINT,
@@ -52,7 +52,7 @@ struct av_watchpoint *av_watchpoint_set(const void *address, bool on_loads_too)
 	/* A seccomp filter might kill the process for this call. */
 	if (!HAS_WATCHPOINTS || av_raw_call(SYS_prctl, PR_GET_SECCOMP))
 		return NULL;
-	long fd = av_raw_call(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	long fd = av_raw_call(SYS_perf_event_open, &attr, thread, -1, -1, PERF_FLAG_FD_CLOEXEC);
 
 	if (av_raw_failed(fd))
 		return NULL;

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "diag/chaos/contender.h"
 #include "link/local/backlog.h"
 #include "link/local/connection.h"
 #include "link/local/consumer.h"
@@ -91,6 +92,8 @@ static void serve(struct av_peer *from, const struct av_note *note, const struct
 		collect_for(queue);
 	else if (note->kind == AV_NOTE_WAKE)
 		wake_for(from, queue);
+	else if (note->kind == AV_NOTE_WATCH)
+		av_contender_watch(av_pointer(note->address));
 	else if (note->kind == AV_NOTE_LIMIT && srq)
 		av_raise_event(queue->rq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
 	else if (note->kind == AV_NOTE_RETURN && srq)

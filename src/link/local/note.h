@@ -14,6 +14,7 @@ struct av_note {
 		AV_NOTE_LIMIT,       /* the SRQ has fallen below its limit */
 		AV_NOTE_RETURN,      /* I will not use the receive in this slot of the SRQ */
 		AV_NOTE_REFUSED,     /* it has refused a request of mine */
+		AV_NOTE_WATCH,       /* my atomic on the word at this address is split */
 		/* To a producer. */
 		AV_NOTE_RING,    /* the completion ring to this CQ; offset 0 if it has none now */
 		AV_NOTE_CHANNEL, /* carries the descriptor of this CQ's channel */
@@ -21,7 +22,9 @@ struct av_note {
 	uint32_t number, incarnation, slot;
 	uint32_t cq, ring;
 	uint32_t has_receive;
-	uint64_t wr_id;
+	union {
+		uint64_t wr_id, address;
+	};
 	struct av_cause cause;
 };
 

@@ -6,6 +6,8 @@
  */
 #include "link/local/transfer.h"
 
+#include "device/chaos/chaos.h"
+#include "diag/chaos/contender.h"
 #include "memory/access/remote_copy.h"
 #include "memory/access/revocable.h"
 #include "os/scratch.h"
@@ -244,6 +246,10 @@ bool av_local_atomic(struct av_qp *qp, const struct ibv_send_wr *wr,
 			return false;
 		if (transfer.address % atomic.size)
 			return av_refuse(cause, ATOMIC_ALIGNMENT, transfer.address, atomic.size);
+		if (av_chaos_is_splitting(qp) && av_contender_is_sought())
+			av_note_send(transfer.remote->peer,
+				     &(struct av_note){.kind = AV_NOTE_WATCH,
+						       .address = transfer.address});
 		if (transfer.span.method == AV_METHOD_VOID)
 			return true;
 		if (transfer.span.method == AV_METHOD_MAPPED)

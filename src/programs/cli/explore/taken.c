@@ -55,14 +55,40 @@ static void add(struct av_taken_list *list, const struct av_taken *taken)
 	list->items[at] = *taken;
 }
 
+/* The target does not know whose atomic it met, so only a single one can be meant. */
+static void attach_store(struct av_taken_list *list, const struct av_taken *store)
+{
+	struct av_taken *atomic = NULL;
+
+	for (size_t i = 0; i < list->count; i++) {
+		if (list->items[i].kind != AV_SPLIT_ATOMIC)
+			continue;
+		if (atomic)
+			return;
+		atomic = &list->items[i];
+	}
+	if (!atomic)
+		return;
+	atomic->fact = store->fact;
+	atomic->other_labels = store->other_labels;
+	atomic->other_stack = store->other_stack;
+}
+
 struct av_taken_list av_taken_read(const char *log)
 {
 	struct av_taken_list list = {.text = av_must_have(strdup(log))};
-	struct av_taken taken;
+	struct av_taken taken, store = {0};
 
-	for (char *rest = list.text, *line; (line = strsep(&rest, "\n"));)
-		if (parse(line, &taken))
+	for (char *rest = list.text, *line; (line = strsep(&rest, "\n"));) {
+		if (!parse(line, &taken))
+			continue;
+		if (taken.fact == AV_FACT_WORD_STORED)
+			store = taken;
+		else
 			add(&list, &taken);
+	}
+	if (store.kind)
+		attach_store(&list, &store);
 	return list;
 }
 

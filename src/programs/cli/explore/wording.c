@@ -13,6 +13,10 @@
 #define WAIT_FOR_RECEIVE                                                                        \
 	"announce the data with a SEND or a WRITE with immediate, and read it only after that " \
 	"receive has completed"
+#define ATOMICS_EXCLUDE_ATOMICS \
+	"An adapter may do that: with IBV_ATOMIC_HCA its atomics exclude only each other, and not a CPU or a WRITE."
+#define USE_ATOMICS_ALONE \
+	"change the word by RDMA atomics alone. Its owner posts them to its own adapter, over a QP connected to itself."
 
 /* The first row that fits is used. A row without a kind fits a held request of any kind. */
 static const struct row {
@@ -72,10 +76,12 @@ static const struct row {
 	 "An adapter may do that: a WRITE reaches memory piece by piece, from its start.",
 	 "wait for the last byte of the message rather than an earlier one, or " WAIT_FOR_RECEIVE
 	 "."},
+	{AV_SPLIT_ATOMIC, AV_FACT_WORD_STORED, NULL,
+	 "the target stores to the word{there}, between the moments at which {this} reads it and writes it",
+	 ATOMICS_EXCLUDE_ATOMICS, USE_ATOMICS_ALONE},
 	{AV_SPLIT_ATOMIC, ANY_FACT, NULL,
 	 "the word changes between the moments at which {this} reads it and writes it",
-	 "An adapter may do that: with IBV_ATOMIC_HCA its atomics exclude only each other, and not a CPU or a WRITE.",
-	 "change the word by RDMA atomics alone. Its owner posts them to its own adapter, over a QP connected to itself."},
+	 ATOMICS_EXCLUDE_ATOMICS, USE_ATOMICS_ALONE},
 	{AV_LATE_COMPLETION, ANY_FACT, NULL, "the completion of {this} comes late",
 	 "An adapter may do that: a send queue has no order against a receive queue or another QP, so even the peer's answer can be polled first.",
 	 "tell completions apart by wr_id or opcode, and poll until this one has come."},
