@@ -5,7 +5,6 @@
  */
 #include <inttypes.h>
 
-#include "diag/names.h"
 #include "diag/watch/evidence.h"
 #include "os/clock.h"
 

@@ -12,7 +12,6 @@
 #include "memory/access/notes.h"
 #include "memory/access/own.h"
 #include "memory/access/views.h"
-#include "memory/maps.h"
 #include "os/clock.h"
 #include "os/engine.h"
 

@@ -6,7 +6,6 @@
 #include "memory/region/retry.h"
 
 #include "memory/access/notes.h"
-#include "memory/access/sections.h"
 #include "memory/region/backing.h"
 #include "memory/region/registry.h"
 #include "os/clock.h"

@@ -16,7 +16,6 @@
 #include "link/roce/udp/launch.h"
 #include "os/say.h"
 #include "os/settings.h"
-#include "os/util.h"
 #include "programs/cli/child.h"
 #include "programs/cli/command.h"
 #include "programs/cli/environment.h"
