@@ -17,8 +17,15 @@
 #define AV_OWN_LINE _Alignas(AV_CACHE_LINE)
 
 #define AV_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-#define AV_MIN(a, b) ((a) < (b) ? (a) : (b))
-#define AV_MAX(a, b) ((a) > (b) ? (a) : (b))
+/* Each argument is evaluated once, since it may read a clock, shared memory or a seeded choice. */
+#define AV_MIN(a, b) AV_PICK(a, <, b, __COUNTER__)
+#define AV_MAX(a, b) AV_PICK(a, >, b, __COUNTER__)
+#define AV_PICK(a, beats, b, unique) AV_PICK_AS(a, beats, b, unique)
+#define AV_PICK_AS(a, beats, b, unique)                                                   \
+	({                                                                                \
+		__typeof__(true ? (a) : (b)) first_##unique = (a), second_##unique = (b); \
+		first_##unique beats second_##unique ? first_##unique : second_##unique;  \
+	})
 #define av_container(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
 #define av_load(object) atomic_load_explicit(object, memory_order_relaxed)

@@ -81,6 +81,27 @@ TEST(short_poll__on_mlx5, CHAOS("short-poll" ALWAYS ON_MLX5))
 	expect_short_poll();
 }
 
+TEST(short_poll__taken_now_and_then_gives_each_entry_once, CHAOS("short-poll"))
+{
+	struct endpoint *e = looped(open_endpoint());
+	unsigned short_polls = 0;
+	struct ibv_wc wc[5];
+
+	for (uint64_t id = 0; id < 20000; id += 2) {
+		post(e, IBV_WR_RDMA_WRITE, .id = id);
+		post(e, IBV_WR_RDMA_WRITE, .id = id + 1);
+
+		int count = ibv_poll_cq(e->send_cq, 4, wc);
+
+		assert_in_range(count, 1, 2);
+		short_polls += count == 1;
+		assert_int_equal(ibv_poll_cq(e->send_cq, 3, wc + count), 2 - count);
+		assert_int_equal(wc[0].wr_id, id);
+		assert_int_equal(wc[1].wr_id, id + 1);
+	}
+	assert_in_range(short_polls, 1, 9999);
+}
+
 TEST(strict_arming__raises_no_event_for_an_earlier_entry, CHAOS("strict-arming"))
 {
 	struct endpoint *e = looped(open_endpoint(.with_channel = true));
