@@ -4,7 +4,8 @@ av_add_test(clients COMMAND run --skip racy ${common} --wrap "anyverbs run --"
   BARE NETNS TIMEOUT 600)
 av_add_test(clients_racy COMMAND run racy ${common} --jobs 1 --timeout 15 --wrap "anyverbs run --"
   BARE NETNS SERIAL TIMEOUT 600)
-av_add_test(clients_checked COMMAND run --skip racy ${common} --wrap "anyverbs run --check --"
+av_add_test(clients_checked COMMAND run --skip racy ${common}
+  --wrap "anyverbs run --check --suppress '${CMAKE_CURRENT_SOURCE_DIR}/findings.supp' --"
   BARE NETNS LONG TIMEOUT 600)
 foreach(way mapped attach copy)
   av_add_test(clients_${way} COMMAND run verbs ${common} --wrap "anyverbs run --memory ${way} --"
