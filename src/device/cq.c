@@ -297,6 +297,8 @@ static AV_COLD int take_watched(struct av_cq *cq, int wanted, struct ibv_wc *wc,
 {
 	int taken = 0;
 
+	if (av_chaos)
+		wanted = av_chaos_poll_limit(cq, wanted, av_load(&cq->count));
 	for (; taken < wanted && !entry_at(cq, 0)->held; taken++, cq->head++) {
 		av_watch_polled(cq, entry_at(cq, 0));
 		hand_over(entry_at(cq, 0), taken, wc, entries);
@@ -321,8 +323,6 @@ AV_INLINE int take(struct av_cq *cq, int wanted, struct ibv_wc *wc, struct av_cq
 	int taken = AV_MAX(0, AV_MIN(wanted, (int)count));
 
 	if (unlikely(av_load(&av_watching))) {
-		if (av_chaos)
-			taken = AV_MIN(taken, av_chaos_poll_limit(cq, wanted, count));
 		taken = take_watched(cq, taken, wc, entries);
 	} else {
 		/* Copies, or each store to the program's array would have them read again. */
