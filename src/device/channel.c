@@ -130,8 +130,7 @@ struct av_channel *av_channel_create(struct av_context *context)
 
 	if (av_begin_call(call, context))
 		return NULL;
-	struct av_channel *channel =
-		av_object_allocate(call, AV_CHANNEL, sizeof(*channel), AV_MAX_CQS);
+	struct av_channel *channel = av_object_new(call, AV_CHANNEL, struct av_channel, AV_MAX_CQS);
 
 	if (!channel)
 		return NULL;

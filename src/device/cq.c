@@ -52,7 +52,7 @@ struct av_cq *av_cq_create(struct av_context *context, const struct av_cq_attr *
 
 	if (check_attr(call, context, attr))
 		return NULL;
-	struct av_cq *cq = av_object_allocate(call, AV_CQ, sizeof(*cq), AV_MAX_CQS);
+	struct av_cq *cq = av_object_new(call, AV_CQ, struct av_cq, AV_MAX_CQS);
 
 	if (!cq)
 		return NULL;

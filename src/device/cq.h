@@ -27,9 +27,9 @@ struct av_channel {
 	struct av_timer repair;
 	_Atomic unsigned postponed; /* signals that other threads have yet to send */
 
-	struct av_lock lock;           /* guards the rest */
-	struct av_list events;         /* CQs that are known to have fired, the oldest first */
-	struct av_scanned_cq *scanned; /* the CQs that senders may fire */
+	AV_OWN_LINE struct av_lock lock; /* guards the rest */
+	struct av_list events;           /* CQs that are known to have fired, the oldest first */
+	struct av_scanned_cq *scanned;   /* the CQs that senders may fire */
 	unsigned scanned_count;
 	uint64_t scanned_at;
 	unsigned readers;     /* threads in av_channel_get_event */

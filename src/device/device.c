@@ -285,11 +285,11 @@ int av_check_usable(const char *call, const struct av_context *context,
 	return av_check_own(call, object) ?: av_check_same_device(call, context, object);
 }
 
-void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, unsigned limit)
+void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, size_t alignment,
+			 unsigned limit)
 {
-	size = av_align_up(size, AV_CACHE_LINE);
 	void *memory =
-		av_load(&object_counts[kind]) < limit ? aligned_alloc(AV_CACHE_LINE, size) : NULL;
+		av_load(&object_counts[kind]) < limit ? aligned_alloc(alignment, size) : NULL;
 
 	if (!memory) {
 		av_fail_call(call, kind_names[kind], EXHAUSTED, limit);

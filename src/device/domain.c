@@ -19,7 +19,7 @@ struct av_pd *av_pd_create(struct av_context *context, struct av_pd *parent)
 	if (av_begin_call(call, context) ||
 	    (parent && av_check_same_device(call, context, &parent->object)))
 		return NULL;
-	struct av_pd *pd = av_object_allocate(call, AV_PD, sizeof(*pd), AV_MAX_PDS);
+	struct av_pd *pd = av_object_new(call, AV_PD, struct av_pd, AV_MAX_PDS);
 
 	if (!pd)
 		return NULL;
@@ -115,7 +115,7 @@ struct av_xrcd *av_xrcd_open(struct av_context *context, int fd, int open_flags)
 
 	if (av_begin_call(call, context))
 		return NULL;
-	struct av_xrcd *xrcd = av_object_allocate(call, AV_XRCD, sizeof(*xrcd), AV_MAX_PDS);
+	struct av_xrcd *xrcd = av_object_new(call, AV_XRCD, struct av_xrcd, AV_MAX_PDS);
 
 	if (!xrcd)
 		return NULL;

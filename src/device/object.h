@@ -22,8 +22,11 @@ int av_check_same_device(const char *call, const struct av_context *context,
 int av_check_usable(const char *call, const struct av_context *context,
 		    const struct av_object *object);
 
-/* Zeroed and aligned to a cache line. NULL after reporting, also when limit objects exist. */
-void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, unsigned limit);
+/* A zeroed object of the type. NULL after reporting, also when limit objects exist. */
+#define av_object_new(call, kind, type, limit) \
+	((type *)av_object_allocate(call, kind, sizeof(type), _Alignof(type), limit))
+void *av_object_allocate(const char *call, enum av_object_kind kind, size_t size, size_t alignment,
+			 unsigned limit);
 
 /* These three need av_device_lock. The first reports and returns EBUSY if the object has users. */
 int av_object_check_unused(const char *call, const struct av_object *object);

@@ -176,7 +176,7 @@ struct av_qp *av_qp_create(struct av_context *context, struct av_qp_attr *attr)
 		return NULL;
 	if (type->in_xrc_domain)
 		av_qp_reap_orphans(NULL);
-	struct av_qp *qp = av_object_allocate(call, AV_QP, sizeof(*qp), AV_MAX_QPS);
+	struct av_qp *qp = av_object_new(call, AV_QP, struct av_qp, AV_MAX_QPS);
 
 	if (!qp)
 		return NULL;

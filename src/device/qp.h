@@ -55,6 +55,11 @@ struct av_qp {
 		struct ibv_qp_ex ex;
 		char room[sizeof(struct ibv_qp_ex) + 64];
 	};
+	/* These change only on the control path, and fill the line that the program reads. */
+	struct av_list groups; /* multicast */
+	struct av_xrcd *xrcd;
+	struct av_peer *opened_in; /* for a handle from av_qp_open: the QP's process */
+
 	AV_OWN_LINE struct av_lock lock; /* the send side, the state and the link's state */
 	_Atomic enum ibv_qp_state state;
 	enum ibv_qp_type type; /* as ibv.qp_type, but it tells the two kinds of DC QP apart */
@@ -78,13 +83,10 @@ struct av_qp {
 
 	/* Of what has completed. The first includes the second. */
 	_Atomic uint64_t request_bytes, read_bytes, received_bytes;
-	_Atomic bool in_transit; /* on hardware the oldest request would have left */
 	struct av_timer timer;
 	struct av_list stalled_node;
-	struct av_list groups; /* multicast */
-	struct av_xrcd *xrcd;
+	_Atomic bool in_transit;     /* on hardware the oldest request would have left */
 	bool opened;                 /* a handle from av_qp_open, with no queue behind it */
-	struct av_peer *opened_in;   /* for such a handle: the QP's process */
 	_Atomic bool failed;         /* it is in ERR, and the program did not ask for that */
 	bool receive_failed;         /* under the receive CQ's lock: what arrives later is void */
 	uint32_t failed_incarnation; /* the one that ended when it last entered ERR */

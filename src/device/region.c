@@ -122,7 +122,7 @@ struct av_mr *av_mr_create(struct av_pd *pd, const struct av_mr_attr *attr)
 
 	if (prepare(call, pd, attr, &range_id))
 		return NULL;
-	struct av_mr *mr = av_object_allocate(call, AV_MR, sizeof(*mr), AV_MAX_REGIONS);
+	struct av_mr *mr = av_object_new(call, AV_MR, struct av_mr, AV_MAX_REGIONS);
 
 	av_lock(&av_keys_lock);
 	uint32_t key = mr ? av_key_allocate() : 0;

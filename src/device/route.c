@@ -79,7 +79,7 @@ struct av_ah *av_ah_create(struct av_pd *pd, const struct ibv_ah_attr *attr)
 		av_report_call(call, NULL, &cause);
 		return NULL;
 	}
-	struct av_ah *ah = av_object_allocate(call, AV_AH, sizeof(*ah), AV_MAX_AHS);
+	struct av_ah *ah = av_object_new(call, AV_AH, struct av_ah, AV_MAX_AHS);
 
 	if (!ah)
 		return NULL;

@@ -41,7 +41,7 @@ struct av_rq {
 
 struct av_srq {
 	struct ibv_srq ibv; /* handle is the SRQ number */
-	struct av_rq rq;
+	AV_OWN_LINE struct av_rq rq;
 	struct av_record *record;
 	struct av_xrcd *xrcd; /* with cq, only for XRC */
 	struct av_cq *cq;

@@ -218,7 +218,7 @@ struct av_srq *av_srq_create(struct av_context *context, struct av_srq_attr *att
 
 	if (check_attr(call, context, init))
 		return NULL;
-	struct av_srq *srq = av_object_allocate(call, AV_SRQ, sizeof(*srq), AV_MAX_SRQS);
+	struct av_srq *srq = av_object_new(call, AV_SRQ, struct av_srq, AV_MAX_SRQS);
 	uint32_t capacity = av_power_of_two(init->attr.max_wr + 1) - 1;
 
 	if (!srq)

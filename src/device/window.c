@@ -15,7 +15,7 @@ struct av_mw *av_mw_create(struct av_pd *pd, enum ibv_mw_type type)
 		av_fail_call(call, "type", BAD_ARGUMENT, type);
 		return NULL;
 	}
-	struct av_mw *mw = av_object_allocate(call, AV_MW, sizeof(*mw), AV_MAX_REGIONS);
+	struct av_mw *mw = av_object_new(call, AV_MW, struct av_mw, AV_MAX_REGIONS);
 
 	if (!mw)
 		return NULL;

@@ -85,7 +85,7 @@ struct av_qp *av_qp_open(struct av_context *context, const struct ibv_qp_open_at
 		av_fail_call(call, "comp_mask, xrcd or qp_type", BAD_ARGUMENT, attr->comp_mask);
 		return NULL;
 	}
-	struct av_qp *handle = av_object_allocate(call, AV_QP, sizeof(*handle), AV_MAX_QPS);
+	struct av_qp *handle = av_object_new(call, AV_QP, struct av_qp, AV_MAX_QPS);
 
 	if (!handle)
 		return NULL;

@@ -13,6 +13,12 @@
 #define AV_DATAGRAM_REMOTES 16
 #define AV_STARVED_TARGETS 256
 
+/* What an adapter would not have waited for. */
+struct av_local_overtime {
+	enum av_cause_code code; /* AV_NO_CAUSE if nothing */
+	uint64_t waited, hardware_time;
+};
+
 /* The oldest request's wait. It begins anew when its kind changes. */
 struct av_local_wait {
 	enum av_need need;
@@ -20,8 +26,8 @@ struct av_local_wait {
 	uint64_t since, next_nudge;
 	uint64_t hardware_time, engine_time, spin; /* its limits */
 	struct av_allowance program, engine;
-	struct av_cause forgiven; /* what an adapter would not have waited for, if anything */
-	uint32_t look;            /* for av_remote_has_looked */
+	struct av_local_overtime forgiven;
+	uint32_t look; /* for av_remote_has_looked */
 	unsigned rounds;
 	bool looked, reported;
 };

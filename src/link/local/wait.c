@@ -146,10 +146,10 @@ static enum av_step wait_for(struct av_qp *qp, struct av_remote *remote,
 
 	/* A receive that was posted through memory alone may be there, unseen. */
 	if (wait->program.counted && !wait->need)
-		wait->forgiven =
-			(struct av_cause){wait->kind == AV_CAUSE_NO_RECEIVE ? AV_CAUSE_LATE_RECEIVE
-									    : AV_CAUSE_LATE_RTR,
-					  {waited, wait->hardware_time}};
+		wait->forgiven = (struct av_local_overtime){wait->kind == AV_CAUSE_NO_RECEIVE
+								    ? AV_CAUSE_LATE_RECEIVE
+								    : AV_CAUSE_LATE_RTR,
+							    waited, wait->hardware_time};
 	if (more && waited < wait->spin && wait->kind != AV_CAUSE_PEER_STATE &&
 	    wait->need != AV_NEED_ANSWER && !av_on_engine_thread()) {
 		spin(wait, remote, now);
@@ -190,9 +190,12 @@ enum av_step av_local_wait(struct av_qp *qp, struct av_remote *remote, const str
 void av_local_end_wait(struct av_qp *qp, const struct ibv_send_wr *wr, bool succeeded)
 {
 	struct av_local_wait *wait = &av_local_qp(qp)->wait;
+	const struct av_local_overtime *late = &wait->forgiven;
 
-	if (unlikely(wait->forgiven.code) && succeeded && av_settings()->check)
-		av_local_report(qp, AV_REQUEST_DOUBTFUL, wr, &wait->forgiven);
+	if (unlikely(late->code) && succeeded && av_settings()->check)
+		av_local_report(
+			qp, AV_REQUEST_DOUBTFUL, wr,
+			&(struct av_cause){late->code, {late->waited, late->hardware_time}});
 	wait->forgiven.code = AV_NO_CAUSE;
 	wait->since = 0;
 }
