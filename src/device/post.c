@@ -154,7 +154,7 @@ static bool check_later(struct av_qp *qp, struct av_wqe *wqe, uint64_t length, b
 	struct ibv_send_wr *wr = &wqe->wr;
 
 	if (wr->opcode == AV_WR_FAIL)
-		return av_set_cause(deferred_error, wqe->extended.cause);
+		return av_set_cause(deferred_error, *wqe->extended.cause);
 	if (!av_opcode_in(wr->opcode, qp->opcodes))
 		return av_refuse(deferred_error, OPCODE_TRANSPORT, wr->opcode, qp->ibv.qp_type);
 	if (inlined && length && av_opcode_in(wr->opcode, AV_FETCHES))

@@ -19,7 +19,7 @@ struct av_extended_wr {
 	struct ibv_send_wr wr;
 	union {
 		struct av_atomic atomic;
-		struct av_cause cause;
+		const struct av_cause *cause; /* read only while it is posted */
 	};
 };
 

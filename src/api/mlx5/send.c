@@ -78,7 +78,7 @@ static AV_COLD int post_failure(struct av_mlx5_qp *qp, uint64_t wr_id, const str
 				const void *site)
 {
 	struct av_extended_wr failure = {.wr = {.wr_id = wr_id, .opcode = AV_WR_FAIL},
-					 .cause = *cause};
+					 .cause = cause};
 	struct ibv_send_wr *bad_wr;
 
 	return av_qp_post(qp->device, &failure.wr, &bad_wr, site, false);

@@ -25,11 +25,18 @@ struct av_local_wait {
 	enum av_cause_code kind;
 	uint64_t since, next_nudge;
 	uint64_t hardware_time, engine_time, spin; /* its limits */
-	struct av_allowance program, engine;
+	struct av_allowance program;
 	struct av_local_overtime forgiven;
 	uint32_t look; /* for av_remote_has_looked */
 	unsigned rounds;
 	bool looked, reported;
+};
+
+/* What only a UD QP needs for its waits. */
+struct av_datagram_waits {
+	struct av_allowance engine; /* part of the oldest request's wait */
+	/* By a hash, the targets that a datagram has waited for in vain. */
+	uint32_t starved[AV_STARVED_TARGETS];
 };
 
 /* A bounce buffer that is with the target's engine. */
@@ -54,12 +61,11 @@ struct av_local_qp {
 	uint32_t doubted_key;
 	uint32_t served_ahead;            /* WRITEs that took effect along with an earlier one */
 	struct av_entry_head plain_entry; /* while fast: for a SEND with no options */
+	uint16_t other_count, next_evicted;
 	struct av_remote target;
 	struct av_remote
 		*queue; /* whose receives and memory the request uses: target, or an XRC SRQ */
-	struct av_remote *others; /* that SRQ, or the latest targets of UD or DC */
-	unsigned other_count, next_evicted;
-	uint32_t *starved; /* UD: by a hash, the targets that a datagram has waited for in vain */
+	struct av_datagram_waits *datagrams; /* NULL unless it is UD */
 
 	/* The oldest request. */
 	uint32_t moved;          /* bytes; for a multicast, how far the table has been served */
@@ -78,6 +84,8 @@ struct av_local_qp {
 		uint32_t count, retired;
 		uint64_t last;
 	} fetches; /* READs and atomics that hardware would have had in flight together */
+
+	struct av_remote others[]; /* the XRC SRQ, or the latest targets of UD or DC */
 };
 
 static inline struct av_local_qp *av_local_qp(const struct av_qp *qp)

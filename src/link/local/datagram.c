@@ -144,7 +144,7 @@ static enum av_step send_to(struct av_qp *qp, uint32_t number, const struct ibv_
 {
 	struct av_local_qp *connection = av_local_qp(qp);
 	uint32_t hash = number + number / AV_NUMBERS_PER_BLOCK;
-	uint32_t *starved = &connection->starved[hash % AV_STARVED_TARGETS];
+	uint32_t *starved = &connection->datagrams->starved[hash % AV_STARVED_TARGETS];
 	struct av_remote *remote = &connection->others[hash % AV_DATAGRAM_REMOTES];
 	struct av_local_datagram datagram;
 	bool queueing = av_backlog_holds(number);

@@ -14,7 +14,7 @@ void av_local_retarget(struct av_qp *qp)
 		if (connection->others[i].number == number)
 			place = i;
 	if (connection->others[place].number != number)
-		connection->next_evicted = (place + 1) % connection->other_count;
+		connection->next_evicted = (uint16_t)((place + 1) % connection->other_count);
 
 	struct av_remote previous = connection->target;
 

@@ -162,16 +162,15 @@ static int connect_qp(struct av_qp *qp)
 	unsigned others = av_qp_takes_addresses(qp) ? AV_DATAGRAM_REMOTES : type->names_srq;
 	struct av_local_qp *connection =
 		calloc(1, sizeof(*connection) + others * sizeof(struct av_remote) +
-				  (type->connected ? 0 : AV_STARVED_TARGETS * sizeof(uint32_t)));
+				  (type->connected ? 0 : sizeof(struct av_datagram_waits)));
 
 	if (!connection)
 		return ENOMEM;
 	connection->source_lid = qp->port->lid;
-	connection->other_count = others;
-	connection->others = others ? (struct av_remote *)(connection + 1) : NULL;
+	connection->other_count = (uint16_t)others;
 	connection->queue = others && !type->dynamic ? connection->others : &connection->target;
 	if (!type->connected)
-		connection->starved = (uint32_t *)(connection->others + others);
+		connection->datagrams = (struct av_datagram_waits *)(connection->others + others);
 	else if (qp->opcodes && qp->route.dest_port)
 		av_local_introduce(&connection->target, qp->attr.dest_qp_num);
 	qp->link_state = connection;

@@ -45,7 +45,9 @@ static void begin(struct av_qp *qp, enum av_cause_code kind, uint64_t now)
 				       .next_nudge = now,
 				       .hardware_time = hardware_time(qp, kind),
 				       .spin = SPIN};
-	if (wait->need == AV_NEED_INTRODUCTION && av_transport_type(qp->type)->connected)
+	if (!av_transport_type(qp->type)->connected)
+		av_local_qp(qp)->datagrams->engine = (struct av_allowance){0};
+	else if (wait->need == AV_NEED_INTRODUCTION)
 		wait->spin = av_tolerate(AV_FIRST_REQUEST);
 }
 
@@ -55,7 +57,7 @@ static bool awaits_engine(struct av_qp *qp, const struct av_remote *remote, uint
 	struct av_local_wait *wait = &av_local_qp(qp)->wait;
 
 	if (!type->connected)
-		return av_allowance_left(&wait->engine, AV_ENGINE_FOR_UD, 0,
+		return av_allowance_left(&av_local_qp(qp)->datagrams->engine, AV_ENGINE_FOR_UD, 0,
 					 av_late_engine(remote->peer), now);
 	if (!wait->engine_time)
 		wait->engine_time =
